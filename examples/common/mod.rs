@@ -1,0 +1,45 @@
+//! What the examples share: data readers, models and the choice of device.
+
+pub mod fashion_mnist;
+pub mod small_cnn;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use burn::prelude::*;
+use leanburn::cli::Flags;
+use leanburn::{BoxError, Job, SimulatedGpu, Tuner};
+
+/// The first CUDA device if the examples were built with `--features cuda`, and else the CPU.
+pub fn training_device() -> Device {
+    #[cfg(feature = "cuda")]
+    let device = Device::cuda(0);
+    #[cfg(not(feature = "cuda"))]
+    let device = Device::flex();
+    device.autodiff()
+}
+
+/// Opens the tuner. Where there is no GPU to train on, the default is the simulated one.
+pub fn open_tuner(flags: &Flags, job: Job, device: &Device) -> leanburn::Result<Tuner> {
+    let tuner = flags.open(job)?.on(device);
+    if cfg!(feature = "cuda") || flags.gpu().is_some() {
+        return Ok(tuner);
+    }
+    say("Training on the CPU, so time and energy come from a simulated GPU (a V100).");
+    Ok(tuner.gpu(SimulatedGpu::v100()))
+}
+
+/// Prints a line, and carries on if nobody is reading.
+pub fn say(text: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+pub fn exit_code(result: Result<(), BoxError>) -> ExitCode {
+    result.map_or_else(
+        |error| {
+            let _ = writeln!(std::io::stderr(), "error: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

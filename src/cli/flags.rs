@@ -1,0 +1,152 @@
+//! The flags that the examples share.
+
+use std::path::PathBuf;
+
+use crate::{Error, Gpu, Job, Policy, PowerControl, Result, Target, Tuner};
+
+/// The tuner's flags, to flatten into a `clap` parser. Each overrides the job that you give it.
+///
+/// ```
+/// use clap::Parser;
+///
+/// #[derive(Parser)]
+/// struct Args {
+///     #[command(flatten)]
+///     tuner: leanburn::cli::Flags,
+/// }
+///
+/// # let dir = tempfile::tempdir()?;
+/// # let results = dir.path().to_str().unwrap();
+/// let args = Args::parse_from(["train", "--eta", "0.8", "--dir", results]);
+/// let tuner = args.tuner.open(leanburn::Job::new("mine").start_at(64))?;
+/// # Ok::<(), leanburn::BoxError>(())
+/// ```
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct Flags {
+    /// The name under which results are kept
+    #[arg(long, value_name = "NAME")]
+    job: Option<String>,
+
+    /// The folder for results
+    #[arg(long, value_name = "PATH", default_value = "results")]
+    dir: PathBuf,
+
+    /// What to measure: auto, none, sim[:v100|a40|h100], or CUDA indices or UUIDs
+    #[arg(long, value_name = "GPU")]
+    #[allow(rustdoc::broken_intra_doc_links)]
+    gpu: Option<Gpu>,
+
+    /// tune, observe (profile, then return to the limit found) or off (set nothing)
+    #[arg(long, value_name = "MODE", default_value_t)]
+    power_control: PowerControl,
+
+    /// The validation metric at which a model is done
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    target: Option<f64>,
+
+    /// The metric falls towards the target, as a loss does
+    #[arg(long)]
+    lower_is_better: bool,
+
+    /// The most epochs that a run may take
+    #[arg(long, value_name = "N")]
+    max_epochs: Option<usize>,
+
+    /// The batch size to start at
+    #[arg(long, value_name = "N")]
+    batch_size: Option<usize>,
+
+    /// The batch sizes to choose from
+    #[arg(long, value_name = "A,B,C", value_parser = parse_sizes)]
+    batch_sizes: Option<Sizes>,
+
+    /// The weight of energy against time, from 0 (time alone) to 1 (energy alone)
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    eta: Option<f64>,
+
+    /// Choose the limit for least energy within this slowdown: 1.1 allows 10%
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    max_slowdown: Option<f64>,
+
+    /// How the batch size is chosen: leanburn, zeus or fixed
+    #[arg(long, value_name = "NAME")]
+    policy: Option<Policy>,
+
+    /// How many models to train
+    #[arg(long, value_name = "N")]
+    recurrences: Option<std::num::NonZeroUsize>,
+
+    /// The seed of the policy, the models and the simulated GPU
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+struct Sizes(Vec<usize>);
+
+fn parse_sizes(text: &str) -> Result<Sizes> {
+    let sizes = text.split([',', ' ']).filter(|size| !size.is_empty()).map(|size| {
+        size.parse().map_err(|_| {
+            Error::input(format!(
+                "{size:?} is not a batch size. List whole numbers, as in 64,128,256."
+            ))
+        })
+    });
+    sizes.collect::<Result<_>>().map(Sizes)
+}
+
+impl Flags {
+    /// Opens a tuner for `job`, as changed by the flags.
+    ///
+    /// # Errors
+    ///
+    /// As [`Tuner::open`].
+    pub fn open(&self, job: Job) -> Result<Tuner> {
+        let tuner = Tuner::open(&self.dir, self.apply(job)?)?;
+        Ok(tuner.gpu(self.gpu.clone().unwrap_or_default()).power_control(self.power_control))
+    }
+
+    /// `--gpu`, if it was given.
+    pub fn gpu(&self) -> Option<&Gpu> {
+        self.gpu.as_ref()
+    }
+
+    /// `--recurrences`, if it was given. Call [`Tuner::train`] that many times.
+    pub fn recurrences(&self) -> Option<usize> {
+        self.recurrences.map(usize::from)
+    }
+
+    fn apply(&self, mut job: Job) -> Result<Job> {
+        job.name = self.job.clone().unwrap_or(job.name);
+        let lower_is_better =
+            self.lower_is_better || job.target.is_some_and(|target| target.lower_is_better);
+        let value = self.target.or(job.target.map(|target| target.value));
+        job.target = value.map(|value| Target { value, lower_is_better });
+        if self.lower_is_better && job.target.is_none() {
+            return Err(Error::input("--lower-is-better needs a target. Add --target."));
+        }
+        // The program's own sizes give way where they would clash with the user's.
+        match (self.batch_size, &self.batch_sizes) {
+            (Some(start), None) => {
+                job.start = Some(start);
+                if let Some(sizes) =
+                    job.batch_sizes.as_mut().filter(|sizes| !sizes.contains(&start))
+                {
+                    sizes.push(start);
+                }
+            }
+            (start, Some(Sizes(sizes))) => {
+                job.start = start.or(job.start.filter(|start| sizes.contains(start)));
+                job.batch_sizes = Some(sizes.clone());
+            }
+            (None, None) => {}
+        }
+        job.max_epochs = self.max_epochs.unwrap_or(job.max_epochs);
+        job.eta = self.eta.unwrap_or(job.eta);
+        job.max_slowdown = self.max_slowdown.or(job.max_slowdown);
+        job.policy = self.policy.unwrap_or(job.policy);
+        job.seed = self.seed.unwrap_or(job.seed);
+        Ok(job)
+    }
+}

@@ -1,0 +1,271 @@
+//! What is kept of each run, epoch and window. The history, the events and the CSV files all
+//! take their fields from here.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::error::Error;
+use super::event::{Event, names};
+use super::settings::named;
+use super::units::{Joules, Usage, Watts};
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// The metric met the target.
+    Reached,
+    /// A job with no target ran to its end.
+    Completed,
+    /// The run was on its way to costing too much.
+    StoppedEarly,
+    /// The last epoch passed without meeting the target.
+    OutOfEpochs,
+    /// A training step ran out of device memory.
+    OutOfMemory,
+    /// The metric was NaN or infinite.
+    Diverged,
+    /// The training closure returned an error or panicked.
+    Failed,
+    /// The process died, or the closure returned short of the target.
+    Abandoned,
+}
+named!(Outcome, "an outcome", {
+    Reached => "reached",
+    Completed => "completed",
+    StoppedEarly => "stopped_early",
+    OutOfEpochs => "out_of_epochs",
+    OutOfMemory => "out_of_memory",
+    Diverged => "diverged",
+    Failed => "failed",
+    Abandoned => "abandoned",
+});
+
+/// Where an energy figure came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EnergySource {
+    /// The GPU's own energy counter.
+    Counter,
+    /// The GPU's power, sampled and integrated.
+    Sampled,
+    /// The CPU's energy counters.
+    Rapl,
+    /// The simulated GPU. Nothing was measured.
+    Simulated,
+    /// There is no energy figure.
+    None,
+}
+named!(EnergySource, "an energy source", {
+    Counter => "counter",
+    Sampled => "sampled",
+    Rapl => "rapl",
+    Simulated => "simulated",
+    None => "none",
+});
+
+/// Why a window may not show the training loop alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disturbance {
+    Throttled,
+    Shared,
+}
+named!(Disturbance, "a disturbance", { Throttled => "throttled", Shared => "shared" });
+
+/// The runs that a policy learns from together.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Series {
+    pub job: String,
+    pub hardware: String,
+    /// The target as text, empty for none.
+    pub target: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RunRecord {
+    pub series: Series,
+    /// From 1, over all series of the job.
+    pub number: u64,
+    pub recurrence: u64,
+    /// A few steps that only measured the cost of a batch size.
+    pub is_probe: bool,
+    pub batch_size: usize,
+    pub reason: String,
+    /// RFC 3339, in UTC.
+    pub started_at: String,
+    pub eta: f64,
+    pub top_power: Option<Watts>,
+    pub found_limit: Option<Watts>,
+    pub energy_source: EnergySource,
+    /// `None` while it runs.
+    pub outcome: Option<Outcome>,
+    pub power_limit: Option<Watts>,
+    pub epochs: usize,
+    pub usage: Usage,
+    pub cost: Option<f64>,
+    /// What one more epoch would take, free of start-up and profiling.
+    pub epoch_usage: Option<Usage>,
+    /// What one epoch would take at the limit found.
+    pub untuned_epoch_usage: Option<Usage>,
+    pub samples: Option<usize>,
+    /// The metric after each epoch that reported one, as (epoch, metric).
+    pub curve: Vec<(usize, f64)>,
+    /// False once the measurements failed, so that no policy learns from them.
+    pub is_sound: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct EpochRecord {
+    pub run: u64,
+    /// From 1.
+    pub epoch: usize,
+    pub steps: usize,
+    pub usage: Usage,
+    /// The part of `usage` spent in the training steps.
+    pub steps_usage: Usage,
+    pub metric: Option<f64>,
+    pub power_limit: Option<Watts>,
+    pub energy_source: EnergySource,
+    /// Energy by device, where there are several.
+    pub device_energy: Vec<Joules>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct WindowRecord {
+    pub run: u64,
+    pub epoch: usize,
+    pub first_step: usize,
+    pub warmup_steps: usize,
+    pub profile_steps: usize,
+    pub power_limit: Option<Watts>,
+    /// Of the profiled steps alone.
+    pub usage: Usage,
+    pub batch_size: usize,
+    pub samples: usize,
+    /// The share of a full reading that this window gives: 1, less if it was scaled down, and 0
+    /// if it was set aside.
+    pub weight: f64,
+    pub disturbance: Option<Disturbance>,
+    pub energy_source: EnergySource,
+    /// Counts up each time that the batch size is profiled afresh.
+    pub generation: u64,
+}
+
+/// What is known of the power limits for one job, hardware, batch size and limit found.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profile {
+    pub generation: u64,
+    pub windows: Vec<WindowRecord>,
+    /// The limit, and one sample's usage at it, in a whole epoch that the profile was true of.
+    pub pace: Option<(Watts, Usage)>,
+}
+
+impl RunRecord {
+    /// A run that has just begun.
+    pub fn new(series: Series, batch_size: usize) -> RunRecord {
+        RunRecord {
+            series,
+            number: 0,
+            recurrence: 0,
+            is_probe: false,
+            batch_size,
+            reason: String::new(),
+            started_at: String::new(),
+            eta: 0.0,
+            top_power: None,
+            found_limit: None,
+            energy_source: EnergySource::None,
+            outcome: None,
+            power_limit: None,
+            epochs: 0,
+            usage: Usage::ZERO,
+            cost: None,
+            epoch_usage: None,
+            untuned_epoch_usage: None,
+            samples: None,
+            curve: Vec::new(),
+            is_sound: true,
+        }
+    }
+
+    pub fn event(&self) -> Event {
+        let name = if self.outcome.is_some() { names::RUN_ENDED } else { names::RUN_STARTED };
+        let event = Event::new(name)
+            .with("run", self.number)
+            .with("batch_size", self.batch_size)
+            .with("energy_source", self.energy_source.name())
+            .with("recurrence", self.recurrence)
+            .with("kind", if self.is_probe { "probe" } else { "training" })
+            .with("started_at", self.started_at.as_str())
+            .with("hardware", self.series.hardware.as_str())
+            .with_known("target", Some(self.series.target.as_str()).filter(|text| !text.is_empty()))
+            .with("eta", self.eta)
+            .with_known("top_power_w", self.top_power.map(|power| power.0))
+            .with("reason", self.reason.as_str());
+        let Some(outcome) = self.outcome else { return event };
+        with_usage(event, self.usage, self.power_limit)
+            .with("epochs", self.epochs)
+            .with("outcome", outcome.name())
+            .with_known("cost", self.cost)
+    }
+}
+
+impl EpochRecord {
+    pub fn event(&self) -> Event {
+        let by_device: Vec<_> =
+            self.device_energy.iter().map(|part| format!("{:.3}", part.0)).collect();
+        let event = Event::new(names::EPOCH_ENDED)
+            .with("run", self.run)
+            .with("epoch", self.epoch)
+            .with("steps", self.steps);
+        with_usage(event, self.usage, self.power_limit)
+            .with_known("metric", self.metric)
+            .with("energy_source", self.energy_source.name())
+            .with("steps_time_s", self.steps_usage.time.0)
+            .with_known("steps_energy_j", self.steps_usage.energy.map(|energy| energy.0))
+            .with_known("device_energy_j", (by_device.len() > 1).then(|| by_device.join(" ")))
+    }
+}
+
+impl WindowRecord {
+    /// A window of `run` with nothing planned or measured yet.
+    pub fn blank(run: u64, batch_size: usize) -> WindowRecord {
+        WindowRecord {
+            run,
+            epoch: 0,
+            first_step: 0,
+            warmup_steps: 0,
+            profile_steps: 0,
+            power_limit: None,
+            usage: Usage::ZERO,
+            batch_size,
+            samples: 0,
+            weight: 1.0,
+            disturbance: None,
+            energy_source: EnergySource::None,
+            generation: 0,
+        }
+    }
+
+    pub fn event(&self) -> Event {
+        let event = Event::new(names::WINDOW_ENDED)
+            .with("run", self.run)
+            .with("epoch", self.epoch)
+            .with("first_step", self.first_step)
+            .with("warmup_steps", self.warmup_steps)
+            .with("profile_steps", self.profile_steps);
+        with_usage(event, self.usage, self.power_limit)
+            .with("energy_source", self.energy_source.name())
+            .with("batch_size", self.batch_size)
+            .with("samples", self.samples)
+            .with("weight", self.weight)
+            .with_known("disturbance", self.disturbance.map(Disturbance::name))
+    }
+}
+
+fn with_usage(event: Event, usage: Usage, limit: Option<Watts>) -> Event {
+    event
+        .with_known("power_limit_w", limit.map(|limit| limit.0))
+        .with("time_s", usage.time.0)
+        .with_known("energy_j", usage.energy.map(|energy| energy.0))
+}

@@ -1,0 +1,85 @@
+//! A joint normal belief about several unknowns, updated one observation at a time.
+
+use nalgebra::{DMatrix, DVector};
+
+#[derive(Clone, Debug)]
+pub struct Belief {
+    mean: DVector<f64>,
+    covariance: DMatrix<f64>,
+}
+
+impl Belief {
+    pub fn new(
+        unknowns: usize,
+        mean: impl Fn(usize) -> f64,
+        covariance: impl Fn(usize, usize) -> f64,
+    ) -> Belief {
+        Belief {
+            mean: DVector::from_fn(unknowns, |index, _| mean(index)),
+            covariance: DMatrix::from_fn(unknowns, unknowns, covariance),
+        }
+    }
+
+    pub fn mean(&self, index: usize) -> f64 {
+        self.mean[index]
+    }
+
+    pub fn covariance(&self, a: usize, b: usize) -> f64 {
+        self.covariance[(a, b)]
+    }
+
+    pub fn variance(&self, index: usize) -> f64 {
+        self.covariance(index, index).max(0.0)
+    }
+
+    /// The variance of unknown `a` minus unknown `b`.
+    pub fn variance_between(&self, a: usize, b: usize) -> f64 {
+        (self.variance(a) + self.variance(b) - 2.0 * self.covariance(a, b)).max(0.0)
+    }
+
+    /// Learns from a reading of one unknown with noise of variance `noise`. Returns the log
+    /// density that the belief gave to that reading.
+    pub fn observe(&mut self, index: usize, reading: f64, noise: f64) -> f64 {
+        let spread = self.variance(index) + noise;
+        let surprise = reading - self.mean[index];
+        self.update(index, surprise / spread, 1.0 / spread);
+        -0.5 * (surprise * surprise / spread + (std::f64::consts::TAU * spread).ln())
+    }
+
+    fn update(&mut self, index: usize, pull: f64, shrink: f64) {
+        let column = self.covariance.column(index).into_owned();
+        self.mean.axpy(pull, &column, 1.0);
+        self.covariance.ger(-shrink, &column, &column, 1.0);
+    }
+}
+
+pub fn normal_density(z: f64) -> f64 {
+    (-0.5 * z * z).exp() / std::f64::consts::TAU.sqrt()
+}
+
+/// The chance that a standard normal is below `z`.
+pub fn normal_below(z: f64) -> f64 {
+    0.5 * libm::erfc(-z / std::f64::consts::SQRT_2)
+}
+
+/// The mean of `max(0, X)` for a normal `X`.
+pub fn mean_positive_part(mean: f64, deviation: f64) -> f64 {
+    if deviation <= f64::EPSILON {
+        return mean.max(0.0);
+    }
+    let z = mean / deviation;
+    mean * normal_below(z) + deviation * normal_density(z)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reading_moves_what_is_correlated_with_it() {
+        let mut belief = Belief::new(2, |_| 0.0, |a, b| if a == b { 1.0 } else { 0.5 });
+        belief.observe(0, 2.0, 1.0);
+        assert_eq!((belief.mean(0), belief.mean(1)), (1.0, 0.5));
+        assert_eq!((belief.variance(0), belief.variance(1)), (0.5, 0.875));
+    }
+}

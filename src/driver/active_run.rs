@@ -1,0 +1,245 @@
+//! The state behind a [`Run`](super::run::Run): its epochs, its totals and its outcome.
+
+use std::sync::atomic::Ordering;
+
+use super::limit_tuner::LimitTuner;
+use super::profiler::{NO_EDGE, Position, Profiler, StepsTaken};
+use super::session::Session;
+use crate::data::error::{Error, Result};
+use crate::data::event::{Event, Warning, names};
+use crate::data::record::{EpochRecord, Outcome, Profile, RunRecord, WindowRecord};
+use crate::data::units::{Usage, Watts};
+use crate::decide::policy::StopRule;
+use crate::decide::stopping::{Referee, Standing};
+use crate::edge::device::Work;
+use crate::edge::device::rig::Mark;
+use crate::edge::history::Update;
+
+/// The usage of an epoch is estimated from this many of the latest.
+const EPOCHS_AVERAGED: usize = 8;
+
+pub struct ActiveRun {
+    pub session: Session,
+    pub record: RunRecord,
+    /// Whether the loop last left an epoch's steps before their end.
+    pub is_mid_steps: bool,
+    referee: Referee,
+    profiler: Profiler,
+    start: Mark,
+    last_epoch_end: Mark,
+    epoch: Option<OpenEpoch>,
+    /// Estimates of an epoch at the resting limit and at the limit found.
+    estimates: Vec<(Option<Watts>, Usage, Option<Usage>)>,
+    refusal: Option<String>,
+}
+
+#[derive(Default)]
+struct OpenEpoch {
+    /// The number of steps expected, once they have begun.
+    length: Option<usize>,
+    steps: Option<StepsTaken>,
+}
+
+/// What becomes of the batches that the user asked for.
+pub enum Admission {
+    Measure { first_edge: usize },
+    PassThrough,
+    Refuse,
+}
+
+impl ActiveRun {
+    pub fn new(mut session: Session, record: RunRecord, rule: StopRule) -> ActiveRun {
+        let Session { job, rig, journal, events, mode, window, .. } = &mut session;
+        let profile = journal.profile(record.batch_size, rig.hardware.found);
+        let mut limits = LimitTuner::new(job, *mode, rig, profile, events.clone(), record.number);
+        if limits.resting().is_some_and(|limit| !rig.set_limit(limit)) {
+            limits.lose_control();
+        }
+        let blank = WindowRecord::blank(record.number, record.batch_size);
+        let profiler = Profiler::new(limits, blank, *window, events.clone());
+        let referee = Referee { target: job.target, max_epochs: job.max_epochs, rule };
+        let start = rig.mark(Work::default());
+        session.pass_on_warnings();
+        ActiveRun {
+            session,
+            record,
+            is_mid_steps: false,
+            referee,
+            profiler,
+            last_epoch_end: start.clone(),
+            start,
+            epoch: None,
+            estimates: Vec::new(),
+            refusal: None,
+        }
+    }
+
+    /// The number of the epoch that now begins, or `None` if the run is over.
+    pub fn next_epoch(&mut self) -> Result<Option<usize>> {
+        self.end_epoch(None)?;
+        if self.record.outcome.is_some() {
+            return Ok(None);
+        }
+        let number = self.record.epochs + 1;
+        self.epoch = Some(OpenEpoch::default());
+        let started =
+            Event::new(names::EPOCH_STARTED).with("run", self.record.number).with("epoch", number);
+        self.session.events.emit(started);
+        Ok(Some(number))
+    }
+
+    pub fn begin_steps(&mut self, length: usize, samples: Option<usize>) -> Admission {
+        let Some(epoch) = self.epoch.as_mut().filter(|epoch| epoch.length.is_none()) else {
+            let message = "`batches` was called twice in one epoch, and only the first call is profiled. \
+                           Wrap the training loader alone.";
+            self.session.events.warn(Warning::new("second_loader", message));
+            return Admission::PassThrough;
+        };
+        // Once there is an epoch of training to lose, a smaller dataset is no reason to stop.
+        if let Some(samples) = samples.filter(|_| self.record.epochs == 0) {
+            self.record.samples = Some(samples);
+            if let Err(error) = self.session.job.check_against(samples) {
+                self.refusal = Some(error.to_string());
+                return Admission::Refuse;
+            }
+        }
+        epoch.length = Some(length);
+        self.is_mid_steps = true;
+        self.session.step_count.total.store(length, Ordering::Relaxed);
+        let first_edge = self.profiler.begin(&mut self.session.rig, self.record.epochs + 1, length);
+        Admission::Measure { first_edge }
+    }
+
+    pub fn edge(&mut self, at: Position) -> usize {
+        if self.epoch.is_none() {
+            return NO_EDGE;
+        }
+        let next = self.profiler.edge(&mut self.session.rig, at);
+        self.session.pass_on_warnings();
+        next
+    }
+
+    pub fn end_steps(&mut self, at: Position, is_exhausted: bool) {
+        let Some(epoch) = &mut self.epoch else { return };
+        let length = epoch.length.unwrap_or(0);
+        if is_exhausted && at.step != length {
+            let message = format!(
+                "the loader gave {} batches where {length} were expected at batch size {}. Build it \
+                 with `run.batch_size()`, and check that none of its workers failed.",
+                at.step, self.record.batch_size
+            );
+            self.session.events.warn(Warning::new("loader_length", message));
+        }
+        self.is_mid_steps = !is_exhausted;
+        epoch.steps = self.profiler.end(&mut self.session.rig, at);
+    }
+
+    /// Closes the open epoch, if there is one, and ends the run if its time has come.
+    pub fn end_epoch(&mut self, metric: Option<f64>) -> Result<()> {
+        if let Some(refusal) = &self.refusal {
+            return Err(Error::input(refusal.clone()));
+        }
+        let Some((epoch, windows)) = self.close_epoch(metric) else { return Ok(()) };
+        self.is_mid_steps = false;
+        let next_epoch =
+            self.session.cost_model().of(self.record.epoch_usage.unwrap_or(epoch.usage));
+        let costs = self.record.cost.zip(next_epoch).filter(|_| self.record.is_sound);
+        let standing = Standing { epochs: self.record.epochs, curve: &self.record.curve, costs };
+        self.record.outcome = self.referee.judge(&standing);
+        if self.record.outcome == Some(Outcome::OutOfEpochs) && self.record.curve.is_empty() {
+            self.refusal = Some(
+                "the job has a target, but a whole run reported no metric. Call `epoch.report(metric)` \
+                 after validating, or leave the target out."
+                    .to_owned(),
+            );
+            self.record.outcome = Some(Outcome::Failed);
+        }
+        self.save(vec![epoch], windows);
+        Ok(())
+    }
+
+    /// Ends the run with `outcome`, unless it has one already.
+    pub fn cut_short(&mut self, outcome: Outcome) {
+        if self.record.outcome.is_some() {
+            return;
+        }
+        self.epoch = self.epoch.take().filter(|epoch| epoch.steps.is_some());
+        let (epoch, windows) = self.close_epoch(None).unzip();
+        if epoch.is_none() {
+            let end = self.session.rig.mark(Work::default());
+            self.take_totals(&end);
+        }
+        self.record.outcome = Some(outcome);
+        self.save(epoch.into_iter().collect(), windows.unwrap_or_default());
+    }
+
+    fn close_epoch(&mut self, metric: Option<f64>) -> Option<(EpochRecord, Vec<WindowRecord>)> {
+        let steps = self.epoch.take()?.steps;
+        let mut end = self.session.rig.mark(Work::default());
+        end.keep_above(&self.last_epoch_end);
+        let usage = end.since(&self.last_epoch_end);
+        self.record.epochs += 1;
+        self.record.curve.extend(metric.map(|metric| (self.record.epochs, metric)));
+        self.take_totals(&end);
+        if let Some(steps) = &steps {
+            // The first epoch also holds the building of the model, which is not paid again.
+            let rest = if self.record.epochs == 1 {
+                end.since(&steps.end_mark)
+            } else {
+                usage.less(steps.usage)
+            };
+            self.estimate_epoch(steps, rest);
+        }
+        let epoch = EpochRecord {
+            run: self.record.number,
+            epoch: self.record.epochs,
+            steps: steps.as_ref().map_or(0, |steps| steps.end.step),
+            usage,
+            steps_usage: steps.as_ref().map_or(usage.scaled(0.0), |steps| steps.usage),
+            metric,
+            power_limit: steps.as_ref().and_then(|steps| steps.pace?.limit),
+            energy_source: self.session.rig.source(),
+            device_energy: end.device_energy_since(&self.last_epoch_end).unwrap_or_default(),
+        };
+        self.last_epoch_end = end;
+        Some((epoch, steps.map(|steps| steps.windows).unwrap_or_default()))
+    }
+
+    fn take_totals(&mut self, end: &Mark) {
+        self.record.usage = end.since(&self.start);
+        self.record.cost = self.session.cost_model().of(self.record.usage);
+        self.record.energy_source = self.session.rig.source();
+        self.record.is_sound = self.session.rig.is_sound;
+        self.record.power_limit = self.profiler.limits.resting();
+    }
+
+    fn estimate_epoch(&mut self, steps: &StepsTaken, rest: Usage) {
+        let limits = &self.profiler.limits;
+        let epoch_at = |limit| {
+            let sample = limits.estimate(steps.pace, limit)?;
+            Some(sample.scaled(steps.end.samples as f64).plus(rest))
+        };
+        let resting = limits.resting();
+        let Some(tuned) = epoch_at(resting) else { return };
+        self.estimates.retain(|&(limit, ..)| limit == resting);
+        self.estimates.push((resting, tuned, epoch_at(self.session.rig.hardware.found)));
+        if self.estimates.len() > EPOCHS_AVERAGED {
+            self.estimates.remove(0);
+        }
+        let tuned: Vec<Usage> = self.estimates.iter().map(|estimate| estimate.1).collect();
+        let untuned: Vec<Usage> = self.estimates.iter().filter_map(|estimate| estimate.2).collect();
+        self.record.epoch_usage = Usage::mean(&tuned);
+        self.record.untuned_epoch_usage = Usage::mean(&untuned);
+    }
+
+    /// The history comes first, so that a CSV file never shows what the history lacks by a crash.
+    fn save(&mut self, epochs: Vec<EpochRecord>, windows: Vec<WindowRecord>) {
+        let mut events: Vec<Event> = windows.iter().map(WindowRecord::event).collect();
+        events.extend(epochs.iter().map(EpochRecord::event));
+        events.extend(self.record.outcome.map(|_| self.record.event()));
+        let profile = Profile { windows: Vec::new(), ..self.profiler.limits.profile };
+        self.session.journal.save(Update { run: self.record.clone(), epochs, windows, profile });
+        self.session.pass_on_warnings();
+        events.into_iter().for_each(|event| self.session.events.emit(event));
+    }
+}

@@ -1,0 +1,211 @@
+//! One run's view of the power profile: what to measure, where to rest, and when to start afresh.
+
+use crate::data::event::{Event, Warning, names};
+use crate::data::job::Job;
+use crate::data::record::{Disturbance, Profile, WindowRecord};
+use crate::data::settings::PowerControl;
+use crate::data::units::{Seconds, Usage, Watts};
+use crate::decide::power_search::{self, Next, Objective, PowerSearch};
+use crate::decide::staleness::Staleness;
+use crate::edge::device::rig::Rig;
+use crate::edge::events::Events;
+
+/// A disturbed window is measured again this many times.
+const RETRIES: usize = 2;
+/// Briefer epochs are too noisy to contradict a profile.
+const SHORTEST_PACE: Seconds = Seconds(0.5);
+
+/// Steps taken at one limit, after the run's first ones.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    pub limit: Option<Watts>,
+    pub usage: Usage,
+    pub samples: usize,
+}
+
+impl Pace {
+    pub fn per_sample(&self) -> Usage {
+        self.usage.scaled(1.0 / self.samples as f64)
+    }
+}
+
+pub struct LimitTuner {
+    pub profile: Profile,
+    /// `None` where the limit cannot be set. One reading is then taken as things are.
+    search: Option<PowerSearch>,
+    found: Option<Watts>,
+    mode: PowerControl,
+    events: Events,
+    run: u64,
+    /// The limit to measure next, or `None` when there is no more to measure.
+    wanted: Option<Option<Watts>>,
+    best: Option<Watts>,
+    /// Whether this run measured some of the profile.
+    is_fresh: bool,
+    staleness: Staleness,
+    disturbed_in_a_row: usize,
+}
+
+impl LimitTuner {
+    pub fn new(
+        job: &Job,
+        mode: PowerControl,
+        rig: &Rig,
+        mut profile: Profile,
+        events: Events,
+        run: u64,
+    ) -> Self {
+        let objective = match job.max_slowdown {
+            Some(max_slowdown) => Objective::LeastEnergy { max_slowdown },
+            None => Objective::Cost { eta: job.eta },
+        };
+        let found = rig.hardware.found;
+        let range = rig.lowest_limit().zip(found);
+        let search = range.map(|(lowest, found)| {
+            PowerSearch::new(lowest, found, rig.hardware.devices, objective)
+        });
+        // Energy from one source is never compared with energy from another.
+        profile.windows.retain(|window| window.energy_source == rig.source());
+        let mut tuner = LimitTuner {
+            profile,
+            search,
+            found,
+            mode,
+            events,
+            run,
+            wanted: None,
+            best: found,
+            is_fresh: false,
+            staleness: Staleness::default(),
+            disturbed_in_a_row: 0,
+        };
+        tuner.decide();
+        tuner
+    }
+
+    pub fn wanted(&self) -> Option<Option<Watts>> {
+        self.wanted
+    }
+
+    /// The limit to train at outside the windows.
+    pub fn resting(&self) -> Option<Watts> {
+        if self.mode == PowerControl::Tune { self.best } else { self.found }
+    }
+
+    pub fn lose_control(&mut self) {
+        if self.search.take().is_some() {
+            self.decide();
+        }
+    }
+
+    /// Takes in a window, and returns it as it is to be stored.
+    pub fn record(&mut self, mut window: WindowRecord) -> WindowRecord {
+        window.generation = self.profile.generation;
+        let drew_nothing =
+            self.search.is_some() && window.usage.power().is_none_or(|draw| draw.0 <= 0.0);
+        let is_disturbed = window.disturbance.is_some() || drew_nothing;
+        self.disturbed_in_a_row = if is_disturbed { self.disturbed_in_a_row + 1 } else { 0 };
+        let is_lasting = self.disturbed_in_a_row > RETRIES;
+        // A card that is always hot is the card that the job has, and a lower limit may well help.
+        let is_the_norm =
+            is_lasting && window.disturbance == Some(Disturbance::Throttled) && !drew_nothing;
+        if is_disturbed && !is_the_norm {
+            window.weight = 0.0;
+        }
+        self.profile.windows.push(window.clone());
+        self.is_fresh = true;
+        self.decide();
+        if is_lasting {
+            self.events.warn(lasting_disturbance(window.disturbance));
+            if !is_the_norm {
+                self.wanted = None;
+            }
+        }
+        window
+    }
+
+    /// Holds an epoch against the profile, and starts a new profile if they have parted.
+    pub fn check(&mut self, pace: Pace) {
+        if self.wanted.is_some()
+            || pace.usage.time < SHORTEST_PACE
+            || self.disturbed_in_a_row > RETRIES
+        {
+            return;
+        }
+        let (limit, seen) = (pace.limit.unwrap_or_default(), pace.per_sample());
+        let known = self.profile.pace.filter(|&(at, _)| at == limit).map(|(_, usage)| usage);
+        // Whole epochs hold costs that windows leave out, so a new profile takes its pace from one.
+        let expected = known.or_else(|| self.sample_usage(pace.limit).filter(|_| !self.is_fresh));
+        if expected.is_some_and(|expected| self.staleness.observe(expected, seen)) {
+            self.profile =
+                Profile { generation: self.profile.generation + 1, ..Profile::default() };
+            self.staleness = Staleness::default();
+            self.decide();
+        } else if known.is_none() && self.staleness.is_calm() {
+            self.profile.pace = Some((limit, seen));
+        }
+    }
+
+    /// One sample's usage at `limit`: that of `pace` moved along the curve, or the curve's own.
+    pub fn estimate(&self, pace: Option<Pace>, limit: Option<Watts>) -> Option<Usage> {
+        let Some(pace) = pace else { return self.sample_usage(limit) };
+        let seen = pace.per_sample();
+        if pace.limit == limit {
+            return Some(seen);
+        }
+        let (from, to) = (self.sample_usage(pace.limit)?, self.sample_usage(limit)?);
+        Some(Usage::at(
+            seen.power()? * (to.power()? / from.power()?),
+            seen.time * (to.time / from.time),
+        ))
+    }
+
+    fn sample_usage(&self, limit: Option<Watts>) -> Option<Usage> {
+        self.search.as_ref()?.sample_usage(&self.profile.windows, limit?)
+    }
+
+    fn decide(&mut self) {
+        let windows = &self.profile.windows;
+        let Some(search) = &self.search else {
+            let as_found = windows
+                .iter()
+                .filter(|window| window.power_limit == self.found && window.weight > 0.0);
+            let is_measured = power_search::is_full_reading(as_found.map(|window| window.weight));
+            (self.wanted, self.best) = ((!is_measured).then_some(self.found), self.found);
+            return;
+        };
+        (self.wanted, self.best) = match search.next(windows) {
+            Next::Measure(limit) => (Some(Some(limit)), Some(search.best_so_far(windows))),
+            Next::Keep(limit) => {
+                let chosen = Event::new(names::LIMIT_CHOSEN)
+                    .with("run", self.run)
+                    .with("best_limit_w", limit.0)
+                    .with("found_limit_w", search.found().0)
+                    .with("mode", self.mode.name())
+                    .with("from_history", !self.is_fresh);
+                self.events.emit(chosen);
+                (None, Some(limit))
+            }
+        };
+    }
+}
+
+fn lasting_disturbance(disturbance: Option<Disturbance>) -> Warning {
+    match disturbance {
+        Some(Disturbance::Throttled) => Warning::new(
+            "throttled",
+            "the GPU keeps slowing down for heat or power, so its profile is that of a hot card. \
+             Check its cooling and its power supply.",
+        ),
+        Some(Disturbance::Shared) => Warning::new(
+            "shared",
+            "another process is using the GPU, so its energy is counted with this run's and \
+             profiling waits for a later run. Give the job a GPU of its own.",
+        ),
+        None => Warning::new(
+            "no_draw",
+            "the meter shows no energy in the windows, so profiling waits for a later run. \
+             Use longer windows, and check the meter with `leanburn doctor --self-test`.",
+        ),
+    }
+}

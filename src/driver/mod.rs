@@ -1,0 +1,11 @@
+//! Joins the decisions to the devices, the history and the user's loop.
+
+mod active_run;
+pub mod batches;
+mod journal;
+mod limit_tuner;
+mod profiler;
+pub mod run;
+mod session;
+pub mod summary;
+pub mod tuner;

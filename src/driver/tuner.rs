@@ -1,0 +1,243 @@
+//! The entry point: opens a job's results and trains until there is a model.
+
+use std::fs;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::active_run::ActiveRun;
+use super::journal::Journal;
+use super::run::Run;
+use super::session::Session;
+use super::summary::Summary;
+use crate::data::error::{BoxError, Error, Result, panic_text, with_causes};
+use crate::data::event::{Event, names};
+use crate::data::job::Job;
+use crate::data::record::{EpochRecord, Outcome, RunRecord, Series, WindowRecord};
+use crate::data::settings::PowerControl;
+use crate::decide::stopping::is_out_of_memory;
+use crate::decide::windows::Counts;
+use crate::edge::device::selection::Gpu;
+use crate::edge::device::training_device::TrainingDevice;
+use crate::edge::device::{self, Request};
+use crate::edge::events::{Events, HandlerId};
+use crate::edge::handlers::console::{Console, StepCount};
+use crate::edge::handlers::csv_files::{CsvFiles, Table};
+use crate::edge::handlers::trace;
+use crate::edge::history::{Access, History};
+
+/// Trains a [`Job`], choosing the power limit within each run and the batch size across runs.
+///
+/// The [crate's front page](crate) shows the loop.
+#[derive(Debug)]
+#[must_use]
+pub struct Tuner {
+    dir: PathBuf,
+    job: Job,
+    gpu: Gpu,
+    devices: Vec<TrainingDevice>,
+    mode: PowerControl,
+    window: Option<Counts>,
+    events: Events,
+    console: HandlerId,
+    step_count: Arc<StepCount>,
+    summary: Option<Summary>,
+}
+
+impl Tuner {
+    /// Opens the results folder `dir`, making it if need be.
+    ///
+    /// # Errors
+    ///
+    /// If the job makes no sense, the folder cannot be written, or its history is damaged or of a
+    /// newer format.
+    pub fn open(dir: impl AsRef<Path>, job: Job) -> Result<Tuner> {
+        job.check()?;
+        let unusable = |path: &Path, error| {
+            Error::storage(format!(
+                "cannot make the folder {path:?}: {error}. Choose a results folder that you can write to."
+            ))
+        };
+        // The program may change its working directory while it trains.
+        let dir = std::path::absolute(&dir).map_err(|error| unusable(dir.as_ref(), error))?;
+        fs::create_dir_all(&dir).map_err(|error| unusable(&dir, error))?;
+        let history = History::open(&dir, Access::CheckAndWrite)?;
+        let folder = dir.join(&job.name);
+        fs::create_dir_all(&folder).map_err(|error| unusable(&folder, error))?;
+        let files = CsvFiles::prepare(&folder, |table| stored_rows(&history, &job.name, table))?;
+
+        let (events, step_count) = (Events::new(), Arc::default());
+        events.add_own_handler(move |event| files.append(event));
+        let mut console = Console::new(Arc::clone(&step_count), job.max_epochs);
+        let console = events.add_own_handler(move |event| {
+            console.show(event);
+            Ok(())
+        });
+        let subscriber = tracing::dispatcher::get_default(Clone::clone);
+        events.add_handler(move |event| trace::forward(&subscriber, event));
+        let (gpu, mode) = (Gpu::default(), PowerControl::default());
+        Ok(Tuner {
+            dir,
+            job,
+            gpu,
+            devices: Vec::new(),
+            mode,
+            window: None,
+            events,
+            console,
+            step_count,
+            summary: None,
+        })
+    }
+
+    /// Names a device that the training runs on, so that the tuner can wait for it and find its
+    /// GPU. Call it once for each device.
+    pub fn on(mut self, device: impl Into<TrainingDevice>) -> Tuner {
+        self.devices.push(device.into());
+        self
+    }
+
+    /// What to measure and control. The default is [`Gpu::Auto`].
+    pub fn gpu(self, gpu: impl Into<Gpu>) -> Tuner {
+        Tuner { gpu: gpu.into(), ..self }
+    }
+
+    /// What may be done to the power limit. The default is [`PowerControl::Tune`].
+    pub fn power_control(self, mode: PowerControl) -> Tuner {
+        Tuner { mode, ..self }
+    }
+
+    /// Fixes the steps in a window. By default they are sized from the measured step time, for
+    /// 0.3 s of warm-up and 1 s of profile.
+    pub fn window(self, warmup_steps: usize, profile_steps: usize) -> Tuner {
+        Tuner { window: Some(Counts { warmup: warmup_steps, profile: profile_steps }), ..self }
+    }
+
+    /// Prints nothing on standard error. Warnings still reach `tracing` and your handlers.
+    pub fn quiet(self) -> Tuner {
+        self.events.remove_handler(self.console);
+        self
+    }
+
+    /// The stream of events, for adding handlers and logging your own.
+    pub fn events(&self) -> Events {
+        self.events.clone()
+    }
+
+    /// What has been chosen and saved so far, as of the last call to [`train`](Tuner::train) that
+    /// gave a model.
+    pub fn summary(&self) -> Option<&Summary> {
+        self.summary.as_ref()
+    }
+
+    /// Trains one model, and returns what `train` returns for it.
+    ///
+    /// If a run is stopped early or misses the target, `train` is called again with another, so it
+    /// must build its model afresh. The power limit is put back however this ends.
+    ///
+    /// # Errors
+    ///
+    /// If `train` fails, if no batch size reaches the target, or if a GPU that was named or the
+    /// history cannot be used at the start. A panic in `train` is recorded and passed on.
+    pub fn train<T>(&mut self, train: impl FnMut(&mut Run) -> Result<T, BoxError>) -> Result<T> {
+        let result = catch_unwind(AssertUnwindSafe(|| self.recur(train)));
+        self.events.flush();
+        result.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+
+    fn recur<T>(&mut self, mut train: impl FnMut(&mut Run) -> Result<T, BoxError>) -> Result<T> {
+        let mut session = self.open_session()?;
+        loop {
+            let (record, plan) = session.begin_run()?;
+            let mut run = Run::new(ActiveRun::new(session, record, plan.stop));
+            let result = catch_unwind(AssertUnwindSafe(|| train(&mut run)));
+            let mut run = run.into_active();
+            let model = self.conclude(&mut run, result)?;
+            session = run.session;
+            if let Some(model) = model {
+                self.summary = Summary::of(&self.job, session.cost_model(), session.journal.runs());
+                return Ok(model);
+            }
+        }
+    }
+
+    /// Gives the run its outcome. Returns the model, or `None` if another run is needed.
+    fn conclude<T>(
+        &self,
+        run: &mut ActiveRun,
+        result: std::thread::Result<Result<T, BoxError>>,
+    ) -> Result<Option<T>> {
+        let failure = match result {
+            Ok(Ok(model)) => {
+                run.end_epoch(None).inspect_err(|_| run.cut_short(Outcome::Failed))?;
+                run.cut_short(if self.job.target.is_some() {
+                    Outcome::Abandoned
+                } else {
+                    Outcome::Completed
+                });
+                let is_done = matches!(
+                    run.record.outcome,
+                    Some(Outcome::Reached | Outcome::Completed | Outcome::Abandoned)
+                );
+                return Ok(is_done.then_some(model));
+            }
+            Ok(Err(error)) => Ok(error),
+            Err(panic) => Err(panic),
+        };
+        let text = match &failure {
+            Ok(error) => with_causes(&**error),
+            Err(panic) => panic_text(&**panic).to_owned(),
+        };
+        let is_too_large = run.is_mid_steps && is_out_of_memory(&text);
+        run.cut_short(if is_too_large { Outcome::OutOfMemory } else { Outcome::Failed });
+        match failure {
+            _ if is_too_large && self.job.target.is_some() => Ok(None),
+            Ok(error) => Err(Error::training(error)),
+            Err(panic) => resume_unwind(panic),
+        }
+    }
+
+    fn open_session(&self) -> Result<Session> {
+        if self.window.is_some_and(|counts| counts.profile == 0) {
+            return Err(Error::input("a window has 0 steps to profile. Give it 1 or more."));
+        }
+        let mode = device::allowed_control(self.mode)?;
+        let next_run = History::open(&self.dir, Access::Write)?.next_numbers(&self.job.name)?.run;
+        let request = Request {
+            gpu: &self.gpu,
+            devices: &self.devices,
+            mode,
+            seed: (self.job.seed, next_run),
+        };
+        let rig = device::open(&request)?;
+        let series = Series {
+            job: self.job.name.clone(),
+            hardware: rig.hardware.name.clone(),
+            target: self.job.target.map(|target| target.to_string()).unwrap_or_default(),
+        };
+        Ok(Session {
+            rig,
+            journal: Journal::open(&self.dir, series.clone(), self.events())?,
+            job: self.job.clone(),
+            series,
+            mode,
+            window: self.window,
+            events: self.events(),
+            step_count: Arc::clone(&self.step_count),
+            recurrence: None,
+        })
+    }
+}
+
+fn stored_rows(history: &History, job: &str, table: &Table) -> Result<Vec<Event>> {
+    Ok(match table.event {
+        names::EPOCH_ENDED => history.epochs(job)?.iter().map(EpochRecord::event).collect(),
+        names::WINDOW_ENDED => history.windows(job)?.iter().map(WindowRecord::event).collect(),
+        _ => history
+            .runs(job)?
+            .iter()
+            .filter(|run| run.outcome.is_some())
+            .map(RunRecord::event)
+            .collect(),
+    })
+}

@@ -1,0 +1,26 @@
+//! Timing by the host's monotonic clock.
+
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use super::training_device::TrainingDevice;
+use super::{Timer, Work};
+use crate::data::event::Warning;
+use crate::data::units::Seconds;
+
+/// Monotonic time since this was first called.
+pub fn now() -> Seconds {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    Seconds(ORIGIN.elapsed().as_secs_f64())
+}
+
+pub struct HostTimer {
+    pub devices: Vec<TrainingDevice>,
+}
+
+impl Timer for HostTimer {
+    fn mark(&mut self, _done: Work) -> (Seconds, Option<Warning>) {
+        let fault = self.devices.iter().fold(None, |fault, device| device.wait().err().or(fault));
+        (now(), fault)
+    }
+}

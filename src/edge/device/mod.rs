@@ -1,0 +1,56 @@
+//! Timers, energy meters and power limits, real and simulated.
+
+pub mod counter;
+pub mod host;
+mod open;
+pub mod rig;
+pub mod selection;
+pub mod simulated;
+pub mod training_device;
+
+pub use open::{Request, allowed_control, open};
+
+use crate::data::event::Warning;
+use crate::data::record::{Disturbance, EnergySource};
+use crate::data::units::{Joules, Seconds, Watts};
+
+/// The training done since the last mark. Only a simulated timer needs to be told.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Work {
+    pub steps: usize,
+    pub samples: usize,
+}
+
+pub trait Timer: Send {
+    /// Waits for the work queued on the device, then tells the time since some fixed moment.
+    /// A fault comes with the time, since a timer always has the host clock to fall back on.
+    fn mark(&mut self, done: Work) -> (Seconds, Option<Warning>);
+}
+
+pub trait Meter: Send {
+    fn source(&self) -> EnergySource;
+
+    /// The time on the meter's own clock.
+    fn now(&self) -> Seconds;
+
+    /// Each device's energy from some fixed moment up to `at`. An error is final.
+    fn energy_at(&self, at: Seconds) -> Result<Vec<Joules>, Warning>;
+
+    /// How long after a moment the figure for it stops being an extrapolation.
+    fn lag(&self) -> Seconds {
+        Seconds(0.0)
+    }
+
+    /// What has disturbed the devices since `since`.
+    fn disturbance(&self, _since: Seconds) -> Option<Disturbance> {
+        None
+    }
+}
+
+/// Control of the power limit. Dropping it puts back the limit found.
+pub trait Limiter: Send {
+    fn lowest(&self) -> Watts;
+
+    /// An error is final.
+    fn set(&mut self, limit: Watts) -> Result<(), Warning>;
+}

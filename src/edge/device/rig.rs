@@ -1,0 +1,146 @@
+//! A timer, a meter and a power limit as one instrument, which outlives a fault of any of them.
+
+use super::{Limiter, Meter, Timer, Work};
+use crate::data::event::Warning;
+use crate::data::record::{Disturbance, EnergySource};
+use crate::data::units::{Joules, Seconds, Usage, Watts};
+
+/// What the history knows the devices by.
+#[derive(Clone, Debug)]
+pub struct Hardware {
+    pub name: String,
+    pub devices: usize,
+    /// The limit found on each device: the lowest, if they differ. `None` if there is none, or if
+    /// another job is moving it.
+    pub found: Option<Watts>,
+    /// The limits found, summed. `None` where cost is time alone.
+    pub top_power: Option<Watts>,
+}
+
+impl Hardware {
+    pub fn unmetered(name: impl Into<String>) -> Hardware {
+        Hardware { name: name.into(), devices: 1, found: None, top_power: None }
+    }
+}
+
+/// The readings at one moment, with the device idle.
+#[derive(Clone, Debug)]
+pub struct Mark {
+    pub time: Seconds,
+    meter_time: Seconds,
+    energy: Option<Vec<Joules>>,
+}
+
+impl Mark {
+    pub fn since(&self, start: &Mark) -> Usage {
+        let energy = self.device_energy_since(start).map(|parts| parts.into_iter().sum());
+        Usage { time: self.time - start.time, energy }
+    }
+
+    /// Raises the energy to that of an earlier mark whose extrapolation overshot, so that spans
+    /// that follow each other add up to the whole.
+    pub fn keep_above(&mut self, earlier: &Mark) {
+        for (energy, floor) in self.energy.iter_mut().flatten().zip(earlier.energy.iter().flatten())
+        {
+            *energy = Joules(energy.0.max(floor.0));
+        }
+    }
+
+    pub fn device_energy_since(&self, start: &Mark) -> Option<Vec<Joules>> {
+        let pairs = self.energy.as_ref()?.iter().zip(start.energy.as_ref()?);
+        Some(pairs.map(|(&end, &start)| Joules((end - start).0.max(0.0))).collect())
+    }
+}
+
+pub struct Rig {
+    pub hardware: Hardware,
+    /// Faults since these were last taken.
+    pub warnings: Vec<Warning>,
+    /// False once a measurement has failed.
+    pub is_sound: bool,
+    limiter: Option<Box<dyn Limiter>>,
+    timer: Box<dyn Timer>,
+    meter: Option<Box<dyn Meter>>,
+    limit: Option<Watts>,
+}
+
+impl Rig {
+    pub fn new(
+        hardware: Hardware,
+        timer: Box<dyn Timer>,
+        meter: Option<Box<dyn Meter>>,
+        limiter: Option<Box<dyn Limiter>>,
+    ) -> Rig {
+        let limit = hardware.found;
+        Rig { hardware, warnings: Vec::new(), is_sound: true, limiter, timer, meter, limit }
+    }
+
+    pub fn source(&self) -> EnergySource {
+        self.meter.as_ref().map_or(EnergySource::None, |meter| meter.source())
+    }
+
+    /// The limit in force, where it is known.
+    pub fn limit(&self) -> Option<Watts> {
+        self.limit
+    }
+
+    /// The lowest limit that may be set, or `None` if none may be.
+    pub fn lowest_limit(&self) -> Option<Watts> {
+        self.limiter.as_ref().map(|limiter| limiter.lowest())
+    }
+
+    pub fn meter_lag(&self) -> Seconds {
+        self.meter.as_ref().map_or(Seconds(0.0), |meter| meter.lag())
+    }
+
+    pub fn mark(&mut self, done: Work) -> Mark {
+        let (time, fault) = self.timer.mark(done);
+        if let Some(warning) = fault {
+            self.is_sound = false;
+            self.warnings.push(warning);
+        }
+        let meter_time = self.meter.as_ref().map_or(time, |meter| meter.now());
+        Mark { time, meter_time, energy: self.energy_at(meter_time) }
+    }
+
+    /// The same mark, with what the meter has learnt about that moment since.
+    pub fn refined(&mut self, mark: &Mark) -> Mark {
+        Mark { energy: self.energy_at(mark.meter_time), ..*mark }
+    }
+
+    pub fn disturbance_since(&self, start: &Mark) -> Option<Disturbance> {
+        self.meter.as_ref()?.disturbance(start.meter_time)
+    }
+
+    /// Sets the limit, within the range allowed. Returns whether it is now in force.
+    pub fn set_limit(&mut self, limit: Watts) -> bool {
+        if let (Some(limiter), Some(found)) = (&mut self.limiter, self.hardware.found) {
+            let allowed = Watts(limit.0.max(limiter.lowest().0).min(found.0));
+            if self.limit != Some(allowed) {
+                match limiter.set(allowed) {
+                    Ok(()) => self.limit = Some(allowed),
+                    Err(warning) => self.give_up_control(warning),
+                }
+            }
+        }
+        self.limit == Some(limit)
+    }
+
+    fn energy_at(&mut self, at: Seconds) -> Option<Vec<Joules>> {
+        match self.meter.as_ref()?.energy_at(at) {
+            Ok(energy) => Some(energy),
+            Err(warning) => {
+                self.meter = None;
+                self.is_sound = false;
+                self.give_up_control(warning);
+                None
+            }
+        }
+    }
+
+    fn give_up_control(&mut self, warning: Warning) {
+        self.warnings.push(warning);
+        self.limiter = None;
+        self.limit = self.hardware.found;
+    }
+}

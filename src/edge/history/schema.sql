@@ -1,0 +1,81 @@
+-- Format 1. A NULL figure is unknown. Names end in their unit: seconds, joules or watts.
+
+CREATE TABLE runs (
+    job TEXT NOT NULL,
+    run INTEGER NOT NULL,
+    hardware TEXT NOT NULL,
+    target TEXT NOT NULL,
+    recurrence INTEGER NOT NULL,
+    is_probe INTEGER NOT NULL,
+    batch_size INTEGER NOT NULL,
+    reason TEXT NOT NULL,
+    started_at TEXT NOT NULL,
+    eta REAL NOT NULL,
+    top_power_w REAL,
+    energy_source TEXT NOT NULL,
+    outcome TEXT, -- NULL while it runs
+    power_limit_w REAL,
+    epochs INTEGER NOT NULL,
+    time_s REAL NOT NULL,
+    energy_j REAL,
+    cost REAL,
+    epoch_time_s REAL,
+    epoch_energy_j REAL,
+    untuned_epoch_time_s REAL,
+    untuned_epoch_energy_j REAL,
+    samples INTEGER,
+    is_sound INTEGER NOT NULL,
+    found_limit_w REAL,
+    PRIMARY KEY (job, run)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE epochs (
+    job TEXT NOT NULL,
+    run INTEGER NOT NULL,
+    epoch INTEGER NOT NULL,
+    steps INTEGER NOT NULL,
+    time_s REAL NOT NULL,
+    energy_j REAL,
+    steps_time_s REAL NOT NULL,
+    steps_energy_j REAL,
+    metric REAL,
+    power_limit_w REAL,
+    energy_source TEXT NOT NULL,
+    device_energy_j TEXT NOT NULL, -- a JSON array
+    PRIMARY KEY (job, run, epoch)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE profiles (
+    id INTEGER PRIMARY KEY,
+    job TEXT NOT NULL,
+    hardware TEXT NOT NULL,
+    batch_size INTEGER NOT NULL,
+    found_limit_w REAL NOT NULL, -- 0 where there is no limit
+    generation INTEGER NOT NULL,
+    pace_limit_w REAL,
+    pace_sample_time_s REAL,
+    pace_sample_energy_j REAL,
+    UNIQUE (job, hardware, batch_size, found_limit_w)
+) STRICT;
+
+CREATE TABLE windows (
+    job TEXT NOT NULL,
+    run INTEGER NOT NULL,
+    epoch INTEGER NOT NULL,
+    first_step INTEGER NOT NULL,
+    warmup_steps INTEGER NOT NULL,
+    profile_steps INTEGER NOT NULL,
+    power_limit_w REAL,
+    time_s REAL NOT NULL,
+    energy_j REAL,
+    batch_size INTEGER NOT NULL,
+    samples INTEGER NOT NULL,
+    weight REAL NOT NULL,
+    disturbance TEXT,
+    energy_source TEXT NOT NULL,
+    profile INTEGER NOT NULL REFERENCES profiles (id),
+    generation INTEGER NOT NULL,
+    PRIMARY KEY (job, run, epoch, first_step)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX windows_by_profile ON windows (profile, generation);

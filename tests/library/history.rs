@@ -1,0 +1,161 @@
+use std::fs;
+
+use rusqlite::Connection;
+
+use super::common::{assert_says, column, table};
+use super::*;
+
+fn database(results: &tempfile::TempDir) -> Connection {
+    Connection::open(results.path().join("history.db")).unwrap()
+}
+
+fn stored(results: &tempfile::TempDir, table: &str) -> i64 {
+    database(results)
+        .query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0))
+        .unwrap()
+}
+
+#[test]
+fn each_epoch_is_stored_when_it_ends() {
+    let results = results();
+    let trained = simulated(&results, power_job(3)).train(|run| {
+        while let Some(epoch) = run.next_epoch()? {
+            let number = epoch.number() as i64;
+            epoch.report(0.5)?;
+            assert_eq!(stored(&results, "epochs"), number);
+        }
+        Ok(())
+    });
+    trained.unwrap();
+}
+
+#[test]
+fn the_files_start_with_the_fixed_columns() {
+    let results = results();
+    drop(simulated(&results, power_job(1)));
+    for (file, columns) in [
+        ("runs", "run,batch_size,power_limit_w,epochs,outcome,time_s,energy_j,cost,energy_source,"),
+        ("epochs", "run,epoch,steps,time_s,energy_j,metric,"),
+        (
+            "windows",
+            "run,epoch,first_step,warmup_steps,profile_steps,power_limit_w,time_s,energy_j,",
+        ),
+    ] {
+        assert!(
+            fs::read_to_string(results.path().join(format!("job/{file}.csv")))
+                .unwrap()
+                .starts_with(columns)
+        );
+    }
+}
+
+#[test]
+fn a_damaged_foreign_or_newer_history_is_refused_and_left_as_it_is() {
+    type Harm = fn(&tempfile::TempDir, Vec<u8>);
+    fn write(results: &tempfile::TempDir, bytes: &[u8]) {
+        fs::write(results.path().join("history.db"), bytes).unwrap();
+    }
+    let cases: [(Harm, &str); 7] = [
+        (|results, _| write(results, b"run,batch_size\n1,2\n"), "damaged"),
+        (|results, _| write(results, b"\n"), "damaged"),
+        (|results, bytes| write(results, &bytes[..bytes.len() / 2]), "damaged"),
+        (
+            |results, bytes| {
+                write(results, &[&bytes[..8192], &vec![0xff; bytes.len() - 8192]].concat())
+            },
+            "damaged",
+        ),
+        (
+            |results, _| database(results).execute_batch("DROP TABLE epochs").unwrap(),
+            "epochs is missing",
+        ),
+        (
+            |results, _| database(results).execute_batch("PRAGMA application_id = 7").unwrap(),
+            "not a leanburn",
+        ),
+        (
+            |results, _| database(results).execute_batch("PRAGMA user_version = 99").unwrap(),
+            "Upgrade leanburn",
+        ),
+    ];
+    for (harm, says) in cases {
+        let results = results();
+        let bytes = || fs::read(results.path().join("history.db")).unwrap();
+        train_steps(&mut simulated(&results, power_job(2)), 200);
+        harm(&results, bytes());
+        let before = bytes();
+        assert_says(Tuner::open(&results, power_job(2)).unwrap_err(), &[says, "left as it is"]);
+        assert!(bytes() == before);
+    }
+}
+
+#[test]
+fn a_csv_file_that_is_gone_or_saved_again_is_rebuilt_and_the_saved_one_kept() {
+    let results = results();
+    train_to_target(&mut simulated(&results, sized_job()), |_| 3).unwrap();
+    let tables = || ["runs", "epochs", "windows"].map(|name| table(&results, name));
+    let path = |name: &str| results.path().join("job").join(name);
+    let before = tables();
+    let saved = fs::read_to_string(path("runs.csv")).unwrap().replace(',', ";");
+    fs::write(path("runs.csv"), &saved).unwrap();
+    fs::remove_file(path("epochs.csv")).unwrap();
+    fs::write(path("windows.csv"), fs::read_to_string(path("windows.csv")).unwrap().trim_end())
+        .unwrap();
+
+    drop(simulated(&results, sized_job()));
+    assert_eq!(tables(), before);
+    assert_eq!(fs::read_to_string(path("runs.kept-1.csv")).unwrap(), saved);
+}
+
+#[test]
+fn a_history_that_fails_mid_run_warns_once_and_catches_up() {
+    let results = results();
+    let mut tuner = simulated(&results, sized_job().max_epochs(3));
+    let heard = Heard::from(&tuner);
+    let sql = |statement| database(&results).execute_batch(statement).unwrap();
+    // The first run misses the target and the second begins, all with no history to write to.
+    let trained = tuner.train(|run| {
+        let number = run.number();
+        while let Some(epoch) = run.next_epoch()? {
+            match (number, epoch.number()) {
+                (1, 2) => sql("ALTER TABLE epochs RENAME TO away"),
+                (2, 2) => sql("ALTER TABLE away RENAME TO epochs"),
+                _ => {}
+            }
+            assert_eq!(epoch.batches(0..50).count(), 50);
+            let is_done = number == 2 && epoch.number() == 3;
+            epoch.report(u8::from(is_done))?;
+        }
+        Ok(())
+    });
+    trained.unwrap();
+    assert_eq!(heard.warnings().len(), 1);
+    assert_eq!(
+        (stored(&results, "runs WHERE outcome NOT NULL"), stored(&results, "epochs")),
+        (2, 6)
+    );
+}
+
+#[test]
+fn a_run_whose_process_died_is_ended_as_abandoned() {
+    let results = results();
+    train_steps(&mut simulated(&results, power_job(1)), 10);
+    database(&results).execute_batch("UPDATE runs SET outcome = NULL").unwrap();
+    fs::remove_file(results.path().join("job/runs.csv")).unwrap();
+    train_steps(&mut simulated(&results, power_job(1)), 10);
+    assert_eq!(column(&table(&results, "runs"), "outcome"), ["abandoned", "completed"]);
+}
+
+#[test]
+fn tuners_at_the_same_time_lose_and_double_nothing() {
+    let results = results();
+    std::thread::scope(|scope| {
+        for _ in 0..6 {
+            scope.spawn(|| train_steps(&mut simulated(&results, power_job(4)), 100));
+        }
+    });
+    let mut numbers = column(&table(&results, "runs"), "run");
+    numbers.sort();
+    assert_eq!(numbers, ["1", "2", "3", "4", "5", "6"]);
+    assert_eq!(table(&results, "epochs").len(), 24);
+}
