@@ -20,7 +20,7 @@ const RECURRENCES: usize = 12;
 /// For the starting batch size. The tuner scales it to each run's.
 const LEARNING_RATE: f64 = 2e-3;
 
-/// Trains a small CNN on Fashion-MNIST to 80% accuracy, 12 times, under the tuner.
+/// Trains a small CNN on Fashion-MNIST to 83% accuracy, 12 times, under the tuner.
 #[derive(Parser)]
 #[command(name = "quickstart")]
 struct Args {
@@ -38,7 +38,7 @@ fn train(flags: &Flags) -> Result<(), BoxError> {
     let test_loader = loader(&fashion_mnist::test_images()?, 500, 0, &device.clone().inner());
 
     let job = Job::new("quickstart")
-        .target(Target::at_least(0.80))
+        .target(Target::at_least(0.83))
         .batch_sizes([8, 16, 32, 64, 128, 256, 512])
         .start_at(8)
         .samples(training_images.len())

@@ -32,6 +32,8 @@
 //! default, and each adds the module of its name.
 
 #![warn(missing_docs, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+// The command is the only user of some of the device code.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "burn")]
 pub mod burn;
@@ -62,5 +64,8 @@ pub use edge::events::{Events, HandlerId};
 /// any release.
 #[doc(hidden)]
 pub mod unstable {
+    #[cfg(feature = "cli")]
+    pub use crate::cli::command::main;
+    pub use crate::driver::command_meter::CommandMeter;
     pub use crate::edge::device::simulated::model::{Workload, exact_step, with_workload};
 }

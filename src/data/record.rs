@@ -212,8 +212,6 @@ impl RunRecord {
 
 impl EpochRecord {
     pub fn event(&self) -> Event {
-        let by_device: Vec<_> =
-            self.device_energy.iter().map(|part| format!("{:.3}", part.0)).collect();
         let event = Event::new(names::EPOCH_ENDED)
             .with("run", self.run)
             .with("epoch", self.epoch)
@@ -223,7 +221,7 @@ impl EpochRecord {
             .with("energy_source", self.energy_source.name())
             .with("steps_time_s", self.steps_usage.time.0)
             .with_known("steps_energy_j", self.steps_usage.energy.map(|energy| energy.0))
-            .with_known("device_energy_j", (by_device.len() > 1).then(|| by_device.join(" ")))
+            .with_known("device_energy_j", by_device(&self.device_energy))
     }
 }
 
@@ -268,4 +266,10 @@ fn with_usage(event: Event, usage: Usage, limit: Option<Watts>) -> Event {
         .with_known("power_limit_w", limit.map(|limit| limit.0))
         .with("time_s", usage.time.0)
         .with_known("energy_j", usage.energy.map(|energy| energy.0))
+}
+
+/// Each device's joules, with spaces between them. `None` for a single device.
+pub fn by_device(energy: &[Joules]) -> Option<String> {
+    let parts: Vec<String> = energy.iter().map(|part| format!("{:.3}", part.0)).collect();
+    (parts.len() > 1).then(|| parts.join(" "))
 }

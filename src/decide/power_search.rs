@@ -86,6 +86,16 @@ impl PowerSearch {
         Some(curve.sample_usage(self.index_of(limit)?))
     }
 
+    /// Whether the card drew well over the limit in `window`, and no less than at the limit found.
+    /// Some cards overshoot their lowest limits, but those still draw less.
+    pub fn is_ignored(&self, windows: &[WindowRecord], window: &WindowRecord) -> bool {
+        let unhindered = self.readings(windows).into_iter().find(|reading| reading.limit == 0);
+        let [reading] = self.readings(std::slice::from_ref(window))[..] else { return false };
+        let allowed = self.limits[reading.limit] * self.devices as f64;
+        let is_over = reading.limit > 0 && reading.weight >= 1.0 && reading.draw > allowed * 1.15;
+        is_over && unhindered.is_some_and(|unhindered| reading.draw > unhindered.draw * 0.95)
+    }
+
     fn index_of(&self, limit: Watts) -> Option<usize> {
         self.limits.iter().position(|known| (*known - limit).0.abs() < 0.5)
     }

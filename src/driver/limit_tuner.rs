@@ -112,6 +112,7 @@ impl LimitTuner {
         if is_disturbed && !is_the_norm {
             window.weight = 0.0;
         }
+        self.profile.windows.retain(|earlier| earlier.energy_source == window.energy_source);
         self.profile.windows.push(window.clone());
         self.is_fresh = true;
         self.decide();
@@ -122,6 +123,10 @@ impl LimitTuner {
             }
         }
         window
+    }
+
+    pub fn is_ignored(&self, window: &WindowRecord) -> bool {
+        self.search.as_ref().is_some_and(|search| search.is_ignored(&self.profile.windows, window))
     }
 
     /// Holds an epoch against the profile, and starts a new profile if they have parted.

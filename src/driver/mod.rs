@@ -2,6 +2,7 @@
 
 mod active_run;
 pub mod batches;
+pub mod command_meter;
 mod journal;
 mod limit_tuner;
 mod profiler;

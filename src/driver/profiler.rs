@@ -74,6 +74,8 @@ struct EpochSteps {
     start: Mark,
     marked: Position,
     pace_from: Option<Point>,
+    /// The limit as last set.
+    limit: Option<Watts>,
     windows: Vec<WindowRecord>,
 }
 
@@ -131,6 +133,7 @@ impl Profiler {
             pace_from: (!is_skipping).then(|| (Position::default(), start.clone())),
             start,
             marked: Position::default(),
+            limit: rig.limit(),
             windows: Vec::new(),
         });
         self.steps_to_skip
@@ -158,13 +161,17 @@ impl Profiler {
         {
             self.close(&mut epoch, rig, window, &from, &to);
         }
-        let pace = epoch.pace_from.take().filter(|(from, _)| at.samples > from.samples).map(
-            |(from, mark)| Pace {
+        // A signal may have put the limit back since the last edge.
+        let pace = epoch
+            .pace_from
+            .take()
+            .filter(|_| rig.limit() == epoch.limit)
+            .filter(|(from, _)| at.samples > from.samples)
+            .map(|(from, mark)| Pace {
                 limit: rig.limit(),
                 usage: end_mark.since(&rig.refined(&mark)),
                 samples: at.samples - from.samples,
-            },
-        );
+            });
         if let Some(pace) = pace {
             self.limits.check(pace);
         }
@@ -217,7 +224,9 @@ impl Profiler {
             };
             if let Some(counts) = windows::fit(wanted, at.step, epoch.horizon) {
                 if !self.set_limit(epoch, rig, limit) {
-                    return (Phase::Idle, at.step);
+                    // With control lost there may be a reading to take as things are.
+                    let is_replaced = self.limits.wanted() != Some(limit);
+                    return (Phase::Idle, if is_replaced { at.step } else { NO_EDGE });
                 }
                 let window = WindowRecord {
                     first_step: at.step,
@@ -254,6 +263,10 @@ impl Profiler {
             energy_source: rig.source(),
             ..window
         });
+        if self.limits.is_ignored(&window) {
+            rig.give_up_control(Warning::new("limit", "the power limit is not tuned: the GPU accepts a limit and draws as before, as laptops may. Use `--power-control off` to stop trying. Measuring goes on."));
+            self.limits.lose_control();
+        }
         epoch.windows.push(window);
     }
 
@@ -261,15 +274,14 @@ impl Profiler {
         self.fixed_counts.or(self.step_time.map(Counts::for_step_time))
     }
 
-    /// Returns whether the limit is now in force. If not, the search has been given up.
+    /// Returns whether the limit is now in force.
     fn set_limit(&mut self, epoch: &mut EpochSteps, rig: &mut Rig, limit: Option<Watts>) -> bool {
-        let before = rig.limit();
         let is_set = limit.is_none_or(|limit| rig.set_limit(limit));
         if rig.lowest_limit().is_none() {
             self.limits.lose_control();
         }
-        if rig.limit() != before {
-            epoch.pace_from = None;
+        if rig.limit() != epoch.limit {
+            (epoch.limit, epoch.pace_from) = (rig.limit(), None);
         }
         is_set
     }

@@ -19,7 +19,7 @@ use crate::decide::stopping::is_out_of_memory;
 use crate::decide::windows::Counts;
 use crate::edge::device::selection::Gpu;
 use crate::edge::device::training_device::TrainingDevice;
-use crate::edge::device::{self, Request};
+use crate::edge::device::{self, Request, Subject};
 use crate::edge::events::{Events, HandlerId};
 use crate::edge::handlers::console::{Console, StepCount};
 use crate::edge::handlers::csv_files::{CsvFiles, Table};
@@ -205,7 +205,8 @@ impl Tuner {
         let next_run = History::open(&self.dir, Access::Write)?.next_numbers(&self.job.name)?.run;
         let request = Request {
             gpu: &self.gpu,
-            devices: &self.devices,
+            subject: Subject::Training(&self.devices),
+            events: &self.events,
             mode,
             seed: (self.job.seed, next_run),
         };

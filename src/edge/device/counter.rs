@@ -9,6 +9,8 @@ use crate::data::units::{Joules, Seconds, Watts};
 
 /// Nearly two hours at ten steps a second, in a megabyte.
 const MOST_STEPS: usize = 65_536;
+/// A draw is level if it moves by less than this share of the change beside it.
+const LEVEL: f64 = 0.05;
 
 #[derive(Debug, Default)]
 pub struct CounterSteps {
@@ -41,12 +43,44 @@ impl CounterSteps {
         self.power_before(self.steps.len().checked_sub(1)?)
     }
 
+    pub fn count_after(&self, moment: Seconds) -> usize {
+        self.steps.len() - self.steps.partition_point(|&(time, _)| time <= moment)
+    }
+
     /// `None` until the counter has moved twice. Beyond the last step this extrapolates.
     pub fn energy_at(&self, at: Seconds) -> Option<Joules> {
         let last = self.steps.len().checked_sub(1).filter(|&last| last > 0)?;
         let after = self.steps.partition_point(|&(time, _)| time < at).clamp(1, last);
-        let (time, total) = self.steps[after];
-        Some(total + self.power_before(after)? * (at - time))
+        let ((start, total), (end, _)) = (self.steps[after - 1], self.steps[after]);
+        let straight = total + self.power_before(after)? * (at - start);
+        let bend = self.bend(after, (at - start) / (end - start)).unwrap_or_default();
+        Some(straight + bend * (end - start))
+    }
+
+    /// How far the energy at `share` of the way through a span is from the straight line, over the
+    /// span's length. The spans on each side show how the draw changed within it.
+    fn bend(&self, after: usize, share: f64) -> Option<Watts> {
+        let power = |offset: isize| {
+            self.power_before(after.checked_add_signed(offset)?).map(|power| power.0)
+        };
+        let (before, mean, next) = (power(-1)?, power(0)?, power(1)?);
+        let change = next - before;
+        if !(0.0..=1.0).contains(&share) || change == 0.0 {
+            return None;
+        }
+        let is_level =
+            |a: Option<f64>, b: f64| a.is_some_and(|a| (a - b).abs() < LEVEL * change.abs());
+        // The share of the span that passed at the earlier draw, if the draw jumped once.
+        let jump_at = (next - mean) / change;
+        if (-LEVEL..=1.0 + LEVEL).contains(&jump_at)
+            && (is_level(power(-2), before) || is_level(power(2), next))
+        {
+            let jump_at = jump_at.clamp(0.0, 1.0);
+            return Some(Watts(-change * (share * (1.0 - jump_at)).min((1.0 - share) * jump_at)));
+        }
+        // A ramp, kept from falling below zero at either end.
+        let rise = (change / 2.0).clamp(-2.0 * mean.abs(), 2.0 * mean.abs());
+        Some(Watts(-rise * share * (1.0 - share) / 2.0))
     }
 
     fn power_before(&self, index: usize) -> Option<Watts> {
@@ -68,6 +102,26 @@ mod tests {
         steps.push(Seconds(3.0), Joules(500.0));
         let at = |time| steps.energy_at(Seconds(time)).unwrap().0;
         assert_eq!([at(1.5), at(2.0), at(2.5), at(3.5)], [150.0, 200.0, 350.0, 650.0]);
+    }
+
+    fn sampled(energy: impl Fn(f64) -> f64) -> CounterSteps {
+        let mut steps = CounterSteps::default();
+        (0..10).map(f64::from).for_each(|time| steps.push(Seconds(time), Joules(energy(time))));
+        steps
+    }
+
+    #[test]
+    fn a_jump_and_a_ramp_within_a_span_are_followed() {
+        let jump = |time: f64| 50.0 * time + 200.0 * (time - 4.3).max(0.0);
+        let ramp = |time: f64| 50.0 * time + 10.0 * time * time;
+        for energy in [&jump as &dyn Fn(f64) -> f64, &ramp] {
+            for time in [3.5, 4.1, 4.3, 4.8, 5.5] {
+                assert!(
+                    (sampled(energy).energy_at(Seconds(time)).unwrap().0 - energy(time)).abs()
+                        < 1e-9
+                );
+            }
+        }
     }
 
     #[test]

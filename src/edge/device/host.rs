@@ -24,3 +24,10 @@ impl Timer for HostTimer {
         (now(), fault)
     }
 }
+
+/// What the history knows this machine's CPU by.
+pub fn cpu_name() -> String {
+    let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let model = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    model.map_or("CPU", |(_, name)| name.trim()).to_owned()
+}

@@ -2,13 +2,15 @@
 
 pub mod counter;
 pub mod host;
+pub mod nvidia;
 mod open;
+pub mod rapl;
 pub mod rig;
 pub mod selection;
 pub mod simulated;
 pub mod training_device;
 
-pub use open::{Request, allowed_control, open};
+pub use open::{CONTROL_VARIABLE, Request, Subject, allowed_control, open};
 
 use crate::data::event::Warning;
 use crate::data::record::{Disturbance, EnergySource};
@@ -41,6 +43,9 @@ pub trait Meter: Send {
         Seconds(0.0)
     }
 
+    /// Waits until the figure for `at` is as good as it will get.
+    fn wait_until_settled(&self, _at: Seconds) {}
+
     /// What has disturbed the devices since `since`.
     fn disturbance(&self, _since: Seconds) -> Option<Disturbance> {
         None
@@ -50,6 +55,9 @@ pub trait Meter: Send {
 /// Control of the power limit. Dropping it puts back the limit found.
 pub trait Limiter: Send {
     fn lowest(&self) -> Watts;
+
+    /// Whether the limit found is in force. A signal puts it back at any moment.
+    fn is_as_found(&self) -> bool;
 
     /// An error is final.
     fn set(&mut self, limit: Watts) -> Result<(), Warning>;

@@ -81,7 +81,8 @@ impl Rig {
 
     /// The limit in force, where it is known.
     pub fn limit(&self) -> Option<Watts> {
-        self.limit
+        let is_as_found = self.limiter.as_ref().is_some_and(|limiter| limiter.is_as_found());
+        if is_as_found { self.hardware.found } else { self.limit }
     }
 
     /// The lowest limit that may be set, or `None` if none may be.
@@ -116,14 +117,17 @@ impl Rig {
     pub fn set_limit(&mut self, limit: Watts) -> bool {
         if let (Some(limiter), Some(found)) = (&mut self.limiter, self.hardware.found) {
             let allowed = Watts(limit.0.max(limiter.lowest().0).min(found.0));
-            if self.limit != Some(allowed) {
-                match limiter.set(allowed) {
-                    Ok(()) => self.limit = Some(allowed),
-                    Err(warning) => self.give_up_control(warning),
-                }
+            match limiter.set(allowed) {
+                Ok(()) => self.limit = Some(allowed),
+                Err(warning) => self.give_up_control(warning),
             }
         }
-        self.limit == Some(limit)
+        self.limit() == Some(limit)
+    }
+
+    /// Waits for the meter to pass `mark`. Never for use while training.
+    pub fn wait_until_settled(&self, mark: &Mark) {
+        self.meter.iter().for_each(|meter| meter.wait_until_settled(mark.meter_time));
     }
 
     fn energy_at(&mut self, at: Seconds) -> Option<Vec<Joules>> {
@@ -138,7 +142,8 @@ impl Rig {
         }
     }
 
-    fn give_up_control(&mut self, warning: Warning) {
+    /// Puts back the limit found, for good.
+    pub fn give_up_control(&mut self, warning: Warning) {
         self.warnings.push(warning);
         self.limiter = None;
         self.limit = self.hardware.found;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 
 use crate::data::event::{Event, Value, names};
+use crate::edge::events::Events;
 
 /// The step that the loop is at. The bar reads it, so that a step need not send an event.
 #[derive(Debug, Default)]
@@ -103,6 +104,13 @@ fn describe_run(event: &Event) -> String {
         line += &format!(", {energy:.0} J ({})", text("energy_source"));
     }
     line
+}
+
+/// Shows warnings alone, for a command that trains nothing.
+pub fn warnings() -> Events {
+    let (events, mut console) = (Events::new(), Console::new(Arc::default(), 0));
+    events.add_handler(move |event| console.show(event));
+    events
 }
 
 /// "1 epoch", "2 epochs".

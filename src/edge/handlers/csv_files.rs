@@ -111,15 +111,20 @@ impl Table {
     }
 
     fn render(&self, with_header: bool, events: &[Event]) -> io::Result<Vec<u8>> {
-        let mut writer = csv::Writer::from_writer(Vec::new());
-        if with_header {
-            writer.write_record(self.columns.split(','))?;
-        }
-        for event in events {
-            writer.write_record(self.columns.split(',').map(|column| cell(event.get(column))))?;
-        }
-        writer.into_inner().map_err(csv::IntoInnerError::into_error)
+        render(&self.columns.split(',').collect::<Vec<_>>(), with_header, events)
     }
+}
+
+/// One row for each event, of its fields that `columns` names.
+pub fn render(columns: &[&str], with_header: bool, events: &[Event]) -> io::Result<Vec<u8>> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    if with_header {
+        writer.write_record(columns)?;
+    }
+    for event in events {
+        writer.write_record(columns.iter().map(|column| cell(event.get(column))))?;
+    }
+    writer.into_inner().map_err(csv::IntoInnerError::into_error)
 }
 
 /// Several processes may share a job, so each takes the file's lock and writes whole rows.

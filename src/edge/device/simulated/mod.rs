@@ -115,6 +115,11 @@ impl Limiter for Handle {
         lock(&self.0).gpu.lowest_limit
     }
 
+    fn is_as_found(&self) -> bool {
+        let card = lock(&self.0);
+        card.limit == card.gpu.highest_limit
+    }
+
     fn set(&mut self, limit: Watts) -> Result<(), Warning> {
         lock(&self.0).limit = limit;
         Ok(())

@@ -1,0 +1,149 @@
+//! `leanburn measure`.
+
+use std::ffi::OsString;
+use std::fs::OpenOptions;
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode, ExitStatus};
+
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+
+use super::command::{aligned, complain};
+use crate::data::record::by_device;
+use crate::driver::command_meter::CommandMeter;
+use crate::edge::device::nvidia::signals;
+use crate::edge::handlers::csv_files;
+use crate::{Error, Event, Gpu, Result, Value};
+
+const COLUMNS: [&str; 7] =
+    ["time_s", "energy_j", "energy_source", "power_w", "hardware", "device_energy_j", "exit_code"];
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example: leanburn measure --format json --output cost.json -- python3 train.py"
+)]
+pub struct Args {
+    /// auto (every visible GPU, or else the CPU), none, or CUDA indices or UUIDs
+    #[arg(long, value_name = "ID", default_value = "auto")]
+    gpu: Gpu,
+
+    /// How to write the result
+    #[arg(long, default_value = "table")]
+    format: Format,
+
+    /// Where to write it: a file, or - for standard output. The default is standard error
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// The command and its arguments. Its output and exit status are passed on
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Csv,
+    Json,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let mut meter = CommandMeter::open(&args.gpu)?;
+    // A long command must not run for a result that cannot be written.
+    let file = args.output.as_ref().filter(|path| path.as_os_str() != "-");
+    let unwritable = |error| {
+        Error::storage(format!(
+            "cannot write {:?}: {error}. Choose another --output.",
+            file.cloned().unwrap_or_default()
+        ))
+    };
+    file.map(|path| OpenOptions::new().append(true).create(true).open(path))
+        .transpose()
+        .map_err(unwritable)?;
+
+    let (status, measured) = meter.measure(|| run_to_its_end(&args.command));
+    let status = match status {
+        Ok(status) => status,
+        Err(error) => {
+            complain(format_args!(
+                "cannot run {:?}: {error}. Check its name and permissions.",
+                args.command[0]
+            ));
+            return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }));
+        }
+    };
+    let usage = measured.usage;
+    // As a shell reports it.
+    let exit_code = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0));
+    let result = Event::new("measured")
+        .with("time_s", usage.time.0)
+        .with_known("energy_j", usage.energy.map(|energy| energy.0))
+        .with("energy_source", measured.source.name())
+        .with_known("power_w", usage.power().map(|power| power.0))
+        .with("hardware", measured.hardware)
+        .with_known("device_energy_j", by_device(&measured.device_energy))
+        .with("exit_code", exit_code);
+    let text = render(&result, args.format).map_err(unwritable)?;
+    match (file, &args.output) {
+        (Some(path), _) => std::fs::write(path, &text).map_err(|error| {
+            let _ = io::stderr().write_all(&text);
+            unwritable(error)
+        })?,
+        (None, Some(_)) => _ = io::stdout().write_all(&text),
+        (None, None) => _ = io::stderr().write_all(&text),
+    }
+    Ok(ExitCode::from(exit_code as u8))
+}
+
+/// Runs the command, passing on the signals that another process sends to this one.
+fn run_to_its_end(command: &[OsString]) -> io::Result<ExitStatus> {
+    // What is ignored here, as under nohup, has to stay so for the command to inherit it.
+    let passed_on = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2]
+        .into_iter()
+        .filter(|&signal| !signals::is_ignored(signal));
+    let mut arrivals = SignalsInfo::<WithRawSiginfo>::new(passed_on.chain([SIGCHLD]))?;
+    let mut child = Command::new(&command[0]).args(&command[1..]).spawn()?;
+    for arrival in &mut arrivals {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        // The terminal sends Ctrl-C to the command itself, and twice would read as impatience.
+        let is_from_keyboard =
+            arrival.si_code == libc::SI_KERNEL && [SIGINT, SIGQUIT].contains(&arrival.si_signo);
+        if arrival.si_signo != SIGCHLD && !is_from_keyboard {
+            // SAFETY: the child has not been reaped, so the id is still its own.
+            unsafe { libc::kill(child.id().cast_signed(), arrival.si_signo) };
+        }
+    }
+    child.wait()
+}
+
+fn render(result: &Event, format: Format) -> io::Result<Vec<u8>> {
+    Ok(match format {
+        Format::Csv => csv_files::render(&COLUMNS, true, std::slice::from_ref(result))?,
+        Format::Json => {
+            let value = |column| match result.get(column) {
+                Some(Value::Float(number)) => (*number).into(),
+                Some(Value::Integer(number)) => (*number).into(),
+                Some(other) => other.to_string().into(),
+                None => serde_json::Value::Null,
+            };
+            let object: serde_json::Value =
+                COLUMNS.into_iter().map(|column| (column, value(column))).collect();
+            format!("{object}\n").into_bytes()
+        }
+        Format::Table => {
+            let row = |column: &str| match result.get(column) {
+                Some(Value::Float(number)) => Some(vec![column.to_owned(), format!("{number:.3}")]),
+                Some(other) => Some(vec![column.to_owned(), other.to_string()]),
+                None => {
+                    (column == "energy_j").then(|| vec![column.to_owned(), "unknown".to_owned()])
+                }
+            };
+            aligned(&COLUMNS.into_iter().filter_map(row).collect::<Vec<_>>()).into_bytes()
+        }
+    })
+}

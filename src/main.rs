@@ -1,0 +1,5 @@
+//! The `leanburn` command.
+
+fn main() -> std::process::ExitCode {
+    leanburn::unstable::main()
+}
