@@ -73,8 +73,8 @@ impl Tuner {
             console.show(event);
             Ok(())
         });
-        let subscriber = tracing::dispatcher::get_default(Clone::clone);
-        events.add_handler(move |event| trace::forward(&subscriber, event));
+
+        events.add_handler(trace::forward);
         let (gpu, mode) = (Gpu::default(), PowerControl::default());
         Ok(Tuner {
             dir,

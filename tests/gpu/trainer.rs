@@ -14,7 +14,7 @@ use super::stand_ins::{self, Machine};
 
 pub const STEP_TIME: f64 = 0.01;
 pub const PROFILE_STEPS: usize = 25;
-pub const STEPS: usize = 110;
+pub const STEPS: usize = 125;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Plan {

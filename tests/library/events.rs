@@ -94,11 +94,10 @@ fn a_users_event_cannot_add_a_csv_row() {
 fn events_reach_tracing() {
     let (results, log) = (results(), tempfile::NamedTempFile::new().unwrap());
     let subscriber = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
-    tracing::subscriber::with_default(subscriber, || {
-        train_steps(&mut simulated(&results, power_job(1)), 2)
-    });
-    assert_says(
-        std::fs::read_to_string(log).unwrap(),
-        &["leanburn.run_ended", "outcome=\"completed\"", "WARN"],
-    );
+    tracing::subscriber::set_global_default(subscriber).unwrap();
+    let mut tuner = simulated(&results, power_job(1).start_at(4321));
+    tuner.events().log(Event::new("mine").with("note", "two\nlines"));
+    train_steps(&mut tuner, 2);
+    let says = ["leanburn.run_ended", "batch_size=4321", "WARN", r#"note="two\nlines""#];
+    assert_says(std::fs::read_to_string(log).unwrap(), &says);
 }

@@ -1,14 +1,8 @@
-//! Passes events on to `tracing`, under the target `leanburn`.
-
-use tracing::Dispatch;
-use tracing::subscriber::NoSubscriber;
+//! Passes events on to the global `tracing` subscriber, under the target `leanburn`.
 
 use crate::data::event::{Event, names};
 
-/// `subscriber` is that of the thread that opened the tuner. If it had none, the global one is used.
-pub fn forward(subscriber: &Dispatch, event: &Event) {
-    let _scope =
-        (!subscriber.is::<NoSubscriber>()).then(|| tracing::dispatcher::set_default(subscriber));
+pub fn forward(event: &Event) {
     let fields = || {
         let pairs = event.fields().map(|(name, value)| match value.as_str() {
             Some(text) => format!("{}={text:?}", name.escape_debug()),

@@ -24,6 +24,8 @@ pub struct CounterWatch {
     last_given: Option<Seconds>,
     total: Joules,
     power: Watts,
+    /// The counter restarted or jumped at its last move, which need not have been at a step.
+    was_broken: bool,
     periods: VecDeque<Seconds>,
     /// How long before a step is due the close polling starts.
     lead: Seconds,
@@ -38,6 +40,7 @@ impl CounterWatch {
             last_given: None,
             total: Joules(0.0),
             power: Watts(0.0),
+            was_broken: false,
             periods: VecDeque::new(),
             lead: LEAST_LEAD * 2.0,
         }
@@ -108,12 +111,14 @@ impl CounterWatch {
     fn add_rise(&mut self, millijoules: Option<u64>, span: Option<Seconds>) {
         let Some(span) = span.filter(|span| span.0 > 0.0) else { return };
         let rise = millijoules.map(|millijoules| Joules(millijoules as f64 / 1e3));
-        match rise.filter(|&rise| rise <= self.ceiling * (span + LONGEST_GAP)) {
+        let rise = rise.filter(|&rise| rise <= self.ceiling * (span + LONGEST_GAP));
+        let was_broken = std::mem::replace(&mut self.was_broken, rise.is_none());
+        match rise.filter(|_| !was_broken) {
             Some(rise) => {
                 (self.total, self.power) =
                     (self.total + rise, Watts((rise / span).0.min(self.ceiling.0)))
             }
-            // The counter restarted or jumped. The draw before it stands in for this one step.
+            // The draw before the break stands in for the spans on both sides of it.
             None => self.total += self.power * span,
         }
     }
