@@ -62,9 +62,12 @@ macro_rules! value_from {
     };
 }
 
-value_from!(&str, String => |text| Value::Text(String::from(text)));
-value_from!(f32, f64 => |number| Value::Float(f64::from(number)));
-value_from!(i32, i64, u32 => |number| Value::Integer(i64::from(number)));
+value_from!(String => Value::Text);
+value_from!(&str => |text: &str| Value::Text(text.to_owned()));
+value_from!(f64 => Value::Float);
+value_from!(f32 => |number| Value::Float(f64::from(number)));
+value_from!(i64 => Value::Integer);
+value_from!(i32, u32 => |number| Value::Integer(i64::from(number)));
 value_from!(u64, usize => |number| Value::Integer(i64::try_from(number).unwrap_or(i64::MAX)));
 value_from!(bool => Value::Bool);
 
