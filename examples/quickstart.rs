@@ -9,9 +9,10 @@ mod common;
 
 use std::process::ExitCode;
 
-use burn::optim::{AdamConfig, GradientsParams};
+use burn::optim::{AdamConfig, GradientsParams, ModuleOptimizer};
+use burn::prelude::*;
 use clap::Parser;
-use common::fashion_mnist::{self, loader};
+use common::fashion_mnist::{self, Batch, loader};
 use common::small_cnn::SmallCnn;
 use leanburn::cli::Flags;
 use leanburn::{BoxError, Job, Target};
@@ -26,6 +27,37 @@ const LEARNING_RATE: f64 = 2e-3;
 struct Args {
     #[command(flatten)]
     flags: Flags,
+}
+
+struct Trainee {
+    model: SmallCnn,
+    optimizer: ModuleOptimizer,
+    learning_rate: f64,
+    steps: usize,
+}
+
+impl Trainee {
+    fn new(device: &Device, learning_rate: f64) -> Trainee {
+        Trainee {
+            model: SmallCnn::new(device),
+            optimizer: AdamConfig::new().init(),
+            learning_rate,
+            steps: 0,
+        }
+    }
+
+    fn step(&mut self, batch: Batch) -> Result<(), BoxError> {
+        let loss = self.model.loss(batch);
+        let gradients = GradientsParams::from_grads(loss.backward(), &self.model);
+        self.model = self.optimizer.step(self.learning_rate, self.model.clone(), gradients);
+        // burn tells of running out of memory only at a read. An early one lets the tuner see that
+        // the batch size is the cause.
+        self.steps += 1;
+        if self.steps == 2 {
+            loss.try_into_data()?;
+        }
+        Ok(())
+    }
 }
 
 fn main() -> ExitCode {
@@ -43,25 +75,29 @@ fn train(flags: &Flags) -> Result<(), BoxError> {
         .start_at(8)
         .samples(training_images.len())
         .max_epochs(20);
-    let mut tuner = common::open_tuner(flags, job, &device)?;
+    let (probe_images, probe_device) = (training_images.clone(), device.clone());
+    let mut tuner = common::open_tuner(flags, job, &device)?.probe_with(move |batch_size| {
+        let batch = loader(&probe_images, batch_size, 0, &probe_device)
+            .iter()
+            .next()
+            .ok_or("no images")??;
+        let mut trainee = Trainee::new(&probe_device, LEARNING_RATE);
+        Ok(move || trainee.step(batch.clone()))
+    });
 
     for _ in 0..flags.recurrences().unwrap_or(RECURRENCES) {
         let _model = tuner.train(|run| {
             device.seed(run.seed());
             let loader = loader(&training_images, run.batch_size(), run.seed(), &device);
-            let learning_rate = run.learning_rate(LEARNING_RATE);
-            let mut model = SmallCnn::new(&device);
-            let mut optimizer = AdamConfig::new().init();
+            let mut trainee = Trainee::new(&device, run.learning_rate(LEARNING_RATE));
 
             while let Some(epoch) = run.next_epoch()? {
                 for batch in epoch.batches(&loader) {
-                    let gradients =
-                        GradientsParams::from_grads(model.loss(batch?).backward(), &model);
-                    model = optimizer.step(learning_rate, model, gradients);
+                    trainee.step(batch?)?;
                 }
-                epoch.report(model.accuracy(&*test_loader)?)?;
+                epoch.report(trainee.model.accuracy(&*test_loader)?)?;
             }
-            Ok(model)
+            Ok(trainee.model)
         })?;
     }
 

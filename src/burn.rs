@@ -19,8 +19,12 @@ mod kind {
 
 impl From<&Device> for TrainingDevice {
     fn from(device: &Device) -> TrainingDevice {
-        let place = cuda_index(&format!("{device:?}"))
-            .map_or_else(TrainingDevice::cpu, TrainingDevice::cuda);
+        let debug = format!("{device:?}");
+        let is_cpu = ["Flex(", "NdArray(", "Cube(Cpu", "LibTorch(Cpu"]
+            .iter()
+            .any(|sign| debug.contains(sign));
+        let elsewhere = if is_cpu { TrainingDevice::cpu } else { TrainingDevice::other };
+        let place = cuda_index(&debug).map_or_else(elsewhere, TrainingDevice::cuda);
         let device = device.clone();
         place.wait_with(move || Ok(device.sync()?))
     }
@@ -70,6 +74,6 @@ mod tests {
         );
         assert_eq!(cuda_index("Device<LibTorch(Cuda(1))>"), Some(1));
         assert_eq!(cuda_index("Device<Remote(Cuda(0))>"), None);
-        assert_eq!(TrainingDevice::from(&Device::flex().autodiff()).cuda_index, None);
+        assert!(TrainingDevice::from(&Device::flex().autodiff()).is_cpu);
     }
 }

@@ -43,6 +43,7 @@ mod data;
 mod decide;
 mod driver;
 mod edge;
+mod replay;
 
 pub use data::error::{BoxError, Error, Result};
 pub use data::event::{Event, Value};
@@ -68,4 +69,6 @@ pub mod unstable {
     pub use crate::cli::command::main;
     pub use crate::driver::command_meter::CommandMeter;
     pub use crate::edge::device::simulated::model::{Workload, exact_step, with_workload};
+    pub use crate::replay::Replay;
+    pub use crate::replay::generated::{exact as exact_task, random as random_task};
 }

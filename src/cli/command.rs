@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use super::{doctor, measure, restore};
-use crate::edge::handlers::console::printable;
+use super::{doctor, history, measure, replay, restore};
+use crate::data::text::printable;
 
 const USAGE_ERROR: u8 = 2;
 const TARGET_NOT_REACHED: u8 = 3;
@@ -28,6 +28,10 @@ enum Command {
     Measure(measure::Args),
     /// Put back the power limits that a killed job left changed
     Restore,
+    /// Compare batch-size policies on recorded training runs
+    Replay(replay::Args),
+    /// List jobs and their runs, and say why the next batch size will be chosen
+    History(history::Args),
 }
 
 /// Runs the `leanburn` command with this process's arguments.
@@ -35,7 +39,9 @@ pub fn main() -> ExitCode {
     let result = match Args::parse().command {
         Command::Doctor(args) => doctor::run(&args),
         Command::Measure(args) => measure::run(&args),
+        Command::History(args) => history::run(&args),
         Command::Restore => restore::run(),
+        Command::Replay(args) => replay::run(&args),
     };
     result.unwrap_or_else(|error| {
         complain(&error);

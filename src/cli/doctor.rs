@@ -101,8 +101,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
     }
     if cards.is_empty() {
+        say("");
         say(
-            "\nNo GPU was found. Training can still tune for time, or try the simulated GPU with `--gpu sim`.",
+            "No GPU was found. Training can still tune for time, or try the simulated GPU with `--gpu sim`.",
         );
     }
     if args.self_test && tested == 0 {

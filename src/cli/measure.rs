@@ -16,7 +16,7 @@ use crate::data::record::by_device;
 use crate::driver::command_meter::CommandMeter;
 use crate::edge::device::nvidia::signals;
 use crate::edge::handlers::csv_files;
-use crate::{Error, Event, Gpu, Result, Value};
+use crate::{Error, Event, Gpu, Joules, Result, Value};
 
 const COLUMNS: [&str; 7] =
     ["time_s", "energy_j", "energy_source", "power_w", "hardware", "device_energy_j", "exit_code"];
@@ -86,7 +86,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .with("hardware", measured.hardware)
         .with_known("device_energy_j", by_device(&measured.device_energy))
         .with("exit_code", exit_code);
-    let text = render(&result, args.format).map_err(unwritable)?;
+    let text = render(&result, &measured.device_energy, args.format).map_err(unwritable)?;
     match (file, &args.output) {
         (Some(path), _) => std::fs::write(path, &text).map_err(|error| {
             let _ = io::stderr().write_all(&text);
@@ -121,11 +121,14 @@ fn run_to_its_end(command: &[OsString]) -> io::Result<ExitStatus> {
     child.wait()
 }
 
-fn render(result: &Event, format: Format) -> io::Result<Vec<u8>> {
+fn render(result: &Event, device_energy: &[Joules], format: Format) -> io::Result<Vec<u8>> {
     Ok(match format {
         Format::Csv => csv_files::render(&COLUMNS, true, std::slice::from_ref(result))?,
         Format::Json => {
             let value = |column| match result.get(column) {
+                _ if column == "device_energy_j" => {
+                    device_energy.iter().map(|part| part.0).collect()
+                }
                 Some(Value::Float(number)) => (*number).into(),
                 Some(Value::Integer(number)) => (*number).into(),
                 Some(other) => other.to_string().into(),

@@ -3,7 +3,9 @@
 pub(crate) mod command;
 mod doctor;
 mod flags;
+mod history;
 mod measure;
+mod replay;
 mod restore;
 mod self_test;
 

@@ -5,6 +5,7 @@ use super::settings::{LrScaling, Policy};
 use super::target::Target;
 
 const MAX_NAME_BYTES: usize = 200;
+const MAX_BATCH_SIZE: usize = 1_000_000_000;
 const MAX_CANDIDATES: usize = 64;
 /// With no candidates given, sizes go this many doublings to each side of the start.
 const DEFAULT_DOUBLINGS: u32 = 3;
@@ -189,8 +190,11 @@ impl Job {
     }
 
     fn check_sizes(&self) -> Result<()> {
-        let zero = || "a batch size is 0. Use sizes of 1 or more.".to_owned();
-        refuse_if(self.start == Some(0), zero)?;
+        for size in self.batch_sizes.iter().flatten().chain(&self.start) {
+            refuse_if(!(1..=MAX_BATCH_SIZE).contains(size), || {
+                format!("a batch size is {size}. Use sizes of 1 or more, up to {MAX_BATCH_SIZE}.")
+            })?;
+        }
         let Some(sizes) = &self.batch_sizes else {
             return refuse_if(self.start.is_none(), || {
                 "the job has no batch size. Give the one that you train with: `Job::start_at` or \
@@ -204,7 +208,7 @@ impl Job {
         refuse_if(sizes.len() > MAX_CANDIDATES, || {
             format!("there are over {MAX_CANDIDATES} batch sizes. List fewer, further apart.")
         })?;
-        refuse_if(sizes.contains(&0), zero)?;
+
         for (index, size) in sizes.iter().enumerate() {
             refuse_if(sizes[..index].contains(size), || {
                 format!("batch size {size} is listed twice. List each size once.")

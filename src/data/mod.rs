@@ -4,6 +4,8 @@ pub mod error;
 pub mod event;
 pub mod job;
 pub mod record;
+pub mod recording;
 pub mod settings;
 pub mod target;
+pub mod text;
 pub mod units;

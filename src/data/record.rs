@@ -10,7 +10,7 @@ use super::settings::named;
 use super::units::{Joules, Usage, Watts};
 
 /// How a run ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Outcome {
     /// The metric met the target.
@@ -42,7 +42,7 @@ named!(Outcome, "an outcome", {
 });
 
 /// Where an energy figure came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum EnergySource {
     /// The GPU's own energy counter.
@@ -188,6 +188,10 @@ impl RunRecord {
         }
     }
 
+    pub fn gave_a_model(&self) -> bool {
+        !self.is_probe && matches!(self.outcome, Some(Outcome::Reached | Outcome::Completed))
+    }
+
     pub fn event(&self) -> Event {
         let name = if self.outcome.is_some() { names::RUN_ENDED } else { names::RUN_STARTED };
         let event = Event::new(name)
@@ -272,4 +276,9 @@ fn with_usage(event: Event, usage: Usage, limit: Option<Watts>) -> Event {
 pub fn by_device(energy: &[Joules]) -> Option<String> {
     let parts: Vec<String> = energy.iter().map(|part| format!("{:.3}", part.0)).collect();
     (parts.len() > 1).then(|| parts.join(" "))
+}
+
+/// The length of the dataset, as the latest run that knew it had it.
+pub fn samples_seen(runs: &[RunRecord]) -> Option<usize> {
+    runs.iter().rev().find_map(|run| run.samples)
 }

@@ -58,13 +58,15 @@ named!(PowerControl, "a power control mode", { Tune => "tune", Observe => "obser
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Policy {
-    /// Zeus's: two rounds of pruning, then Thompson sampling with one arm per size.
+    /// One model over all sizes, which tries a size only where that is expected to pay.
     #[default]
+    Leanburn,
+    /// Zeus's: two rounds of pruning, then Thompson sampling with one arm per size.
     Zeus,
     /// Always the starting size.
     Fixed,
 }
-named!(Policy, "a policy", { Zeus => "zeus", Fixed => "fixed" });
+named!(Policy, "a policy", { Leanburn => "leanburn", Zeus => "zeus", Fixed => "fixed" });
 
 /// How [`Run::learning_rate`](crate::Run::learning_rate) follows the batch size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

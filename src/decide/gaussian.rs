@@ -46,6 +46,38 @@ impl Belief {
         -0.5 * (surprise * surprise / spread + (std::f64::consts::TAU * spread).ln())
     }
 
+    /// As `observe`, for a reading that may have come about in several ways, each given as (chance,
+    /// bias, noise). Keeps the nearest normal belief.
+    pub fn observe_either(&mut self, index: usize, reading: f64, ways: &[(f64, f64, f64)]) -> f64 {
+        let (mut density, mut pull, mut shrink) = (f64::MIN_POSITIVE, 0.0, 0.0);
+        for &(chance, bias, noise) in ways {
+            let (spread, surprise) =
+                (self.variance(index) + noise, reading - bias - self.mean[index]);
+            let weight = chance * normal_density(surprise / spread.sqrt()) / spread.sqrt();
+            density += weight;
+            pull += weight * surprise / spread;
+            shrink += weight * (1.0 / spread - (surprise / spread).powi(2));
+        }
+        let pull = pull / density;
+        self.update(index, pull, shrink / density + pull * pull);
+        density.ln()
+    }
+
+    /// Learns that a noisy reading of one unknown was above `bound`, keeping the nearest normal
+    /// belief. Returns the log of the chance that the belief gave to that.
+    pub fn observe_above(&mut self, index: usize, bound: f64, noise: f64) -> f64 {
+        let deviation = (self.variance(index) + noise).sqrt();
+        let z = (self.mean[index] - bound) / deviation;
+        // Far out, the chance underflows. The reading is then all but exactly at the bound.
+        if z < -20.0 {
+            return self.observe(index, bound, noise);
+        }
+        let chance = normal_below(z);
+        let hazard = normal_density(z) / chance;
+        self.update(index, hazard / deviation, hazard * (hazard + z) / (deviation * deviation));
+        chance.ln()
+    }
+
     fn update(&mut self, index: usize, pull: f64, shrink: f64) {
         let column = self.covariance.column(index).into_owned();
         self.mean.axpy(pull, &column, 1.0);

@@ -130,15 +130,18 @@ impl ActiveRun {
             );
             self.session.events.warn(Warning::new("loader_length", message));
         }
+        // Where the source does not count its samples, this is right to within a batch.
+        let is_new = |known: usize| known.abs_diff(at.samples) >= self.record.batch_size;
+        if is_exhausted && at.samples > 0 && self.record.samples.is_none_or(is_new) {
+            self.record.samples = Some(at.samples);
+        }
         self.is_mid_steps = !is_exhausted;
         epoch.steps = self.profiler.end(&mut self.session.rig, at);
     }
 
     /// Closes the open epoch, if there is one, and ends the run if its time has come.
     pub fn end_epoch(&mut self, metric: Option<f64>) -> Result<()> {
-        if let Some(refusal) = &self.refusal {
-            return Err(Error::input(refusal.clone()));
-        }
+        self.check_refusal()?;
         let Some((epoch, windows)) = self.close_epoch(metric) else { return Ok(()) };
         self.is_mid_steps = false;
         let next_epoch =
@@ -156,6 +159,10 @@ impl ActiveRun {
         }
         self.save(vec![epoch], windows);
         Ok(())
+    }
+
+    pub fn check_refusal(&self) -> Result<()> {
+        self.refusal.as_ref().map_or(Ok(()), |refusal| Err(Error::input(refusal.clone())))
     }
 
     /// Ends the run with `outcome`, unless it has one already.
@@ -210,7 +217,7 @@ impl ActiveRun {
         self.record.cost = self.session.cost_model().of(self.record.usage);
         self.record.energy_source = self.session.rig.source();
         self.record.is_sound = self.session.rig.is_sound;
-        self.record.power_limit = self.profiler.limits.resting();
+        self.record.power_limit = self.session.rig.limit().and(self.profiler.limits.resting());
     }
 
     fn estimate_epoch(&mut self, steps: &StepsTaken, rest: Usage) {

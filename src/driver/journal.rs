@@ -7,7 +7,7 @@ use crate::data::event::Warning;
 use crate::data::record::{Profile, RunRecord, Series};
 use crate::data::units::Watts;
 use crate::edge::events::Events;
-use crate::edge::history::{Access, History, Lease, Numbers, Update};
+use crate::edge::history::{Access, History, Lease, Numbers, Settings, Update};
 
 pub struct Journal {
     history: History,
@@ -47,16 +47,18 @@ impl Journal {
     /// time sees it.
     pub fn begin<T>(
         &mut self,
+        settings: &Settings,
         choose: impl Fn(&[RunRecord], Numbers) -> Result<(RunRecord, T)>,
     ) -> Result<(RunRecord, T)> {
         let has_trained = self.numbers.run > 0;
-        let attempt = self.flush().and_then(|()| {
+        let attempt = self.flush(true).and_then(|()| {
             self.history.exclusively(has_trained, || {
                 let dead = self.history.abandon_dead_runs(&self.series.job)?;
                 let runs = self.history.series(&self.series)?;
                 let numbers = self.history.next_numbers(&self.series.job)?;
                 let (run, extra) = choose(&runs, numbers)?;
                 let lease = self.history.start_run(run.number, &run)?;
+                self.history.save_settings(settings)?;
                 Ok((dead, runs, numbers, run, extra, lease))
             })
         });
@@ -95,15 +97,15 @@ impl Journal {
             update.windows.splice(..0, earlier.windows);
         }
         entry.unsaved = Some(update);
-        if let Err(error) = self.flush() {
+        if let Err(error) = self.flush(true) {
             self.warn(&error);
         }
     }
 
-    fn flush(&mut self) -> Result<()> {
+    fn flush(&mut self, is_training: bool) -> Result<()> {
         while let Some(entry) = self.open.first_mut() {
             let Some(update) = &entry.unsaved else { break };
-            let newly_stored = self.history.exclusively(true, || {
+            let newly_stored = self.history.exclusively(is_training, || {
                 if let Some((number, _)) = entry.stored {
                     return self.history.save(number, update).map(|()| None);
                 }
@@ -131,8 +133,12 @@ impl Journal {
 
 impl Drop for Journal {
     fn drop(&mut self) {
-        if let Err(error) = self.flush() {
-            self.warn(&error);
+        // The training is over, so this last try can afford to wait.
+        if let Err(error) = self.flush(false) {
+            let message = format!(
+                "{error} The latest records could not be saved in it. They are in the CSV files."
+            );
+            self.events.warn_again(Warning::new("history_incomplete", message));
         }
     }
 }

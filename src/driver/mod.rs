@@ -5,6 +5,7 @@ pub mod batches;
 pub mod command_meter;
 mod journal;
 mod limit_tuner;
+mod probe;
 mod profiler;
 pub mod run;
 mod session;

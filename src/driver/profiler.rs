@@ -172,7 +172,7 @@ impl Profiler {
                 usage: end_mark.since(&rig.refined(&mark)),
                 samples: at.samples - from.samples,
             });
-        if let Some(pace) = pace {
+        if let Some(pace) = pace.filter(|_| rig.is_sound) {
             self.limits.check(pace);
         }
         // A scaled-down warm-up is too brief for the card to settle, so it starts on that now.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::journal::Journal;
 use crate::data::error::Result;
 use crate::data::job::Job;
-use crate::data::record::{RunRecord, Series};
+use crate::data::record::{RunRecord, Series, samples_seen};
 use crate::data::settings::PowerControl;
 use crate::data::units::Usage;
 use crate::decide::cost::CostModel;
@@ -14,6 +14,7 @@ use crate::decide::windows::Counts;
 use crate::edge::device::rig::Rig;
 use crate::edge::events::Events;
 use crate::edge::handlers::console::StepCount;
+use crate::edge::history::Settings;
 
 pub struct Session {
     /// First, so that the limit is put back before anything slower is dropped.
@@ -27,6 +28,7 @@ pub struct Session {
     pub step_count: Arc<StepCount>,
     /// Known once its first run has begun.
     pub recurrence: Option<u64>,
+    pub has_prober: bool,
 }
 
 impl Session {
@@ -37,12 +39,26 @@ impl Session {
     /// Asks the policy for the next run, and enters it in the history.
     pub fn begin_run(&mut self) -> Result<(RunRecord, Plan)> {
         let cost_model = self.cost_model();
-        let (run, plan) = self.journal.begin(|runs, numbers| {
+        let settings = Settings {
+            series: self.series.clone(),
+            job: self.job.clone(),
+            has_prober: self.has_prober,
+        };
+        let may_probe = self.has_prober && self.rig.is_sound;
+        let (run, plan) = self.journal.begin(&settings, |runs, numbers| {
             let recurrence = self.recurrence.unwrap_or(numbers.recurrence);
-            let plan = policy::plan(&Question { job: &self.job, cost_model, runs, recurrence })?;
+            let plan = policy::plan(&Question {
+                job: &self.job,
+                cost_model,
+                runs,
+                recurrence,
+                may_probe,
+            })?;
             let run = RunRecord {
                 number: numbers.run,
                 recurrence,
+                is_probe: plan.is_probe,
+                samples: self.job.samples.or(samples_seen(runs)),
                 reason: plan.reason.clone(),
                 started_at: format!("{:.0}", jiff::Timestamp::now()),
                 eta: cost_model.eta,

@@ -4,9 +4,10 @@ use std::fmt;
 
 use crate::data::job::Job;
 use crate::data::record::{EnergySource, Outcome, RunRecord};
+use crate::data::text::count;
 use crate::data::units::{Usage, Watts};
 use crate::decide::cost::CostModel;
-use crate::edge::handlers::console::count;
+use crate::decide::policy::{self, Question};
 
 /// The best configuration found for a job, against not tuning. It displays as a table.
 ///
@@ -16,6 +17,9 @@ use crate::edge::handlers::console::count;
 pub struct Summary {
     tuned: Configuration,
     untuned: Configuration,
+    untuned_total: Option<Usage>,
+    /// The starting size has given no model, so its epochs are inferred from other sizes.
+    is_start_untried: bool,
     spent: Usage,
     models: usize,
     runs: usize,
@@ -45,8 +49,8 @@ impl Summary {
         self.tuned.per_model
     }
 
-    /// The estimated usage of one model without tuning. `None` until the starting size has given a
-    /// model.
+    /// The estimated usage of one model without tuning. `None` until the starting size has been
+    /// probed or run.
     pub fn untuned_per_model(&self) -> Option<Usage> {
         self.untuned.per_model
     }
@@ -68,62 +72,64 @@ impl Summary {
 
     pub(super) fn of(job: &Job, cost_model: CostModel, runs: &[RunRecord]) -> Option<Summary> {
         let latest = runs.last()?;
-        let tuned = |batch_size| Configuration {
-            batch_size,
-            limit: runs
-                .iter()
-                .rfind(|run| run.batch_size == batch_size && gave_a_model(run))
-                .and_then(|run| run.power_limit),
-            per_model: per_model(runs, batch_size, |run| run.epoch_usage),
+        let appraisal =
+            policy::appraise(&Question { job, cost_model, runs, recurrence: 0, may_probe: false });
+        let (best, start) = (appraisal.best.unwrap_or(latest.batch_size), job.starting_size());
+        // A job's data may grow, so figures are scaled by the samples in an epoch.
+        let share = |run: &RunRecord| {
+            run.samples.zip(latest.samples).map_or(1.0, |(then, now)| then as f64 / now as f64)
         };
-        let costed = job
-            .candidates(None)
-            .into_iter()
-            .map(tuned)
-            .filter_map(|one| Some((cost_model.of(one.per_model?)?, one)));
-        let best = costed
-            .min_by(|a, b| a.0.total_cmp(&b.0))
-            .map_or_else(|| tuned(latest.batch_size), |(_, one)| one);
-        let start = job.starting_size();
+        let per_model = |size: usize,
+                         epochs: Option<f64>,
+                         epoch: fn(&RunRecord) -> Option<Usage>| {
+            let known = || {
+                runs.iter()
+                    .filter(|run| run.batch_size == size && run.is_sound && epoch(run).is_some())
+            };
+            let run = known().rfind(|run| !run.is_probe).or_else(|| known().next_back())?;
+            Some(epoch(run)?.scaled(epochs? / share(run)))
+        };
+        let start_epochs = epochs_per_model(runs, start);
+        let untuned = per_model(start, start_epochs.or(appraisal.epochs_at_start), |run| {
+            run.untuned_epoch_usage
+        });
+        let models = || runs.iter().filter(|run| run.gave_a_model());
         // A run killed before its first epoch ended has no figures, and would blank the total.
-        let measured = || runs.iter().filter(|run| run.usage.time.0 > 0.0);
+        let measured = runs.iter().filter(|run| run.usage.time.0 > 0.0);
         Some(Summary {
-            tuned: best,
+            tuned: Configuration {
+                batch_size: best,
+                limit: models().rfind(|run| run.batch_size == best).and_then(|run| run.power_limit),
+                per_model: per_model(best, epochs_per_model(runs, best), |run| run.epoch_usage),
+            },
             untuned: Configuration {
                 batch_size: start,
                 limit: latest.found_limit,
-                per_model: per_model(runs, start, |run| run.untuned_epoch_usage),
+                per_model: untuned,
             },
-            spent: Usage::total(measured().map(|run| run.usage)),
-            models: runs.iter().filter(|run| gave_a_model(run)).count(),
+            untuned_total: untuned.map(|usage| usage.scaled(models().map(share).sum())),
+            is_start_untried: untuned.is_some() && start_epochs.is_none(),
+            spent: Usage::total(measured.map(|run| run.usage)),
+            models: models().count(),
             runs: runs.iter().filter(|run| !run.is_probe).count(),
             source: latest.energy_source,
         })
     }
 }
 
-fn gave_a_model(run: &RunRecord) -> bool {
-    !run.is_probe && matches!(run.outcome, Some(Outcome::Reached | Outcome::Completed))
-}
-
-/// The epochs that a size has taken for each model, misses included, times the latest `epoch`.
-fn per_model(
-    runs: &[RunRecord],
-    batch_size: usize,
-    epoch: impl Fn(&RunRecord) -> Option<Usage>,
-) -> Option<Usage> {
-    let at_size = || runs.iter().filter(|run| run.batch_size == batch_size && !run.is_probe);
-    let missed = |run: &RunRecord| {
+/// With the runs that fell short. `None` if the size has given no model.
+fn epochs_per_model(runs: &[RunRecord], batch_size: usize) -> Option<f64> {
+    let at_size = || runs.iter().filter(|run| run.batch_size == batch_size);
+    let fell_short = |run: &RunRecord| {
         matches!(
             run.outcome,
             Some(Outcome::StoppedEarly | Outcome::OutOfEpochs | Outcome::Diverged)
         )
     };
     let epochs: usize =
-        at_size().filter(|run| gave_a_model(run) || missed(run)).map(|run| run.epochs).sum();
-    let models = at_size().filter(|run| gave_a_model(run)).count();
-    let epoch = at_size().rev().filter(|run| run.is_sound).find_map(epoch)?;
-    (models > 0).then(|| epoch.scaled(epochs as f64 / models as f64))
+        at_size().filter(|run| run.gave_a_model() || fell_short(run)).map(|run| run.epochs).sum();
+    let models = at_size().filter(|run| run.gave_a_model()).count();
+    (models > 0).then(|| epochs as f64 / models as f64)
 }
 
 impl fmt::Display for Summary {
@@ -139,7 +145,7 @@ impl fmt::Display for Summary {
             row(label, &one.batch_size.to_string(), &limit, amounts(one.per_model))?;
         }
         row("  change", "", "", changes(self.untuned.per_model, self.tuned.per_model))?;
-        let untuned_total = self.untuned.per_model.map(|usage| usage.scaled(self.models as f64));
+        let untuned_total = self.untuned_total;
         let models = count(self.models, "model");
         row(&format!("{models}, not tuned*"), "", "", amounts(untuned_total))?;
         row(
@@ -149,7 +155,14 @@ impl fmt::Display for Summary {
             amounts(Some(self.spent)),
         )?;
         row("  net change", "", "", changes(untuned_total, Some(self.spent)))?;
-        write!(f, "* Estimated from the runs and windows so far. ")?;
+        writeln!(f, "* Estimated from the runs, probes and windows so far.")?;
+        if self.is_start_untried {
+            writeln!(
+                f,
+                "  Batch size {} has given no model, so its epochs are inferred.",
+                self.untuned.batch_size
+            )?;
+        }
         match self.source {
             EnergySource::Simulated => write!(f, "SIMULATED GPU: no figure here was measured."),
             EnergySource::None => {
@@ -160,7 +173,7 @@ impl fmt::Display for Summary {
     }
 }
 
-fn amounts(usage: Option<Usage>) -> [String; 2] {
+pub fn amounts(usage: Option<Usage>) -> [String; 2] {
     let energy = usage.and_then(|usage| usage.energy).map(|energy| match energy.0 {
         joules if joules < 1e4 => format!("{energy:.0}"),
         joules if joules < 1e7 => format!("{:.1} kJ", joules / 1e3),

@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use super::active_run::ActiveRun;
 use super::journal::Journal;
+use super::probe::Prober;
 use super::run::Run;
 use super::session::Session;
 use super::summary::Summary;
 use crate::data::error::{BoxError, Error, Result, panic_text, with_causes};
-use crate::data::event::{Event, names};
+
 use crate::data::job::Job;
-use crate::data::record::{EpochRecord, Outcome, RunRecord, Series, WindowRecord};
+use crate::data::record::{Outcome, Series};
 use crate::data::settings::PowerControl;
 use crate::decide::stopping::is_out_of_memory;
 use crate::decide::windows::Counts;
@@ -22,7 +23,7 @@ use crate::edge::device::training_device::TrainingDevice;
 use crate::edge::device::{self, Request, Subject};
 use crate::edge::events::{Events, HandlerId};
 use crate::edge::handlers::console::{Console, StepCount};
-use crate::edge::handlers::csv_files::{CsvFiles, Table};
+use crate::edge::handlers::csv_files::CsvFiles;
 use crate::edge::handlers::trace;
 use crate::edge::history::{Access, History};
 
@@ -41,6 +42,7 @@ pub struct Tuner {
     events: Events,
     console: HandlerId,
     step_count: Arc<StepCount>,
+    prober: Option<Prober>,
     summary: Option<Summary>,
 }
 
@@ -64,7 +66,7 @@ impl Tuner {
         let history = History::open(&dir, Access::CheckAndWrite)?;
         let folder = dir.join(&job.name);
         fs::create_dir_all(&folder).map_err(|error| unusable(&folder, error))?;
-        let files = CsvFiles::prepare(&folder, |table| stored_rows(&history, &job.name, table))?;
+        let files = CsvFiles::prepare(&folder, &history, &job.name)?;
 
         let (events, step_count) = (Events::new(), Arc::default());
         events.add_own_handler(move |event| files.append(event));
@@ -86,6 +88,7 @@ impl Tuner {
             events,
             console,
             step_count,
+            prober: None,
             summary: None,
         })
     }
@@ -111,6 +114,35 @@ impl Tuner {
     /// 0.3 s of warm-up and 1 s of profile.
     pub fn window(self, warmup_steps: usize, profile_steps: usize) -> Tuner {
         Tuner { window: Some(Counts { warmup: warmup_steps, profile: profile_steps }), ..self }
+    }
+
+    /// Lets the policy probe what a batch size costs, in about a second, before it trains there.
+    ///
+    /// `make_step` builds a throwaway model for a batch size, and returns one training step on a
+    /// batch of that size. Probes run between runs, so seed the model inside your training closure.
+    /// They start once the length of the dataset is known, from [`Job::samples`] or from a run.
+    ///
+    /// ```
+    /// # let results = tempfile::tempdir()?;
+    /// # let job = leanburn::Job::new("demo").start_at(64);
+    /// let tuner = leanburn::Tuner::open(&results, job)?.probe_with(|batch_size| {
+    ///     let mut batch = vec![0.0_f32; batch_size];
+    ///     Ok(move || {
+    ///         batch.fill(1.0); // Your training step.
+    ///         Ok(())
+    ///     })
+    /// });
+    /// # Ok::<(), leanburn::BoxError>(())
+    /// ```
+    pub fn probe_with<Step>(
+        self,
+        make_step: impl Fn(usize) -> Result<Step, BoxError> + Send + Sync + 'static,
+    ) -> Tuner
+    where
+        Step: FnMut() -> Result<(), BoxError> + 'static,
+    {
+        let prober = Prober(Box::new(move |batch_size| Ok(Box::new(make_step(batch_size)?))));
+        Tuner { prober: Some(prober), ..self }
     }
 
     /// Prints nothing on standard error. Warnings still reach `tracing` and your handlers.
@@ -149,6 +181,10 @@ impl Tuner {
         let mut session = self.open_session()?;
         loop {
             let (record, plan) = session.begin_run()?;
+            if let Some(prober) = self.prober.as_ref().filter(|_| plan.is_probe) {
+                prober.run(&mut session, record);
+                continue;
+            }
             let mut run = Run::new(ActiveRun::new(session, record, plan.stop));
             let result = catch_unwind(AssertUnwindSafe(|| train(&mut run)));
             let mut run = run.into_active();
@@ -169,7 +205,8 @@ impl Tuner {
     ) -> Result<Option<T>> {
         let failure = match result {
             Ok(Ok(model)) => {
-                run.end_epoch(None).inspect_err(|_| run.cut_short(Outcome::Failed))?;
+                // An epoch that the closure left open is not judged: it chose to stop there.
+                run.check_refusal().inspect_err(|_| run.cut_short(Outcome::Failed))?;
                 run.cut_short(if self.job.target.is_some() {
                     Outcome::Abandoned
                 } else {
@@ -226,19 +263,7 @@ impl Tuner {
             events: self.events(),
             step_count: Arc::clone(&self.step_count),
             recurrence: None,
+            has_prober: self.prober.is_some(),
         })
     }
-}
-
-fn stored_rows(history: &History, job: &str, table: &Table) -> Result<Vec<Event>> {
-    Ok(match table.event {
-        names::EPOCH_ENDED => history.epochs(job)?.iter().map(EpochRecord::event).collect(),
-        names::WINDOW_ENDED => history.windows(job)?.iter().map(WindowRecord::event).collect(),
-        _ => history
-            .runs(job)?
-            .iter()
-            .filter(|run| run.outcome.is_some())
-            .map(RunRecord::event)
-            .collect(),
-    })
 }

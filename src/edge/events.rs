@@ -93,12 +93,15 @@ impl Events {
     /// Emits a warning, unless one of its kind has gone out already.
     pub(crate) fn warn(&self, warning: Warning) {
         if lock(&self.0.state).warned.insert(warning.kind) {
-            self.emit(
-                Event::new(names::WARNING)
-                    .with("kind", warning.kind)
-                    .with("message", warning.message),
-            );
+            self.warn_again(warning);
         }
+    }
+
+    /// For a fault that needs acting on each time.
+    pub(crate) fn warn_again(&self, warning: Warning) {
+        self.emit(
+            Event::new(names::WARNING).with("kind", warning.kind).with("message", warning.message),
+        );
     }
 
     /// Keeps handlers from starting until the result is dropped.

@@ -4,6 +4,8 @@ pub mod device;
 pub mod events;
 pub mod handlers;
 pub mod history;
+pub mod sheet;
+pub mod traces;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

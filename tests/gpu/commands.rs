@@ -121,7 +121,7 @@ fn doctor_tells_each_gpu_apart_and_changes_nothing() {
 fn doctor_says_how_to_get_a_missing_driver() {
     let machine = Machine::new(0).without_nvml().with_cuda(Cuda::Missing);
     let (code, text) = run(&mut leanburn(&machine, &["doctor"]));
-    assert_says(text, &["Install the NVIDIA driver", "host clock", "--gpu sim"]);
+    assert_says(text, &["Install the NVIDIA driver", "host clock", "--gpu sim", "\nNo GPU"]);
     assert_eq!(
         (code, run(&mut leanburn(&machine, &["doctor", "--self-test"])).0),
         (Some(0), Some(1))

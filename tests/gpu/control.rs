@@ -99,6 +99,9 @@ fn a_limit_that_someone_sets_mid_run_stands() {
         machine.set(0, "LIMIT", 123.0);
         training.end(order);
         assert_eq!(machine.get(0, "LIMIT"), 123.0);
+        if order == "go on" {
+            assert_eq!(rows(&machine, "runs")[0].text("power_limit_w"), "");
+        }
     }
 }
 

@@ -77,15 +77,16 @@ fn the_programs_own_signal_handling_is_kept() {
             (Some(code), FOUND),
             "{handler:?}"
         );
-        if code == 0 {
+        if code == 0 && handler != Handler::Ignores {
             let windows = rows(&machine, "windows");
             let is_tuned = |window: &common::Row| {
                 window.whole("epoch") > 1 && window.number("power_limit_w") < FOUND
             };
             assert!(
-                windows.iter().any(is_tuned),
-                "tuning goes on after a signal that the program outlives"
+                !windows.iter().any(is_tuned),
+                "a program that is tidying up keeps the limit found"
             );
+            assert_eq!(rows(&machine, "epochs")[2].number("power_limit_w"), FOUND);
         }
     }
 }

@@ -8,6 +8,7 @@ fn a_senseless_job_is_refused_before_anything_is_written() {
         (sized_job().batch_sizes([]), ["empty", "at least one"]),
         (sized_job().batch_sizes([128, 64, 128]), ["128 is listed twice", "once"]),
         (sized_job().batch_sizes([0, 128]), ["is 0", "1 or more"]),
+        (power_job(1).start_at(usize::MAX), ["a batch size is", "up to"]),
         (sized_job().batch_sizes(1..), ["over 64", "fewer"]),
         (sized_job().start_at(100), ["100 is not among", "Add it"]),
         (sized_job().samples(300), ["512 is above the dataset's 300", "300 or less"]),

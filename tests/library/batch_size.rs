@@ -41,7 +41,13 @@ fn a_job_that_has_grown_past_beta_still_gives_a_model() {
     for _ in 0..8 {
         train_to_target(&mut tuner, epochs_needed).unwrap();
     }
-    train_to_target(&mut tuner, |size| 5 * epochs_needed(size)).unwrap();
+    let mut runs_taken = || {
+        let before = table(&results, "runs").len();
+        train_to_target(&mut tuner, |size| 5 * epochs_needed(size)).unwrap();
+        table(&results, "runs").len() - before
+    };
+    assert!((2..=7).contains(&runs_taken()));
+    assert_eq!([runs_taken(), runs_taken()], [1, 1], "the old ceiling is forgotten");
 }
 
 #[test]
@@ -123,4 +129,24 @@ fn the_closures_error_and_panic_come_back_and_are_recorded() {
     assert_eq!(column(&runs, "outcome"), ["failed", "failed"]);
     assert_eq!(column(&runs, "batch_size"), ["128", "128"], "a crash is not blamed on the size");
     assert!(runs[1].number("energy_j") > 0.0);
+}
+
+#[test]
+fn a_closure_that_returns_in_its_last_epoch_keeps_its_model() {
+    let results = results();
+    let model = simulated(&results, sized_job().max_epochs(1))
+        .train(|run| Ok(run.next_epoch()?.unwrap().batches(0..50).take(9).count()));
+    assert_eq!(model.unwrap(), 9);
+    assert_eq!(column(&table(&results, "runs"), "outcome"), ["abandoned"]);
+}
+
+#[test]
+fn a_run_that_cost_nothing_does_not_stop_all_later_ones() {
+    for policy in [Policy::Zeus, Policy::Leanburn] {
+        let results = results();
+        let mut tuner = simulated(&results, sized_job().policy(policy));
+        tuner.train(|run| Ok(run.next_epoch()?.unwrap().report(1.0)?)).unwrap();
+        train_to_target(&mut tuner, |_| 6).unwrap();
+        assert!(table(&results, "runs").len() <= 8);
+    }
 }

@@ -159,3 +159,17 @@ fn tuners_at_the_same_time_lose_and_double_nothing() {
     assert_eq!(numbers, ["1", "2", "3", "4", "5", "6"]);
     assert_eq!(table(&results, "epochs").len(), 24);
 }
+
+#[test]
+fn rows_that_a_kill_kept_from_the_csv_file_are_added_at_the_next_start() {
+    let results = results();
+    train_steps(&mut simulated(&results, power_job(3)), 10);
+    let path = results.path().join("job/epochs.csv");
+    let whole = fs::read_to_string(&path).unwrap();
+    fs::write(&path, whole.split_inclusive('\n').take(3).collect::<String>()).unwrap();
+    // The first tuner's handler thread has to end, and let go of the files.
+    fs::File::open(results.path().join("job/.csv.lock")).unwrap().lock().unwrap();
+    drop(simulated(&results, power_job(3)));
+    assert_eq!(fs::read_to_string(&path).unwrap(), whole);
+    assert!(!results.path().join("job/epochs.kept-1.csv").exists());
+}

@@ -8,7 +8,9 @@ mod burn_loop;
 mod common;
 mod events;
 mod history;
+mod policy;
 mod power;
+mod probes;
 mod windows;
 
 use std::path::Path;

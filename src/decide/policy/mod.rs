@@ -1,6 +1,7 @@
 //! Which batch size the next run takes. A policy is a function of the job, its history and a seed,
 //! so it holds no state to lose.
 
+mod bayes;
 mod trial;
 mod zeus;
 
@@ -13,13 +14,22 @@ use super::seeds::{self, Purpose};
 use super::stopping::Standing;
 use crate::data::error::{Error, Result};
 use crate::data::job::Job;
-use crate::data::record::{Outcome, RunRecord};
+use crate::data::record::{Outcome, RunRecord, samples_seen};
 use crate::data::settings::Policy;
+use crate::data::text::count;
+use crate::data::units::Seconds;
 
-/// A size that fails this often in one recurrence is not tried again in it.
+/// A size that has never reached the target may fail this often in one recurrence.
 const FAILURES_PER_SIZE: usize = 2;
-/// The same for a size that has reached the target before, whose failures are likelier bad luck.
-const FAILURES_PER_PROVEN_SIZE: usize = 12;
+
+/// A recurrence ends in an error after this many failures.
+const FAILURES_IN_ALL: usize = 12;
+/// After this many early stops in a recurrence, the past is no guide, and runs go to their end.
+const MOST_STOPS: usize = 6;
+/// A size whose runs keep ending for reasons unknown is left for this many runs, doubled each time.
+const REST_AFTER_CRASHES: usize = 4;
+/// Until a probe has shown what one takes.
+const USUAL_PROBE: Seconds = Seconds(2.0);
 
 pub struct Question<'a> {
     pub job: &'a Job,
@@ -27,11 +37,14 @@ pub struct Question<'a> {
     /// The series so far, oldest first, with the runs in progress.
     pub runs: &'a [RunRecord],
     pub recurrence: u64,
+    pub may_probe: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub batch_size: usize,
+    /// Only measure the cost of a few steps.
+    pub is_probe: bool,
     pub reason: String,
     pub stop: StopRule,
 }
@@ -41,12 +54,17 @@ pub struct Plan {
 pub struct StopRule {
     /// The run stops before it would pass this cost.
     pub cost_ceiling: Option<f64>,
+    pub outlook: Option<bayes::Outlook>,
 }
 
 impl StopRule {
     pub fn stops(&self, standing: &Standing) -> bool {
-        let over = |(ceiling, (spent, next_epoch)): (f64, (f64, f64))| spent + next_epoch > ceiling;
-        self.cost_ceiling.zip(standing.costs).is_some_and(over)
+        let Some((spent, next_epoch)) = standing.costs else { return false };
+        self.cost_ceiling.is_some_and(|ceiling| spent + next_epoch > ceiling)
+            || self
+                .outlook
+                .as_ref()
+                .is_some_and(|outlook| outlook.is_hopeless(standing, next_epoch))
     }
 }
 
@@ -57,8 +75,16 @@ struct Choices<'a> {
     sizes: Vec<usize>,
     /// Those of `sizes` that this recurrence may still try. Never empty.
     open: Vec<usize>,
-    trials: Vec<Trial>,
+    trials: Vec<Trial<'a>>,
     recurrence: u64,
+    /// `None` if there is no way to probe.
+    probing: Option<Probing>,
+}
+
+struct Probing {
+    cost: f64,
+    /// The sizes that this recurrence has probed, whatever came of it.
+    done: Vec<usize>,
 }
 
 /// The next run, or an error that lists what was tried if nothing is left to try.
@@ -68,10 +94,40 @@ pub fn plan(question: &Question) -> Result<Plan> {
     if let [only] = choices.sizes[..] {
         let reason =
             if job.policy == Policy::Fixed { "the fixed size" } else { "the only candidate" };
-        return Ok(Plan { batch_size: only, reason: reason.into(), stop: StopRule::default() });
+        return Ok(Plan {
+            batch_size: only,
+            is_probe: false,
+            reason: reason.into(),
+            stop: StopRule::default(),
+        });
     }
+
     let mut random = seeds::stream(job.seed, Purpose::Policy, question.runs.len() as u64);
-    Ok(zeus::plan(&choices, &mut random))
+    let mut plan = match job.policy {
+        Policy::Zeus => zeus::plan(&choices, &mut random),
+        _ => bayes::plan(&choices),
+    };
+    if choices.sizes.iter().map(|&size| choices.stops_of(size)).sum::<usize>() >= MOST_STOPS {
+        plan.stop = StopRule::default();
+    }
+    Ok(plan)
+}
+
+/// What the runs so far say, whichever policy chose them.
+#[derive(Default)]
+pub struct Appraisal {
+    /// Of the sizes that have reached the target, the one with the lowest expected cost.
+    pub best: Option<usize>,
+    pub epochs_at_start: Option<f64>,
+}
+
+pub fn appraise(question: &Question) -> Appraisal {
+    let Some(choices) = Choices::of(question) else { return Appraisal::default() };
+    let model = bayes::Model::fit(&choices);
+    Appraisal {
+        best: model.best_proven(&choices.sizes),
+        epochs_at_start: model.epochs_at(question.job.starting_size()),
+    }
 }
 
 impl<'a> Choices<'a> {
@@ -79,7 +135,7 @@ impl<'a> Choices<'a> {
         let (job, runs) = (question.job, question.runs);
         let mut sizes = match job.policy {
             Policy::Fixed => vec![job.starting_size()],
-            _ => job.candidates(runs.iter().rev().find_map(|run| run.samples)),
+            _ => job.candidates(samples_seen(runs)),
         };
         let smallest = *sizes.first()?;
         let ours = || runs.iter().filter(|run| run.recurrence == question.recurrence);
@@ -92,24 +148,36 @@ impl<'a> Choices<'a> {
 
         let trials: Vec<Trial> =
             runs.iter().filter_map(|run| Trial::of(run, question.cost_model)).collect();
+        if trials.iter().any(|trial| trial.reached() && sizes.contains(&trial.batch_size)) {
+            sizes.retain(|&size| !is_resting(runs, size));
+        }
         let is_open = |&size: &usize| {
-            let failed = |run: &&RunRecord| {
-                run.batch_size == size
-                    && matches!(run.outcome, Some(Outcome::OutOfEpochs | Outcome::Diverged))
-            };
+            let failed = |run: &&RunRecord| run.batch_size == size && has_missed(run);
             let proven = || trials.iter().any(|trial| trial.batch_size == size && trial.reached());
             let failures = ours().filter(failed).count();
             match job.target {
                 // With nothing to aim at, a second run would only repeat the first.
                 None => failures == 0,
-                Some(_) => {
-                    failures < FAILURES_PER_SIZE
-                        || (failures < FAILURES_PER_PROVEN_SIZE && proven())
-                }
+                Some(_) => failures < FAILURES_PER_SIZE || proven(),
             }
         };
         let open: Vec<usize> = sizes.iter().copied().filter(is_open).collect();
-        (!open.is_empty()).then_some(Choices {
+        let probing =
+            (question.may_probe && job.samples.or(samples_seen(runs)).is_some()).then(|| {
+                let last = trials
+                    .iter()
+                    .rfind(|trial| trial.verdict == Verdict::Probed)
+                    .map(|trial| trial.cost);
+                let usual = question
+                    .cost_model
+                    .top_power
+                    .map_or(USUAL_PROBE.0, |power| (power * USUAL_PROBE).0);
+                let done = ours().filter(|run| run.is_probe).map(|run| run.batch_size).collect();
+                Probing { cost: last.unwrap_or(usual), done }
+            });
+        let has_hope = ours().filter(|run| has_missed(run)).count() < FAILURES_IN_ALL;
+        (has_hope && !open.is_empty()).then_some(Choices {
+            probing,
             job,
             sizes,
             open,
@@ -135,6 +203,24 @@ impl<'a> Choices<'a> {
     }
 }
 
+/// A crash is not blamed on the size. But if the size is the cause, as when the host runs out of
+/// memory, trying it every time would leave the job with no model at all.
+fn is_resting(runs: &[RunRecord], size: usize) -> bool {
+    let at_size =
+        || runs.iter().rev().enumerate().filter(|(_, run)| run.batch_size == size && !run.is_probe);
+    let has_crashed = |(_, run): &(usize, &RunRecord)| {
+        matches!(run.outcome, Some(Outcome::Failed | Outcome::Abandoned))
+    };
+    let crashes = at_size().take_while(has_crashed).count();
+    let rest = crashes.checked_sub(2).map_or(0, |more| REST_AFTER_CRASHES << more.min(16));
+    at_size().next().is_some_and(|(runs_since, _)| runs_since < rest)
+        && at_size().all(|(_, run)| !run.gave_a_model())
+}
+
+fn has_missed(run: &RunRecord) -> bool {
+    matches!(run.outcome, Some(Outcome::OutOfEpochs | Outcome::Diverged))
+}
+
 /// The smallest size that ran out of memory, unless one as large has trained since.
 fn smallest_too_large(runs: &[RunRecord]) -> usize {
     runs.iter().fold(usize::MAX, |bound, run| match run.outcome {
@@ -155,8 +241,9 @@ fn give_up(question: &Question) -> Error {
     {
         let _ = write!(
             message,
-            "\n  batch size {}: {outcome} after {} epochs",
-            run.batch_size, run.epochs
+            "\n  batch size {}: {outcome} after {}",
+            run.batch_size,
+            count(run.epochs, "epoch")
         );
         if let Some((_, metric)) = run.curve.last() {
             let _ = write!(message, ", at {metric:.4}");

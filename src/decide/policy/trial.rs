@@ -9,31 +9,50 @@ pub enum Verdict {
     Reached,
     /// Stopped early, so it needs more epochs than it ran.
     Stopped,
-    /// Ran out of epochs or diverged.
-    Missed,
+    OutOfEpochs,
+    Diverged,
+    /// It measured the cost of an epoch, and trained nothing.
+    Probed,
 }
 
 #[derive(Clone, Debug)]
-pub struct Trial {
+pub struct Trial<'a> {
     pub batch_size: usize,
     pub recurrence: u64,
     pub verdict: Verdict,
+    pub epochs: usize,
     pub cost: f64,
+    pub epoch_cost: Option<f64>,
+    pub curve: &'a [(usize, f64)],
 }
 
-impl Trial {
+impl Trial<'_> {
     /// `None` for a run that says nothing of its batch size: a crash, a kill or a failed meter.
-    pub fn of(run: &RunRecord, cost_model: CostModel) -> Option<Trial> {
+    pub fn of(run: &RunRecord, cost_model: CostModel) -> Option<Trial<'_>> {
         let verdict = match run.outcome {
-            _ if !run.is_sound || run.is_probe => return None,
+            _ if !run.is_sound => return None,
+            Some(Outcome::Completed) if run.is_probe => Verdict::Probed,
+            _ if run.is_probe => return None,
             None => Verdict::Running,
             Some(Outcome::Reached) => Verdict::Reached,
             Some(Outcome::StoppedEarly) => Verdict::Stopped,
-            Some(Outcome::OutOfEpochs | Outcome::Diverged) => Verdict::Missed,
+            Some(Outcome::OutOfEpochs) => Verdict::OutOfEpochs,
+            Some(Outcome::Diverged) => Verdict::Diverged,
             Some(_) => return None,
         };
         let cost = if verdict == Verdict::Running { 0.0 } else { cost_model.of(run.usage)? };
-        Some(Trial { batch_size: run.batch_size, recurrence: run.recurrence, verdict, cost })
+        let mean_epoch = cost / run.epochs as f64;
+        let epoch_cost =
+            run.epoch_usage.and_then(|usage| cost_model.of(usage)).unwrap_or(mean_epoch);
+        Some(Trial {
+            batch_size: run.batch_size,
+            recurrence: run.recurrence,
+            verdict,
+            epochs: run.epochs,
+            cost,
+            epoch_cost: Some(epoch_cost).filter(|cost| cost.is_finite() && *cost > 0.0),
+            curve: &run.curve,
+        })
     }
 
     pub fn reached(&self) -> bool {

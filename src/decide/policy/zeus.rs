@@ -29,9 +29,32 @@ pub fn plan(choices: &Choices, random: &mut Random) -> Plan {
     };
     // If the job has grown, every size passes the old ceiling. Each stop of a size raises it.
     let slack = choices.job.beta.powi(1 + choices.stops_of(batch_size) as i32);
-    let reached = choices.trials.iter().filter(|trial| trial.reached());
-    let best = reached.map(|trial| trial.cost).min_by(f64::total_cmp);
-    Plan { batch_size, reason, stop: StopRule { cost_ceiling: best.map(|best| best * slack) } }
+    let best = cheapest_so_far(choices);
+    Plan {
+        batch_size,
+        is_probe: false,
+        reason,
+        stop: StopRule { cost_ceiling: best.map(|best| best * slack), outlook: None },
+    }
+}
+
+/// A run that got through only under a raised ceiling shows that the cheaper ones are out of date.
+fn cheapest_so_far(choices: &Choices) -> Option<f64> {
+    let (mut best, mut stopped) = (None::<f64>, None);
+    for trial in &choices.trials {
+        if trial.verdict == Verdict::Stopped {
+            stopped = Some(trial.recurrence);
+        } else if trial.reached() {
+            let is_stale = |best: f64| {
+                stopped == Some(trial.recurrence) && trial.cost > best * choices.job.beta
+            };
+            best = Some(
+                best.filter(|&best| !is_stale(best))
+                    .map_or(trial.cost, |best| best.min(trial.cost)),
+            );
+        }
+    }
+    best
 }
 
 /// Walks down from the start and then up, each way until a size fails.
@@ -88,6 +111,12 @@ fn least_tried(choices: &Choices) -> (usize, String) {
     (size, "no size is known to reach the target, and this one is the least tried".to_owned())
 }
 
-fn trials_of<'a>(choices: &'a Choices, size: usize) -> impl DoubleEndedIterator<Item = &'a Trial> {
-    choices.trials.iter().filter(move |trial| trial.batch_size == size)
+fn trials_of<'a>(
+    choices: &'a Choices,
+    size: usize,
+) -> impl DoubleEndedIterator<Item = &'a Trial<'a>> {
+    choices
+        .trials
+        .iter()
+        .filter(move |trial| trial.batch_size == size && trial.verdict != Verdict::Probed)
 }

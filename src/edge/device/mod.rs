@@ -59,6 +59,11 @@ pub trait Limiter: Send {
     /// Whether the limit found is in force. A signal puts it back at any moment.
     fn is_as_found(&self) -> bool;
 
+    /// Whether someone else has set a limit, which then stands.
+    fn is_overridden(&self) -> bool {
+        false
+    }
+
     /// An error is final.
     fn set(&mut self, limit: Watts) -> Result<(), Warning>;
 }

@@ -146,6 +146,12 @@ fn cpu_rig(request: &Request, timer: Box<dyn Timer>) -> Rig {
                        If it will use one, name it with `Tuner::on` or `--gpu`.";
         request.events.warn(Warning::new("no_device", message));
     }
+    if matches!(request.subject, Subject::Training(devices) if devices.iter().any(|device| !device.is_cpu))
+    {
+        let message = "only time is measured: the training device is neither the CPU nor an NVIDIA GPU under CUDA. If it is an NVIDIA GPU, name it with `--gpu`.";
+        request.events.warn(Warning::new("no_energy", message));
+        return Rig::new(Hardware::unmetered("unmetered"), timer, None, None);
+    }
     let hardware = Hardware::unmetered(host::cpu_name());
     match RaplMeter::start() {
         Ok(meter) => Rig::new(
@@ -177,7 +183,7 @@ fn gpu_rig(request: &Request, timer: Box<dyn Timer>, cuda: Option<Cuda>, gpus: &
     };
     let events = request.events.clone();
     let claim = (request.mode != PowerControl::Off)
-        .then(|| NvmlLimiter::claim(&cards, move |warning| events.warn(warning)));
+        .then(|| NvmlLimiter::claim(&cards, move |warning| events.warn_again(warning)));
     let mut is_moved_by_another = matches!(claim, Some(Err(Refusal::OtherJob)));
     let limiter = claim.and_then(|claim| {
         let refused = claim.map_err(|refusal| match refusal {
@@ -203,6 +209,10 @@ fn gpu_rig(request: &Request, timer: Box<dyn Timer>, cuda: Option<Cuda>, gpus: &
     if let Some(found) = cards.iter().map(&mut found_on).collect::<Option<Vec<Milliwatts>>>() {
         hardware.top_power = Some(found.iter().map(|&limit| Watts::from(limit)).sum());
         hardware.found = found.into_iter().min().map(Watts::from).filter(|_| !is_moved_by_another);
+    }
+    if is_moved_by_another {
+        let message = "another leanburn job has lowered this GPU's limit. If that job is gone, run `leanburn restore`.";
+        request.events.warn(Warning::new("limit", message));
     }
     let limiter = limiter.filter(|_| hardware.found.is_some());
     Rig::new(hardware, timer, Some(Box::new(meter)), limiter)

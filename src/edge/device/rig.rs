@@ -145,7 +145,9 @@ impl Rig {
     /// Puts back the limit found, for good.
     pub fn give_up_control(&mut self, warning: Warning) {
         self.warnings.push(warning);
-        self.limiter = None;
-        self.limit = self.hardware.found;
+        let Some(limiter) = self.limiter.take() else { return };
+        let is_overridden = limiter.is_overridden();
+        self.limit = self.hardware.found.filter(|_| !is_overridden);
+        self.is_sound &= !is_overridden;
     }
 }

@@ -16,18 +16,24 @@ type Wait = dyn Fn() -> Result<(), BoxError> + Send + Sync;
 #[must_use]
 pub struct TrainingDevice {
     pub(crate) cuda_index: Option<usize>,
+    pub(crate) is_cpu: bool,
     wait: Option<Arc<Wait>>,
 }
 
 impl TrainingDevice {
-    /// The CPU, or any other device that is not an NVIDIA GPU.
+    /// The CPU.
     pub fn cpu() -> TrainingDevice {
-        TrainingDevice { cuda_index: None, wait: None }
+        TrainingDevice { is_cpu: true, ..TrainingDevice::other() }
+    }
+
+    /// A device whose energy cannot be read, such as another maker's GPU. It gets time only.
+    pub fn other() -> TrainingDevice {
+        TrainingDevice { cuda_index: None, is_cpu: false, wait: None }
     }
 
     /// The GPU that CUDA knows by this index in this process.
     pub fn cuda(index: usize) -> TrainingDevice {
-        TrainingDevice { cuda_index: Some(index), wait: None }
+        TrainingDevice { cuda_index: Some(index), ..TrainingDevice::other() }
     }
 
     /// For a framework that queues work of its own: `wait` returns when all of it is done. It is

@@ -9,6 +9,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 
 use crate::data::event::{Event, Value, names};
+use crate::data::text::{count, printable};
 use crate::edge::events::Events;
 
 /// The step that the loop is at. The bar reads it, so that a step need not send an event.
@@ -111,14 +112,4 @@ pub fn warnings() -> Events {
     let (events, mut console) = (Events::new(), Console::new(Arc::default(), 0));
     events.add_handler(move |event| console.show(event));
     events
-}
-
-/// "1 epoch", "2 epochs".
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// Text that cannot move the cursor or recolour the terminal.
-pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect()
 }

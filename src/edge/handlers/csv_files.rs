@@ -1,16 +1,18 @@
 //! Appends each run, epoch and window to the job's CSV files as it ends.
 
+use std::collections::HashSet;
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
 use crate::data::error::{Error, Result};
 use crate::data::event::{Event, Value, Warning, names};
+use crate::edge::history::History;
 
 /// Columns are the event's fields of the same name. They are only ever appended.
-pub struct Table {
+struct Table {
     file: &'static str,
-    pub event: &'static str,
+    event: &'static str,
     columns: &'static str,
 }
 
@@ -37,30 +39,39 @@ const TABLES: [Table; 3] = [
 
 pub struct CsvFiles {
     folder: PathBuf,
+    /// Shared by all who may append, so that one who finds it free knows that no row is on its way.
+    _writers: File,
 }
 
 impl CsvFiles {
-    /// Makes sure that rows can be appended to each file. One that is missing, or is not as it
-    /// was written, is filled again from `stored`, and what was there is kept beside it.
-    pub fn prepare(
-        folder: &Path,
-        stored: impl Fn(&Table) -> Result<Vec<Event>>,
-    ) -> Result<CsvFiles> {
+    /// Makes sure that rows can be appended to each of the job's files. One that is missing, saved
+    /// in another form, or short of rows after a kill is filled again from the history.
+    pub fn prepare(folder: &Path, history: &History, job: &str) -> Result<CsvFiles> {
+        let unwritable = |path: &Path, error: io::Error| {
+            Error::storage(format!(
+                "cannot write {}: {error}. Make it writable, or choose another results folder.",
+                path.display()
+            ))
+        };
+        let lock_path = folder.join(".csv.lock");
+        let writers = open(&lock_path).map_err(|error| unwritable(&lock_path, error))?;
+        let is_alone = writers.try_lock().is_ok();
+        if !is_alone {
+            writers.lock_shared().map_err(|error| unwritable(&lock_path, error))?;
+        }
         for table in &TABLES {
             let path = folder.join(table.file);
-            let unwritable = |error: io::Error| {
-                Error::storage(format!(
-                    "cannot write {}: {error}. Make it writable, or choose another results folder.",
-                    path.display()
-                ))
-            };
+            let unwritable = |error| unwritable(&path, error);
             let mut file = open_locked(&path).map_err(unwritable)?;
-            if !table.is_intact(&mut file).map_err(unwritable)? {
-                let events = stored(table)?;
-                table.rewrite(&path, &mut file, &events).map_err(unwritable)?;
+            let rows = table.count_rows(&file).map_err(unwritable)?;
+            if rows.is_none() || (is_alone && rows != Some(history.count(job, table.event)?)) {
+                table
+                    .rewrite(&path, &mut file, &history.events(job, table.event)?)
+                    .map_err(unwritable)?;
             }
         }
-        Ok(CsvFiles { folder: folder.to_owned() })
+        writers.lock_shared().map_err(|error| unwritable(&lock_path, error))?;
+        Ok(CsvFiles { folder: folder.to_owned(), _writers: writers })
     }
 
     pub fn append(&self, event: &Event) -> Result<(), Warning> {
@@ -76,7 +87,7 @@ impl CsvFiles {
         write().map_err(|error: io::Error| {
             let message = format!(
                 "cannot write {}: {error}. Training goes on. Free some space or mend the \
-                 permissions, then delete the file: the next run rebuilds it from the history.",
+                 permissions, and the next start rebuilds it from the history.",
                 path.display()
             );
             Warning::new("csv", message)
@@ -85,29 +96,30 @@ impl CsvFiles {
 }
 
 impl Table {
-    /// Whether the file has our header and ends with a whole row.
-    fn is_intact(&self, file: &mut File) -> io::Result<bool> {
-        let header = format!("{}\n", self.columns);
-        let mut start = Vec::new();
-        Read::by_ref(file).take(header.len() as u64).read_to_end(&mut start)?;
-        if start != header.as_bytes() {
-            return Ok(false);
+    /// `None` unless the file has our header and ends with a whole row.
+    fn count_rows(&self, file: &File) -> io::Result<Option<usize>> {
+        let (mut reader, mut line, mut rows) = (BufReader::new(file), Vec::new(), 0);
+        reader.read_until(b'\n', &mut line)?;
+        if line.strip_suffix(b"\n") != Some(self.columns.as_bytes()) {
+            return Ok(None);
         }
-        let mut last = [0];
-        file.seek(SeekFrom::End(-1))?;
-        file.read_exact(&mut last)?;
-        Ok(last == *b"\n")
+        while line.ends_with(b"\n") {
+            line.clear();
+            rows += usize::from(reader.read_until(b'\n', &mut line)? > 0);
+        }
+        Ok(line.is_empty().then_some(rows))
     }
 
+    /// If the file holds anything that the history does not, it is kept under another name.
     fn rewrite(&self, path: &Path, file: &mut File, events: &[Event]) -> io::Result<()> {
-        if file.metadata()?.len() > 0 {
-            let names = (1..).map(|number| path.with_extension(format!("kept-{number}.csv")));
-            if let Some(spare) = names.into_iter().find(|name| !name.exists()) {
-                fs::copy(path, spare)?;
-            }
+        let (old, new) = (fs::read(path)?, self.render(true, events)?);
+        let new_lines: HashSet<&[u8]> = new.split(|&byte| byte == b'\n').collect();
+        if !old.split(|&byte| byte == b'\n').all(|line| new_lines.contains(line)) {
+            let mut names = (1..).map(|number| path.with_extension(format!("kept-{number}.csv")));
+            names.find(|name| !name.exists()).map_or(Ok(()), |spare| fs::write(spare, &old))?;
         }
         file.set_len(0)?;
-        file.write_all(&self.render(true, events)?)
+        file.write_all(&new)
     }
 
     fn render(&self, with_header: bool, events: &[Event]) -> io::Result<Vec<u8>> {
@@ -129,9 +141,13 @@ pub fn render(columns: &[&str], with_header: bool, events: &[Event]) -> io::Resu
 
 /// Several processes may share a job, so each takes the file's lock and writes whole rows.
 fn open_locked(path: &Path) -> io::Result<File> {
-    let file = OpenOptions::new().read(true).append(true).create(true).open(path)?;
+    let file = open(path)?;
     file.lock()?;
     Ok(file)
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).append(true).create(true).open(path)
 }
 
 fn cell(value: Option<&Value>) -> String {

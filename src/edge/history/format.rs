@@ -68,7 +68,7 @@ pub fn connect(path: &Path, access: Access) -> Result<Connection> {
         if verdict != "ok" {
             return Err(damaged(path, &verdict.replace('\n', " ")));
         }
-        for table in ["runs", "epochs", "profiles", "windows"] {
+        for table in ["runs", "epochs", "profiles", "windows", "settings"] {
             if transaction.prepare(&format!("SELECT job FROM {table}")).is_err() {
                 return Err(damaged(path, &format!("the table {table} is missing")));
             }

@@ -3,6 +3,7 @@
 mod format;
 mod lease;
 mod rows;
+mod settings;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,8 +13,10 @@ pub use lease::Lease;
 use rusqlite::{
     Connection, OptionalExtension, Params, Row, Transaction, TransactionBehavior, params,
 };
+pub use settings::Settings;
 
 use crate::data::error::{Error, Result};
+use crate::data::event::{Event, names};
 use crate::data::record::{EpochRecord, Outcome, Profile, RunRecord, Series, WindowRecord};
 use crate::data::units::Watts;
 
@@ -125,6 +128,43 @@ impl History {
             run.curve = self.all(query, params![series.job, run.number as i64], point)?;
         }
         Ok(runs)
+    }
+
+    pub fn save_settings(&self, settings: &Settings) -> Result<()> {
+        self.checked(settings::store(&self.db, settings))
+    }
+
+    /// One for each series, in order of job.
+    pub fn settings(&self) -> Result<Vec<Settings>> {
+        self.all("SELECT * FROM settings ORDER BY job, hardware, target", [], settings::read)
+    }
+
+    /// The rows that a job's CSV file for this event should have.
+    pub fn count(&self, job: &str, event: &str) -> Result<usize> {
+        let rows = match event {
+            names::EPOCH_ENDED => "epochs WHERE",
+            names::WINDOW_ENDED => "windows WHERE",
+            _ => "runs WHERE outcome NOT NULL AND",
+        };
+        self.checked(self.db.query_row(
+            &format!("SELECT count(*) FROM {rows} job = ?"),
+            [job],
+            |row| rows::whole(row, 0),
+        ))
+    }
+
+    /// Those rows, as the events that first wrote them.
+    pub fn events(&self, job: &str, event: &str) -> Result<Vec<Event>> {
+        Ok(match event {
+            names::EPOCH_ENDED => self.epochs(job)?.iter().map(EpochRecord::event).collect(),
+            names::WINDOW_ENDED => self.windows(job)?.iter().map(WindowRecord::event).collect(),
+            _ => self
+                .runs(job)?
+                .iter()
+                .filter(|run| run.outcome.is_some())
+                .map(RunRecord::event)
+                .collect(),
+        })
     }
 
     pub fn runs(&self, job: &str) -> Result<Vec<RunRecord>> {

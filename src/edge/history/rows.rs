@@ -147,7 +147,7 @@ pub fn window(row: &Row) -> Result<WindowRecord> {
     })
 }
 
-fn put(db: &Connection, table: &str, values: &[&dyn rusqlite::ToSql]) -> Result<()> {
+pub fn put(db: &Connection, table: &str, values: &[&dyn rusqlite::ToSql]) -> Result<()> {
     let slots = vec!["?"; values.len()].join(", ");
     db.prepare_cached(&format!("INSERT OR REPLACE INTO {table} VALUES ({slots})"))?
         .execute(values)?;
@@ -184,11 +184,11 @@ pub fn usage_if_known(row: &Row, column: usize) -> Result<Option<Usage>> {
     row.get::<_, Option<f64>>(column)?.map(|_| usage(row, column)).transpose()
 }
 
-fn parsed<T: FromStr<Err = Error>>(column: usize, name: &str) -> Result<T> {
+pub fn parsed<T: FromStr<Err = Error>>(column: usize, name: &str) -> Result<T> {
     name.parse().map_err(|error| unreadable(column, error))
 }
 
-fn unreadable(
+pub fn unreadable(
     column: usize,
     error: impl std::error::Error + Send + Sync + 'static,
 ) -> rusqlite::Error {

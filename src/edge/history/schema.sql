@@ -79,3 +79,22 @@ CREATE TABLE windows (
 ) STRICT, WITHOUT ROWID;
 
 CREATE INDEX windows_by_profile ON windows (profile, generation);
+
+-- What each job last ran with, on each hardware and to each target.
+CREATE TABLE settings (
+    job TEXT NOT NULL,
+    hardware TEXT NOT NULL,
+    target TEXT NOT NULL,
+    target_value REAL,
+    lower_is_better INTEGER NOT NULL,
+    batch_sizes TEXT NOT NULL, -- a JSON array, or null for the default
+    start INTEGER NOT NULL,
+    samples INTEGER,
+    max_epochs INTEGER NOT NULL,
+    eta REAL NOT NULL,
+    beta REAL NOT NULL,
+    policy TEXT NOT NULL,
+    seed INTEGER NOT NULL,
+    has_prober INTEGER NOT NULL,
+    PRIMARY KEY (job, hardware, target)
+) STRICT, WITHOUT ROWID;

@@ -91,7 +91,8 @@ impl CounterWatch {
         if self.is_continuous() || now - moved > period * 4.0 {
             return LOOSE_POLL;
         }
-        Seconds((moved + period - self.lead - now).0.max(CLOSE_POLL.0))
+        let until_due = if self.was_broken { 0.0 } else { (moved + period - self.lead - now).0 };
+        Seconds(until_due.max(CLOSE_POLL.0))
     }
 
     fn is_continuous(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nvml_wrapper::error::NvmlError;
 
@@ -25,6 +25,11 @@ pub const PERMISSION_REMEDY: &str = "Run as root, and in a container add the cap
 /// Every limiter in the process, for putting limits back at a signal or at `exit`.
 static LIMITERS: Mutex<Vec<Weak<Mutex<Vec<Held>>>>> = Mutex::new(Vec::new());
 
+/// After a signal the program may be tidying up to end, in a way that leaves no second chance to
+/// put the limit back. Schedulers allow it about half this long.
+const GRACE: Duration = Duration::from_secs(60);
+static SIGNALLED: Mutex<Option<Instant>> = Mutex::new(None);
+
 pub struct NvmlLimiter {
     cards: Arc<Mutex<Vec<Held>>>,
     lowest: Milliwatts,
@@ -38,8 +43,9 @@ struct Held {
     card: Card,
     claim: Claim,
     found: Milliwatts,
-    /// What the card showed after our last change.
-    current: Milliwatts,
+    /// The limit that our last change left. The two differ while it is not known whether it took.
+    ours: [Milliwatts; 2],
+    is_overridden: bool,
 }
 
 /// Why a job may not control the limit.
@@ -86,7 +92,7 @@ impl NvmlLimiter {
                 return Err(refused(NvmlError::NotSupported));
             }
             lowest = lowest.max(range.0);
-            held.push(Held { card, claim, found, current: found });
+            held.push(Held { card, claim, found, ours: [found; 2], is_overridden: false });
         }
         let found = held.iter().map(|one| one.found).min().unwrap_or(lowest);
         signals::at_any_end(restore_all).map_err(|error| {
@@ -107,15 +113,19 @@ impl Limiter for NvmlLimiter {
 
     fn is_as_found(&self) -> bool {
         let _deferred = Deferred::new();
-        lock(&self.cards).iter().all(|one| one.current == one.found)
+        lock(&self.cards).iter().all(Held::is_as_found)
+    }
+
+    fn is_overridden(&self) -> bool {
+        let _deferred = Deferred::new();
+        lock(&self.cards).iter().any(|one| one.is_overridden)
     }
 
     fn set(&mut self, limit: Watts) -> Result<(), Warning> {
         let limit = Milliwatts::from(limit).max(self.lowest);
         let _deferred = Deferred::new();
         let mut cards = lock(&self.cards);
-        // The process may be about to die of a signal, with the limit just put back.
-        if signals::is_ending() {
+        if lock(&SIGNALLED).is_some_and(|at| at.elapsed() < GRACE) {
             return Ok(());
         }
         let set = |one: &mut Held| one.set(if limit >= self.found { one.found } else { limit });
@@ -139,45 +149,56 @@ impl Drop for NvmlLimiter {
 }
 
 impl Held {
+    fn is_as_found(&self) -> bool {
+        self.ours == [self.found; 2]
+    }
+
     fn set(&mut self, limit: Milliwatts) -> Result<(), String> {
         let shown = self.card.limit().map_err(|error| explain(&self.card, &error))?;
-        if shown != self.current {
+        if !self.ours.contains(&shown) {
             self.yield_to(shown);
+        }
+        if self.is_overridden {
             return Err(format!(
                 "someone else set {} to {}, and that stands. Start the job again to tune below it",
                 self.card,
                 Watts::from(shown)
             ));
         }
-        if limit == self.current {
+        if limit == shown {
             return Ok(());
         }
-        let note = |set| {
-            self.claim.write(&Record::new(self.found, set)).map_err(|error| state_fault(&error))
-        };
-        note([self.current, limit])?;
+        self.note([shown, limit])?;
         let outcome = set_and_read_back(&self.card, limit);
-        let shown = self.card.limit().unwrap_or(limit);
         // Only the limit now in force is ours. Whoever sets the earlier one again is someone else.
-        let noted = note([shown; 2]);
-        self.current = shown;
+        let noted = self.card.limit().map_or(Ok(()), |shown| {
+            self.ours = [shown; 2];
+            self.note(self.ours)
+        });
         outcome.and(noted)
     }
 
+    fn note(&mut self, ours: [Milliwatts; 2]) -> Result<(), String> {
+        self.claim.write(&Record::new(self.found, ours)).map_err(|error| state_fault(&error))?;
+        self.ours = ours;
+        Ok(())
+    }
+
     fn restore(&mut self) -> Result<(), String> {
-        if self.current != self.found {
+        if !self.is_as_found() {
             match self.card.limit() {
-                Ok(shown) if shown != self.current => self.yield_to(shown),
+                Ok(shown) if shown == self.found => {}
+                Ok(shown) if !self.ours.contains(&shown) => self.yield_to(shown),
                 _ => set_and_read_back(&self.card, self.found)?,
             }
-            self.current = self.found;
+            self.ours = [self.found; 2];
         }
         self.claim.clear();
         Ok(())
     }
 
     fn yield_to(&mut self, limit: Milliwatts) {
-        (self.found, self.current) = (limit, limit);
+        (self.found, self.ours, self.is_overridden) = (limit, [limit; 2], true);
         self.claim.clear();
     }
 }
@@ -203,6 +224,7 @@ pub fn recover(card: &Card, claim: &Claim) -> Result<Recovery, String> {
 }
 
 fn restore_all() {
+    *lock(&SIGNALLED) = Some(Instant::now());
     for cards in lock(&LIMITERS).iter().filter_map(Weak::upgrade) {
         // What fails keeps its record, for `leanburn restore`.
         lock(&cards).iter_mut().for_each(|one| drop(one.restore()));

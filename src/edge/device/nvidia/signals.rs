@@ -31,7 +31,6 @@ static WAKE: AtomicI32 = AtomicI32::new(-1);
 static OWNER: AtomicI32 = AtomicI32::new(0);
 static ASKED: AtomicUsize = AtomicUsize::new(0);
 static DONE: AtomicUsize = AtomicUsize::new(0);
-static ENDINGS: AtomicUsize = AtomicUsize::new(0);
 
 /// Has `clean_up` run at every such end from now on. Only the first call counts.
 pub fn at_any_end(clean_up: fn()) -> io::Result<()> {
@@ -68,11 +67,6 @@ pub fn at_any_end(clean_up: fn()) -> io::Result<()> {
     Ok(())
 }
 
-/// Whether a signal or `exit` is being dealt with, so that nothing new should be changed.
-pub fn is_ending() -> bool {
-    ENDINGS.load(SeqCst) > 0
-}
-
 pub fn is_ignored(signal: c_int) -> bool {
     action_of(signal).sa_sigaction == libc::SIG_IGN
 }
@@ -95,7 +89,6 @@ impl Drop for Deferred {
 }
 
 extern "C" fn at_exit() {
-    ENDINGS.fetch_add(1, SeqCst);
     clean_up_and_wait();
 }
 
@@ -105,7 +98,6 @@ extern "C" fn handler(signal: c_int, info: *mut libc::siginfo_t, context: *mut c
     let Some(earlier) = EARLIER[index].get() else { return };
     // SAFETY: this is the calling thread's errno.
     let errno = unsafe { *libc::__errno_location() };
-    ENDINGS.fetch_add(1, SeqCst);
     clean_up_and_wait();
 
     let is_spent = earlier.sa_flags & libc::SA_RESETHAND != 0 && SPENT[index].swap(true, SeqCst);
@@ -130,7 +122,6 @@ extern "C" fn handler(signal: c_int, info: *mut libc::siginfo_t, context: *mut c
             set_action(signal, &installed);
         }
     }
-    ENDINGS.fetch_sub(1, SeqCst);
     // SAFETY: as above.
     unsafe { *libc::__errno_location() = errno };
 }

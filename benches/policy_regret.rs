@@ -1,0 +1,53 @@
+//! The regret of each policy over 30 recurrences, on generated tasks. Fails if leanburn's is over a
+//! third of Zeus's. Takes the first task's seed and the number of tasks as optional arguments.
+
+use leanburn::unstable::{Replay, random_task};
+use leanburn::{BoxError, Policy};
+use rayon::prelude::*;
+
+const RECURRENCES: usize = 30;
+const SEEDS: u64 = 4;
+const RIVALS: [(&str, Policy, bool); 4] = [
+    ("leanburn", Policy::Leanburn, true),
+    ("leanburn, no probes", Policy::Leanburn, false),
+    ("zeus", Policy::Zeus, false),
+    ("not tuned", Policy::Fixed, false),
+];
+
+fn regrets(task: u64) -> leanburn::Result<[f64; 4]> {
+    let (recording, job) = random_task(task);
+    let mut regrets = [0.0; 4];
+    for (regret, (_, policy, may_probe)) in regrets.iter_mut().zip(RIVALS) {
+        for seed in 0..SEEDS {
+            let mut replay = Replay::new(
+                &recording,
+                job.clone().policy(policy).seed(task * SEEDS + seed),
+                may_probe,
+            )?;
+            replay.recur(RECURRENCES)?;
+            *regret += replay.regret() / SEEDS as f64;
+        }
+    }
+    Ok(regrets)
+}
+
+fn main() -> Result<(), BoxError> {
+    let mut numbers = std::env::args().filter_map(|argument| argument.parse().ok());
+    // The policy's constants were chosen on the tasks from 0 to 999.
+    let (first, count) = (numbers.next().unwrap_or(10_000), numbers.next().unwrap_or(600));
+    let tasks: Vec<[f64; 4]> =
+        (first..first + count).into_par_iter().map(regrets).collect::<Result<_, _>>()?;
+    let mean =
+        |rival: usize| tasks.iter().map(|task| task[rival]).sum::<f64>() / tasks.len() as f64;
+    println!("{count} generated tasks");
+    for (rival, (name, ..)) in RIVALS.into_iter().enumerate() {
+        let behind = tasks.iter().filter(|task| task[rival] > task[2].min(task[3]) + 1.0).count();
+        println!(
+            "{name:<20} wasted runs {:6.2}   {:.3} of Zeus's   over a run behind the better of Zeus and not tuning: {:.1}%",
+            mean(rival),
+            mean(rival) / mean(2),
+            100.0 * behind as f64 / tasks.len() as f64
+        );
+    }
+    if mean(0) <= mean(2) / 3.0 { Ok(()) } else { Err("the policy missed its target".into()) }
+}

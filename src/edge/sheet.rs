@@ -1,0 +1,275 @@
+//! Reads a CSV file as people and spreadsheets save it: in any common encoding, with any common
+//! separator or decimal mark, and with titles, blank rows and extra columns.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use csv::StringRecord;
+
+use crate::data::error::{Error, Result};
+
+const MOST_MEGABYTES: u64 = 64;
+/// The header is looked for in this many rows.
+const MOST_TITLE_ROWS: usize = 50;
+const SEPARATORS: [u8; 4] = *b",;\t|";
+
+pub struct Sheet {
+    path: PathBuf,
+    header: Vec<String>,
+    /// Each with the line that it starts on.
+    rows: Vec<(usize, StringRecord)>,
+    /// Where the file's numbers show which it is.
+    decimal_mark: Option<char>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    sheet: &'a Sheet,
+    line: usize,
+    cells: &'a StringRecord,
+}
+
+impl Sheet {
+    /// `numeric` columns are required along with `textual` ones, and decide the decimal mark.
+    pub fn read(path: &Path, textual: &[&str], numeric: &[&str]) -> Result<Sheet> {
+        let text = decode(path)?;
+        let required = [textual, numeric].concat();
+        let (separator, header_row, header) = find_header(path, &text, &required)?;
+        let mut sheet =
+            Sheet { path: path.to_owned(), header, rows: Vec::new(), decimal_mark: None };
+        for (line, cells) in records(&text, separator).skip(header_row + 1) {
+            let filled = cells.iter().filter(|cell| !cell.is_empty()).count();
+            let is_note = filled == 0 || cells.get(0).is_some_and(|cell| cell.starts_with('#'));
+            // Files that were joined end to end repeat their header.
+            if is_note || cells.iter().map(column_name).eq(sheet.header.iter().cloned()) {
+                continue;
+            }
+            if cells.iter().skip(sheet.header.len()).any(|cell| !cell.is_empty()) {
+                let cause = format!(
+                    "it has {} cells under {} columns. Quote any cell that holds the separator",
+                    cells.len(),
+                    sheet.header.len()
+                );
+                return Err(Row { sheet: &sheet, line, cells: &cells }.fault(&cause));
+            }
+            sheet.rows.push((line, cells));
+        }
+        let marks = sheet.rows().flat_map(|row| {
+            numeric.iter().filter_map(move |column| decimal_mark_of(row.text(column)))
+        });
+        let (commas, points) = marks.fold((0, 0), |(commas, points), mark| {
+            if mark == ',' { (commas + 1, points) } else { (commas, points + 1) }
+        });
+        sheet.decimal_mark = match (commas, points) {
+            (0, 0) => (separator == b',').then_some('.'),
+            _ => Some(if commas > points { ',' } else { '.' }),
+        };
+        Ok(sheet)
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+        self.rows.iter().map(|(line, cells)| Row { sheet: self, line: *line, cells })
+    }
+}
+
+impl<'a> Row<'a> {
+    /// Empty if the column is missing.
+    pub fn text(self, column: &str) -> &'a str {
+        let index = self.sheet.header.iter().position(|name| name == column);
+        index.and_then(|index| self.cells.get(index)).unwrap_or("")
+    }
+
+    /// `None` for an empty cell and the usual spellings of "not a number". A row that stops short
+    /// of the column is an error, since the file may have been cut off.
+    pub fn number_or_none(self, column: &str) -> Result<Option<f64>> {
+        if self.sheet.header.iter().position(|name| name == column) >= Some(self.cells.len()) {
+            return Err(self.fault(&format!(
+                "it ends before the column {column}. Complete the row or remove it"
+            )));
+        }
+        let text = self.text(column);
+        if ["", "nan", "na", "n/a", "#n/a", "null", "none", "inf", "-"]
+            .contains(&text.to_lowercase().as_str())
+        {
+            return Ok(None);
+        }
+        let unreadable = |remedy: &str| self.fault(&format!("{column} is {text:?}, {remedy}"));
+        let mark = match self.sheet.decimal_mark {
+            None if text.contains([',', '.']) => {
+                return Err(unreadable(
+                    "where the mark could be a decimal or a thousands mark. Save numbers with no thousands marks",
+                ));
+            }
+            mark => mark.unwrap_or('.'),
+        };
+        parse_number(text, mark).map(Some).ok_or_else(|| {
+            unreadable(&format!(
+                "which is not a number with {mark:?} as its decimal mark. Correct it"
+            ))
+        })
+    }
+
+    pub fn number(self, column: &str) -> Result<f64> {
+        self.number_or_none(column)?.ok_or_else(|| {
+            self.fault(&format!("{column} has no value. Fill it in or remove the row"))
+        })
+    }
+
+    pub fn fault(self, cause_and_remedy: &str) -> Error {
+        Error::input(format!(
+            "{}, line {}: {cause_and_remedy}.",
+            self.sheet.path.display(),
+            self.line
+        ))
+    }
+}
+
+fn decode(path: &Path) -> Result<String> {
+    let most = MOST_MEGABYTES << 20;
+    let unreadable =
+        |error| Error::input(format!("cannot read {}: {error}. Check the path.", path.display()));
+    let too_large = || {
+        Error::input(format!(
+            "{} is over {MOST_MEGABYTES} MB. Keep only the rows that you need.",
+            path.display()
+        ))
+    };
+    let file = File::open(path).map_err(unreadable)?;
+    if file.metadata().map_err(unreadable)?.len() > most {
+        return Err(too_large());
+    }
+    let mut bytes = Vec::new();
+    if file.take(most + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64 > most {
+        return Err(too_large());
+    }
+    let encoding = match bytes[..] {
+        [b'P', b'K', 3, 4, ..] | [0x1f, 0x8b, ..] => {
+            return Err(Error::input(format!(
+                "{} is a workbook or an archive. Save it as CSV.",
+                path.display()
+            )));
+        }
+        [1..=255, 0, ..] => encoding_rs::UTF_16LE,
+        [0, 1..=255, ..] => encoding_rs::UTF_16BE,
+        _ if std::str::from_utf8(&bytes).is_ok() => encoding_rs::UTF_8,
+        _ => encoding_rs::WINDOWS_1252,
+    };
+    // A byte order mark overrides the guess.
+    let text = encoding.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n");
+    Ok(text.replace(['\u{feff}', '\u{1a}'], ""))
+}
+
+fn records(text: &str, separator: u8) -> impl Iterator<Item = (usize, StringRecord)> {
+    let mut builder = csv::ReaderBuilder::new();
+    builder.delimiter(separator).has_headers(false).flexible(true).trim(csv::Trim::All);
+    // With valid text and flexible rows, the reader has no errors to give.
+    builder.from_reader(text.as_bytes()).into_records().flatten().map(move |cells| {
+        let (line, byte) = cells
+            .position()
+            .map_or((0, 0), |position| (position.line() as usize, position.byte() as usize));
+        // A record's position is that of the empty lines before it.
+        (line + text.as_bytes().iter().skip(byte).take_while(|&&byte| byte == b'\n').count(), cells)
+    })
+}
+
+/// The separator, the header's place among the records, and its column names.
+fn find_header(path: &Path, text: &str, required: &[&str]) -> Result<(u8, usize, Vec<String>)> {
+    let rows = |separator| {
+        let named = move |(place, (line, cells)): (usize, (usize, StringRecord))| {
+            (separator, place, line, cells.iter().map(column_name).collect::<Vec<_>>())
+        };
+        records(text, separator).take(MOST_TITLE_ROWS).enumerate().map(named)
+    };
+    let missing = |names: &[String]| {
+        required
+            .iter()
+            .copied()
+            .filter(|column| !names.iter().any(|name| name == column))
+            .collect::<Vec<_>>()
+    };
+    let nearest =
+        SEPARATORS.into_iter().flat_map(rows).min_by_key(|(.., names)| missing(names).len());
+    let Some((separator, place, line, names)) = nearest else {
+        return Err(Error::input(format!(
+            "{} is empty. It needs the columns {}.",
+            path.display(),
+            required.join(", ")
+        )));
+    };
+    let fault = |cause: String| Error::input(format!("{}, line {line}: {cause}.", path.display()));
+    if let lacking @ [_, ..] = &missing(&names)[..] {
+        return Err(fault(format!(
+            "the header lacks {}. It needs the columns {}",
+            lacking.join(", "),
+            required.join(", ")
+        )));
+    }
+    match required.iter().find(|column| names.iter().filter(|name| name == column).count() > 1) {
+        Some(column) => Err(fault(format!("the column {column} is there twice. Remove one"))),
+        None => Ok((separator, place, names)),
+    }
+}
+
+fn column_name(cell: &str) -> String {
+    cell.trim_matches(['#', '"', ' ']).to_lowercase().replace([' ', '-', '\u{a0}'], "_")
+}
+
+/// The decimal mark that a number must have, if it could not be read the other way.
+fn decimal_mark_of(text: &str) -> Option<char> {
+    match (parse_number(text, '.'), parse_number(text, ',')) {
+        (Some(_), None) => Some('.'),
+        (None, Some(_)) => Some(','),
+        _ => None,
+    }
+}
+
+/// Thousands marks are taken only where they stand between groups of three digits.
+fn parse_number(text: &str, decimal_mark: char) -> Option<f64> {
+    if let Some(percent) = text.strip_suffix('%') {
+        return parse_number(percent.trim_end(), decimal_mark).map(|number| number / 100.0);
+    }
+    let (whole, fraction) = text.split_once(decimal_mark).unwrap_or((text, ""));
+    let groups: Vec<&str> = whole.split([',', '.', ' ', '\'', '’', '\u{a0}', '\u{202f}']).collect();
+    if let [first, rest @ ..] = &groups[..]
+        && !rest.is_empty()
+    {
+        let first = first.trim_start_matches(['-', '+']);
+        let are_digits = |group: &str| group.bytes().all(|byte| byte.is_ascii_digit());
+        let leads = (1..=3).contains(&first.len()) && !first.starts_with('0') && are_digits(first);
+        if !leads || !rest.iter().all(|group| group.len() == 3 && are_digits(group)) {
+            return None;
+        }
+    }
+    let point = if fraction.is_empty() { "" } else { "." };
+    format!("{}{point}{fraction}", groups.concat())
+        .parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_are_read_by_their_decimal_mark() {
+        for (text, mark, number) in [
+            ("1.234,5", ',', 1234.5),
+            ("1,234.5", '.', 1234.5),
+            ("1 024", '.', 1024.0),
+            ("1,5e-3", ',', 0.0015),
+            ("1e3", '.', 1000.0),
+            ("60%", '.', 0.6),
+        ] {
+            assert_eq!(parse_number(text, mark), Some(number), "{text}");
+        }
+        for wrong in ["1,5", "0,500", "1,23,456", "1.2.3", "12 W", "infinity"] {
+            assert_eq!(parse_number(wrong, '.'), None, "{wrong}");
+        }
+        assert_eq!(
+            ["0,5", "0.125", "1,024", "7"].map(decimal_mark_of),
+            [Some(','), Some('.'), None, None]
+        );
+    }
+}

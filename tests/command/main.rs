@@ -1,0 +1,20 @@
+//! The commands that need no GPU.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod history;
+mod replay;
+
+use std::path::Path;
+use std::process::Command;
+
+/// The exit code, standard output and standard error.
+fn leanburn(dir: impl AsRef<Path>, arguments: &[&str]) -> (i32, String, String) {
+    let output = Command::new(env!("CARGO_BIN_EXE_leanburn"))
+        .current_dir(dir)
+        .args(arguments)
+        .output()
+        .unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+}
