@@ -113,8 +113,12 @@ fn runs_by_size(rows: &[Row]) -> Result<BTreeMap<usize, Vec<Passes>>> {
     let mut seen: BTreeMap<(usize, [String; 3], String), usize> = BTreeMap::new();
     for &row in rows {
         let (size, target) = (whole(row, "batch_size")?, row.number("target_metric")?);
-        let epoch =
-            row.number_or_none("target_epoch")?.map(|_| whole(row, "target_epoch")).transpose()?;
+        let epoch = match row.number_or_none("target_epoch")? {
+            None => None,
+            // Met before any training, which a live run sees at its first report.
+            Some(0.0) => Some(1),
+            Some(_) => Some(whole(row, "target_epoch")?),
+        };
         let name =
             ["network", "learning_rate", "run"].map(|column| row.text(column).to_lowercase());
         // Runs may share a name. A target that comes again then belongs to the next of them.

@@ -37,6 +37,7 @@ const SPREAD_WEIGHT: f64 = 2.0;
 const STALL: (f64, f64) = (0.08, 0.45);
 /// The variance that a run's evidence gains with each later run, since the data may be changing.
 const AGEING: f64 = 5e-5;
+const FEWEST_TELLING_EPOCHS: f64 = 2.0;
 /// A size is judged by this many of its latest runs.
 const RUNS_KEPT: usize = 16;
 
@@ -142,7 +143,13 @@ fn gather(
             _ => {
                 let bound = (epochs + 0.5).ln();
                 let heading = pacer.and_then(|pacer| pacer.heading(trial.curve, trial.epochs));
-                one.unfinished.push((bound, heading.filter(|heading| heading.0 > bound)));
+                // Early on, all runs look alike, and two guesses from one size share their error.
+                let is_telling = |heading: &(f64, f64)| {
+                    heading.0 > bound
+                        && epochs >= FEWEST_TELLING_EPOCHS
+                        && one.unfinished.is_empty()
+                };
+                one.unfinished.push((bound, heading.filter(is_telling)));
             }
         }
     }

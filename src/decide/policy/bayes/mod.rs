@@ -13,6 +13,7 @@ mod pacer;
 pub use model::Model;
 use model::{Axis, Prospect};
 pub use outlook::Outlook;
+use outlook::Stakes;
 
 use super::{Choices, Plan, StopRule, Verdict};
 
@@ -29,8 +30,8 @@ const LEAST_FIRST_SAVING: f64 = 0.1;
 const SHORT_RUN_EPOCHS: f64 = 15.0;
 /// The share of the doubt about a size's cost that a probe saves, by steering a trial.
 const PROBE_SAVES: f64 = 0.5;
-/// Finishing a run is worth a little more than a fresh one, for what it teaches.
-const WORTH_OF_FINISHING: f64 = 1.15;
+/// One lucky run proves little, so a trial in progress counts on this share of the horizon.
+const TRUST_IN_ONE_RUN: f64 = 0.25;
 
 pub(super) fn plan(choices: &Choices) -> Plan {
     let model = Model::fit(choices);
@@ -121,14 +122,18 @@ fn worth_probing(
         .then(|| probe(index, "it may be cheaper, and a probe costs less than a wrong guess"))
 }
 
+fn horizon(choices: &Choices) -> f64 {
+    let models = choices.trials.iter().filter(|trial| trial.reached()).count();
+    (models as f64 * HORIZON_PER_RUN).clamp(HORIZON.0, HORIZON.1)
+}
+
 fn explore_or_exploit(
     model: &Model,
     choices: &Choices,
     best: usize,
     prospects: &[(usize, Prospect)],
 ) -> (usize, String) {
-    let models = choices.trials.iter().filter(|trial| trial.reached()).count();
-    let horizon = (models as f64 * HORIZON_PER_RUN).clamp(HORIZON.0, HORIZON.1);
+    let horizon = horizon(choices);
     let promise = |(index, prospect): &(usize, Prospect)| {
         let profiling = if model.tries[*index] == 0 { LEAST_PROMISE } else { 0.0 };
         horizon * prospect.gain_per_run - prospect.loss_now - profiling
@@ -190,13 +195,13 @@ fn stop_rule(model: &Model, choices: &Choices, index: usize, best: usize) -> Sto
     let fresh_run = model.expected_cost(best) * slack;
     let is_patient = index == best && slack > 1.0;
     let outlook = (!is_patient).then(|| {
-        let prize = fresh_run * WORTH_OF_FINISHING;
+        let later_runs = if index == best { 0.0 } else { TRUST_IN_ONE_RUN * horizon(choices) };
         Outlook::new(
             &model.epochs.curve,
             index,
             model.epochs.spread[index],
             choices.job.max_epochs,
-            prize,
+            Stakes { fresh_run, later_runs },
             model.pacer.clone(),
         )
     });

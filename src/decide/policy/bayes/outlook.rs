@@ -9,6 +9,8 @@ use crate::decide::stopping::Standing;
 const SURPRISE: (f64, f64) = (0.06, 0.8);
 /// The same for what the metric suggests, as a floor under its likelihood.
 const MISLEADING_METRIC: f64 = 0.03;
+/// Finishing a run is worth a little more than a fresh one, for what it teaches.
+const WORTH_OF_FINISHING: f64 = 1.15;
 /// Epochs are counted singly at first, and then in spans that grow by this factor.
 const GROWTH: f64 = 1.06;
 
@@ -17,9 +19,23 @@ pub struct Outlook {
     /// The chance that the run needs more epochs than the entry before, and no more than these.
     /// The last entry is for never.
     chances: Vec<(usize, f64)>,
-    /// What it is worth to finish this run: the cost of a fresh one, with a margin.
-    prize: f64,
+    stakes: Stakes,
     pacer: Option<Pacer>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stakes {
+    /// The expected cost of a run at the best size.
+    pub fresh_run: f64,
+    /// The runs that would gain, if this one showed its size to be cheaper.
+    pub later_runs: f64,
+}
+
+impl Stakes {
+    fn worth_of_finishing(self, whole_cost: f64) -> f64 {
+        self.fresh_run * WORTH_OF_FINISHING
+            + self.later_runs * (self.fresh_run - whole_cost).max(0.0)
+    }
 }
 
 impl Outlook {
@@ -28,7 +44,7 @@ impl Outlook {
         index: usize,
         spread: f64,
         max_epochs: usize,
-        prize: f64,
+        stakes: Stakes,
         pacer: Option<Pacer>,
     ) -> Outlook {
         let centre = epochs.mean(index);
@@ -60,7 +76,7 @@ impl Outlook {
             so_far = total;
         }
         chances.push((max_epochs.saturating_add(max_epochs / 2 + 1), (1.0 - so_far).max(0.0)));
-        Outlook { chances, prize, pacer }
+        Outlook { chances, stakes, pacer }
     }
 
     /// A run goes on if there is any number of further epochs that is worth its expected cost.
@@ -78,7 +94,8 @@ impl Outlook {
         let mut going: f64 = ahead.iter().map(|entry| entry.1).sum();
         let (mut balance, mut at) = (0.0, standing.epochs);
         for &(epochs, chance) in &ahead[..ahead.len().saturating_sub(1)] {
-            balance += chance * self.prize - going * (epochs - at) as f64 * epoch_cost;
+            balance += chance * self.stakes.worth_of_finishing(epochs as f64 * epoch_cost)
+                - going * (epochs - at) as f64 * epoch_cost;
             if balance >= 0.0 {
                 return false;
             }
