@@ -190,7 +190,7 @@ fn print_comparison(args: &Args, recording: &Recording, results: &[(Policy, Resu
         args.recurrences, args.seeds
     ));
     let mut rows = vec![
-        ["policy", "wasted runs", "energy", "time", "runs", "stopped", "probes", "ends at"]
+        ["policy", "wasted runs", "energy", "time", "runs", "missed", "probes", "ends at"]
             .map(String::from)
             .to_vec(),
     ];
@@ -206,6 +206,9 @@ fn print_comparison(args: &Args, recording: &Recording, results: &[(Policy, Resu
     say("");
     say(
         "Wasted runs: the total cost, in runs at the best batch size and limit, less the recurrences.",
+    );
+    say(
+        "That yardstick pays for all epochs of a run that fails, so stopping early can take it below 0.",
     );
 }
 

@@ -63,17 +63,18 @@ impl Belief {
         density.ln()
     }
 
-    /// Learns that a noisy reading of one unknown was above `bound`, keeping the nearest normal
-    /// belief. Returns the log of the chance that the belief gave to that.
-    pub fn observe_above(&mut self, index: usize, bound: f64, noise: f64) -> f64 {
+    /// Learns that a noisy reading of one unknown was above `bound`, as it would have been anyway
+    /// with the chance `regardless`. Keeps the nearest normal belief, and returns the log of the
+    /// chance that the belief gave to that.
+    pub fn observe_above(&mut self, index: usize, bound: f64, noise: f64, regardless: f64) -> f64 {
         let deviation = (self.variance(index) + noise).sqrt();
         let z = (self.mean[index] - bound) / deviation;
         // Far out, the chance underflows. The reading is then all but exactly at the bound.
-        if z < -20.0 {
+        if z < -20.0 && regardless == 0.0 {
             return self.observe(index, bound, noise);
         }
-        let chance = normal_below(z);
-        let hazard = normal_density(z) / chance;
+        let chance = regardless + (1.0 - regardless) * normal_below(z);
+        let hazard = (1.0 - regardless) * normal_density(z) / chance;
         self.update(index, hazard / deviation, hazard * (hazard + z) / (deviation * deviation));
         chance.ln()
     }

@@ -40,10 +40,22 @@ impl Sheet {
             Sheet { path: path.to_owned(), header, rows: Vec::new(), decimal_mark: None };
         for (line, cells) in records(&text, separator).skip(header_row + 1) {
             let filled = cells.iter().filter(|cell| !cell.is_empty()).count();
-            let is_note = filled == 0 || cells.get(0).is_some_and(|cell| cell.starts_with('#'));
+            let is_note = filled == 0
+                || (filled < required.len()
+                    && cells.get(0).is_some_and(|cell| cell.starts_with(['#', '`'])));
             // Files that were joined end to end repeat their header.
             if is_note || cells.iter().map(column_name).eq(sheet.header.iter().cloned()) {
                 continue;
+            }
+            let holds_a_row = |cell: &str| {
+                cell.lines()
+                    .skip(1)
+                    .any(|line| line.matches(char::from(separator)).count() + 1 >= required.len())
+            };
+            if cells.iter().any(holds_a_row) {
+                return Err(Row { sheet: &sheet, line, cells: &cells }.fault(
+                    "a quote opens here and takes in the rows below. Close it or remove it",
+                ));
             }
             if cells.iter().skip(sheet.header.len()).any(|cell| !cell.is_empty()) {
                 let cause = format!(

@@ -50,6 +50,14 @@ pub fn read(train_path: &Path, power_path: &Path, selection: &Selection) -> Resu
         .unwrap_or(f64::NAN);
     let target = Target { value, lower_is_better: selection.lower_is_better || falls(all_runs()) };
 
+    // Where the power trace has the same network among others, the others' rows are left out.
+    let network = rows.first().map(|row| row.text("network").to_lowercase()).unwrap_or_default();
+    let is_ours = |row: Row| !network.is_empty() && row.text("network").to_lowercase() == network;
+    let same_task =
+        |row: &Row| task.iter().all(|(column, name)| row.text(column).to_lowercase() == *name);
+    if rows.iter().all(|row| is_ours(*row)) && power.rows().filter(same_task).any(is_ours) {
+        task.push(("network", network));
+    }
     let (top_power, mut epochs) = epochs_by_size(&power, &task)?;
     let size = |(&batch_size, runs): (&usize, &Vec<Passes>)| {
         let runs: Vec<RecordedRun> =

@@ -92,6 +92,23 @@ fn what_a_run_has_not_shown_yet_cannot_change_what_is_done() {
         replay(TRAIN.replace("0.5,nan", &format!("0.5,{epoch}")), POWER, &["--policy=zeus"]).1
     });
     assert!(outputs[0] == outputs[1] && outputs[0].contains(",1024,"));
+    let [never, late] = ["nan", "99"].map(|epoch| {
+        replay(TRAIN.replace("0.5,12", &format!("0.5,{epoch}")), POWER, &["--no-probes"]).1
+    });
+    assert!(
+        never == late
+            && parse_csv(&never)
+                .iter()
+                .any(|row| row.whole("batch_size") == 64 && row.whole("epochs") > 0)
+    );
+}
+
+#[test]
+fn power_rows_of_another_network_are_left_out() {
+    assert_eq!(
+        replay(TRAIN, format!("{POWER}café,huge,64,sgd,250,9000,240\n"), &[]),
+        replay(TRAIN, POWER, &[])
+    );
 }
 
 #[test]
@@ -105,7 +122,8 @@ fn traces_read_the_same_however_they_were_saved() {
     fn each_line(text: &str, change: impl Fn(Vec<&str>) -> String) -> Vec<u8> {
         text.lines().map(|line| change(line.split(',').collect()) + "\n").collect::<String>().into()
     }
-    let ways: [fn(&str) -> Vec<u8>; 12] = [
+    let ways: [fn(&str) -> Vec<u8>; 13] = [
+        |text| each_line(text, |cells| format!("#1,{}", cells.join(","))),
         |text| text.replace(',', ";").replace('.', ",").replace("1200,5", "1.200,5").into(),
         |text| text.replace(',', "\t").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         |text| text.chars().map(|letter| letter as u8).collect(),
@@ -146,7 +164,8 @@ fn a_fault_is_named_with_its_line() {
         (TRAIN.into(), POWER.replace("700", "-700"), ["power.csv, line 4", "above 0"]),
         (TRAIN.into(), "dataset;batch_size;optimizer;power_limit;time_per_epoch;average_power\ncafé;32;sgd;250;1.200;99".into(), ["line 2", "thousands mark"]),
         (TRAIN.into(), POWER.replace("sgd", "adam"), ["power.csv has no row", "same task"]),
-        (String::new(), POWER.into(), ["train.csv is empty", "target_epoch"]),
+        (TRAIN.replace("net,64,sgd,0.1,1,0.25", "\"net,64,sgd,0.1,1,0.25"), POWER.into(), ["line 6", "a quote opens"]),
+(String::new(), POWER.into(), ["train.csv is empty", "target_epoch"]),
     ];
     for (train, power, says) in cases {
         let (code, text, errors) = replay(train, power, &[]);

@@ -72,6 +72,11 @@ fn the_programs_own_signal_handling_is_kept() {
         let (machine, training) =
             lowered(&Plan { handler: Some(handler), epochs: 3, ..Plan::pausing() });
         send(libc::SIGTERM, &training.child);
+        // The signal lands on a thread of its own choosing, in its own time.
+        let is_due = |_: &u32| handler != Handler::Ignores && machine.get(0, "LIMIT") != FOUND;
+        (0..3000)
+            .take_while(is_due)
+            .for_each(|_| std::thread::sleep(std::time::Duration::from_millis(10)));
         assert_eq!(
             (training.end("go on").0.code(), machine.get(0, "LIMIT")),
             (Some(code), FOUND),

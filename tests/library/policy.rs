@@ -64,6 +64,17 @@ fn from_a_start_that_never_converges_it_looks_on_both_sides() {
 }
 
 #[test]
+fn among_close_sizes_it_strides_away_from_failures() {
+    let sizes: Vec<usize> = (1..=24).map(|step| 8 * step).collect();
+    for (start, converging) in [(192, 8..=16), (8, 144..=192)] {
+        let task = exact_task(&sizes, |size| converging.contains(&size).then_some(10));
+        let mut replay = Replay::new(&task, Job::new("job").start_at(start), true).unwrap();
+        replay.recur(1).unwrap();
+        assert!(replay.batch_sizes().len() <= 7, "{:?}", replay.batch_sizes());
+    }
+}
+
+#[test]
 fn if_nothing_converges_it_ends_after_twelve_runs_at_most() {
     let sizes: Vec<usize> = (1..=40).map(|step| 8 * step).collect();
     let mut replay =

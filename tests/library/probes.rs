@@ -70,3 +70,18 @@ fn a_probe_that_runs_out_of_memory_rules_the_size_out() {
     }
     assert_eq!(probes(&results)[0].text("outcome"), "out_of_memory");
 }
+
+#[test]
+fn a_probe_that_took_the_process_down_is_not_repeated() {
+    let (results, job) = (results(), || sized_job().samples(51_200));
+    drop(probing(&results, job(), |_| Err("about to die".into())).train(|_| Ok(())));
+    let history = rusqlite::Connection::open(results.path().join("history.db")).unwrap();
+    history
+        .execute_batch("DELETE FROM runs WHERE NOT is_probe; UPDATE runs SET outcome = NULL")
+        .unwrap();
+    let mut tuner =
+        probing(&results, job(), |size| if size == 128 { unreachable!() } else { Ok(()) });
+    let heard = Heard::from(&tuner);
+    train_to_target(&mut tuner, |_| 3).unwrap();
+    assert_eq!(heard.warnings(), [""; 0]);
+}

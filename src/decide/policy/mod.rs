@@ -83,7 +83,7 @@ struct Choices<'a> {
 
 struct Probing {
     cost: f64,
-    /// The sizes that this recurrence has probed, whatever came of it.
+    /// The sizes that are not to be probed again, whatever came of it.
     done: Vec<usize>,
 }
 
@@ -172,7 +172,17 @@ impl<'a> Choices<'a> {
                     .cost_model
                     .top_power
                     .map_or(USUAL_PROBE.0, |power| (power * USUAL_PROBE).0);
-                let done = ours().filter(|run| run.is_probe).map(|run| run.batch_size).collect();
+                // A probe that took the process down with it would do so at every start.
+                let is_done = |run: &&RunRecord| {
+                    run.recurrence == question.recurrence
+                        || matches!(run.outcome, None | Some(Outcome::Abandoned))
+                };
+                let done = runs
+                    .iter()
+                    .filter(|run| run.is_probe)
+                    .filter(is_done)
+                    .map(|run| run.batch_size)
+                    .collect();
                 Probing { cost: last.unwrap_or(usual), done }
             });
         let has_hope = ours().filter(|run| has_missed(run)).count() < FAILURES_IN_ALL;
@@ -236,8 +246,9 @@ fn give_up(question: &Question) -> Error {
         None => "no run finished. Tried:".to_owned(),
     };
     let ours = question.runs.iter().filter(|run| run.recurrence == question.recurrence);
-    for (run, outcome) in
-        ours.filter(|run| !run.is_probe).filter_map(|run| Some((run, run.outcome?)))
+    for (run, outcome) in ours
+        .filter(|run| !run.is_probe || run.outcome == Some(Outcome::OutOfMemory))
+        .filter_map(|run| Some((run, run.outcome?)))
     {
         let _ = write!(
             message,

@@ -13,8 +13,8 @@ const DEVIATIONS: f64 = 2.5;
 
 /// The trials since the latest change in the epochs that a size needs.
 ///
-/// The last run or two at a well-known size are left out if they are off. The size then keeps its
-/// place until a third shows whether that was bad luck or a change.
+/// The latest runs at a well-known size are left out if they are off. The size then keeps its
+/// place until one more runs to its end, and shows whether that was bad luck or a change.
 pub fn since_last<'a>(trials: &[&'a Trial<'a>]) -> Vec<&'a Trial<'a>> {
     let is_off = |positions: &[usize], count: usize| {
         let (before, latest) = positions.split_at(positions.len().saturating_sub(count));
@@ -30,7 +30,8 @@ pub fn since_last<'a>(trials: &[&'a Trial<'a>]) -> Vec<&'a Trial<'a>> {
     {
         let positions = by_size.entry(trial.batch_size).or_default();
         positions.push(position);
-        if is_off(positions, IN_A_ROW) {
+        // Runs that never end may be bad luck thrice. Only one that ends shows a new level.
+        if trial.reached() && is_off(positions, IN_A_ROW) {
             start = positions[positions.len() - IN_A_ROW];
             by_size
                 .values_mut()
@@ -39,7 +40,10 @@ pub fn since_last<'a>(trials: &[&'a Trial<'a>]) -> Vec<&'a Trial<'a>> {
     }
     let mut in_doubt = Vec::new();
     for positions in by_size.values() {
-        let count = (1..IN_A_ROW).rfind(|&count| is_off(positions, count)).unwrap_or(0);
+        let streak = (1..=BASELINE).take_while(|&count| is_off(positions, count)).count();
+        let was_stopped =
+            positions.last().is_some_and(|&last| trials[last].verdict == Verdict::Stopped);
+        let count = if streak < IN_A_ROW || was_stopped { streak } else { 0 };
         in_doubt.extend_from_slice(&positions[positions.len() - count..]);
     }
     (start..trials.len())
@@ -58,7 +62,10 @@ fn has_moved<'a>(
         (baseline.iter().map(|epochs| (epochs - mean).powi(2)).sum::<f64>() / (count - 1.0)).sqrt();
     // One epoch more or less can be rounding alone.
     let margin = LEAST_CHANGE.max(DEVIATIONS * deviation).max((1.2 / mean.exp()).ln_1p());
-    latest.clone().all(|trial| log_epochs(trial) > mean + margin)
+    // A run's metric can get it stopped before its epochs show that it is slow.
+    latest
+        .clone()
+        .all(|trial| trial.verdict == Verdict::Stopped || log_epochs(trial) > mean + margin)
         || latest.all(|trial| trial.reached() && log_epochs(trial) < mean - margin)
 }
 

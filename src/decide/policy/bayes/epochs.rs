@@ -35,6 +35,11 @@ const USUAL_SPREAD: f64 = 0.1;
 const SPREAD_WEIGHT: f64 = 2.0;
 /// A run may stall by bad luck: the chance of that, and the log epochs that it adds.
 const STALL: (f64, f64) = (0.08, 0.45);
+/// The chance that a size does not converge, whatever the curve says.
+const CLIFF: f64 = 0.1;
+/// The chance that a long run in vain was only bad luck, and the runs over which that doubt returns.
+const LUCK_IN_VAIN: f64 = 0.15;
+const CLIFF_MEMORY: f64 = 200.0;
 /// The variance that a run's evidence gains with each later run, since the data may be changing.
 const AGEING: f64 = 5e-5;
 const FEWEST_TELLING_EPOCHS: f64 = 2.0;
@@ -46,7 +51,11 @@ pub struct Epochs {
     pub curve: Mixture,
     /// The variance of log epochs from run to run, by size.
     pub spread: Vec<f64>,
+    in_vain: Vec<InVain>,
 }
+
+/// A size that has never reached the target: its index, its highest bound, its runs and their age.
+type InVain = (usize, f64, usize, usize);
 
 /// What the runs at one size say.
 #[derive(Clone, Default)]
@@ -59,7 +68,33 @@ struct Evidence {
     age: Option<usize>,
 }
 
+impl Evidence {
+    /// The highest bound, at a size that has been tried and has never reached the target.
+    fn longest_in_vain(&self) -> Option<f64> {
+        self.unfinished
+            .iter()
+            .map(|run| run.0)
+            .max_by(f64::total_cmp)
+            .filter(|_| self.reached.is_empty())
+    }
+}
+
 impl Epochs {
+    /// The chance that a size does not converge at all, going by the sizes on its side of `best` that
+    /// ran well past the epochs that `best` needs, in vain.
+    pub fn chance_past_a_cliff(&self, axis: &Axis, index: usize, best: usize) -> f64 {
+        let from_best = |index: usize| axis.offsets[index] - axis.offsets[best];
+        let chance = |&(failed, bound, runs, age): &InVain| {
+            let share = from_best(index) / from_best(failed);
+            let is_suspect =
+                failed != best && share > 0.0 && bound > self.curve.mean(best) + STALL.1 / 2.0;
+            let sure =
+                (1.0 - LUCK_IN_VAIN.powi(runs as i32)) * (-(age as f64) / CLIFF_MEMORY).exp();
+            if is_suspect { sure * share.min(1.0).powi(2) } else { 0.0 }
+        };
+        self.in_vain.iter().map(chance).fold(0.0, f64::max)
+    }
+
     /// `trials` are those that trained and have ended.
     pub fn fit(axis: &Axis, trials: &[&Trial], max_epochs: usize, pacer: Option<&Pacer>) -> Epochs {
         let evidence = gather(axis, trials, max_epochs, pacer);
@@ -83,18 +118,42 @@ impl Epochs {
             }
             for (index, one) in evidence.iter().enumerate() {
                 let noise = spread[index] + USUAL_SPREAD.powi(2) + stale(one);
-                for &(bound, heading) in &one.unfinished {
-                    chance += heading.map_or(0.0, |(epochs, doubt)| {
-                        belief.observe(index, epochs, noise + doubt)
+                if let Some(bound) = one.longest_in_vain() {
+                    // A size that never works may lie past a cliff, which says little of its neighbours.
+                    let heading =
+                        one.unfinished[0].1.map(|(epochs, doubt)| (epochs, noise + doubt));
+                    chance += heading.map_or(0.0, |(epochs, noise)| {
+                        belief.observe_either(
+                            index,
+                            epochs,
+                            &[(1.0 - CLIFF, 0.0, noise), (CLIFF, 2.0 * STALL.1, noise + 1.0)],
+                        )
                     });
-                    chance += belief.observe_above(index, bound, noise);
+                    chance += belief.observe_above(index, bound, noise, CLIFF);
+                    continue;
+                }
+                for (count, &(bound, heading)) in one.unfinished.iter().enumerate() {
+                    // Bad luck explains a few long runs at a size, but not most of them.
+                    let stalled = if count <= one.reached.len() / 2 { STALL.0 / 2.0 } else { 0.0 };
+                    if let Some((epochs, doubt)) = heading {
+                        let ways = [
+                            (1.0 - stalled, 0.0, noise + doubt),
+                            (stalled, 2.0 * STALL.1, noise + doubt + 1.0),
+                        ];
+                        chance += belief.observe_either(index, epochs, &ways);
+                    }
+                    chance += belief.observe_above(index, bound, noise, stalled);
                 }
             }
             chance
         };
 
         let level = (max_epochs as f64 / EPOCHS_ALLOWED_PER_NEEDED).clamp(1.0, 50.0).ln();
-        Epochs { curve: Mixture::fit(priors(axis, level), learn), spread }
+        let in_vain = |(index, one): (usize, &Evidence)| {
+            Some((index, one.longest_in_vain()?, one.unfinished.len(), one.age?))
+        };
+        let in_vain = evidence.iter().enumerate().filter_map(in_vain).collect();
+        Epochs { curve: Mixture::fit(priors(axis, level), learn), spread, in_vain }
     }
 }
 
@@ -163,7 +222,12 @@ fn spreads(evidence: &[Evidence]) -> Vec<f64> {
         let usual = mean(&one.reached);
         let long =
             one.unfinished.iter().map(|unfinished| unfinished.0).filter(|&bound| bound > usual);
-        let all: Vec<f64> = one.reached.iter().copied().chain(long).collect();
+        let all: Vec<f64> = one
+            .reached
+            .iter()
+            .copied()
+            .chain(long.map(|bound| bound.min(usual + 2.0 * STALL.1)))
+            .collect();
         let centre = mean(&all);
         (
             all.iter().map(|epochs| (epochs - centre).powi(2)).sum::<f64>(),

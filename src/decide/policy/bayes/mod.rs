@@ -30,6 +30,8 @@ const LEAST_FIRST_SAVING: f64 = 0.1;
 const SHORT_RUN_EPOCHS: f64 = 15.0;
 /// The share of the doubt about a size's cost that a probe saves, by steering a trial.
 const PROBE_SAVES: f64 = 0.5;
+/// In the log of the size: nearly a doubling.
+const STRIDE_AFTER_A_MISS: f64 = 0.65;
 /// One lucky run proves little, so a trial in progress counts on this share of the horizon.
 const TRUST_IN_ONE_RUN: f64 = 0.25;
 
@@ -161,6 +163,16 @@ fn explore_or_exploit(
 }
 
 fn find_a_first_model(model: &Model, start: usize, free: &[usize]) -> (usize, String) {
+    // Close neighbours of a size that failed would likely fail too, at the price of a whole run.
+    let offsets = &model.axis.offsets;
+    let room = |index: usize| {
+        let failed = (0..offsets.len()).filter(|&other| model.tries[other] > 0);
+        failed
+            .map(|other| (offsets[index] - offsets[other]).abs())
+            .fold(STRIDE_AFTER_A_MISS, f64::min)
+    };
+    let most_room = free.iter().map(|&index| room(index)).fold(0.0, f64::max);
+    let free: Vec<usize> = free.iter().copied().filter(|&index| room(index) >= most_room).collect();
     let fewest = free.iter().map(|&index| model.tries[index]).min();
     let cheapest = model
         .cheapest(free.iter().copied().filter(|&index| Some(model.tries[index]) == fewest))

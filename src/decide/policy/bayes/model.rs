@@ -165,7 +165,12 @@ impl Model {
                 prospect.chance_better += weight * normal_below(-mean / doubt.sqrt().max(1e-9));
             }
         }
-        prospect
+        let fails = self.epochs.chance_past_a_cliff(&self.axis, index, best);
+        Prospect {
+            loss_now: (1.0 - fails) * prospect.loss_now + fails * (dearest - 1.0 + WASTE_OF_A_STOP),
+            gain_per_run: (1.0 - fails) * prospect.gain_per_run,
+            chance_better: (1.0 - fails) * prospect.chance_better,
+        }
     }
 }
 
