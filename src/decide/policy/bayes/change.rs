@@ -30,8 +30,15 @@ pub fn since_last<'a>(trials: &[&'a Trial<'a>]) -> Vec<&'a Trial<'a>> {
     {
         let positions = by_size.entry(trial.batch_size).or_default();
         positions.push(position);
-        // Runs that never end may be bad luck thrice. Only one that ends shows a new level.
-        if trial.reached() && is_off(positions, IN_A_ROW) {
+        // Runs that never end may be bad luck thrice, unless the size had never failed before.
+        let clean = positions
+            .iter()
+            .rev()
+            .skip_while(|&&position| !trials[position].reached())
+            .take_while(|&&position| trials[position].reached());
+        let has_broken =
+            trial.verdict == Verdict::OutOfEpochs && clean.take(BASELINE).count() == BASELINE;
+        if (trial.reached() || has_broken) && is_off(positions, IN_A_ROW) {
             start = positions[positions.len() - IN_A_ROW];
             by_size
                 .values_mut()
