@@ -32,8 +32,8 @@
 //! default, and each adds the module of its name.
 
 #![warn(missing_docs, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
-// The command is the only user of some of the device code.
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+// Some of the inner code serves only the command or the Learner.
+#![cfg_attr(not(all(feature = "cli", feature = "train")), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "burn")]
 pub mod burn;
@@ -60,6 +60,7 @@ pub use edge::device::selection::Gpu;
 pub use edge::device::simulated::SimulatedGpu;
 pub use edge::device::training_device::TrainingDevice;
 pub use edge::events::{Events, HandlerId};
+pub use edge::pipeline::{Pipeline, Prefetch, Runner, Stages};
 
 /// What this crate's own benchmarks and command need. It is no part of the API, and may change in
 /// any release.

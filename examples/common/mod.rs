@@ -1,7 +1,20 @@
 //! What the examples share: data readers, models and the choice of device.
 
+// Each example uses only some of it.
+#![allow(dead_code)]
+
+pub mod cifar;
+pub mod download;
 pub mod fashion_mnist;
+pub mod image_folder;
+pub mod images;
+pub mod layers;
+pub mod resnet;
+pub mod shufflenet;
+pub mod silent;
 pub mod small_cnn;
+pub mod trainee;
+pub mod training;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -12,8 +25,14 @@ use leanburn::{BoxError, Job, SimulatedGpu, Tuner};
 
 /// The first CUDA device if the examples were built with `--features cuda`, and else the CPU.
 pub fn training_device() -> Device {
+    nth_device(0)
+}
+
+/// On the CPU, each of these is the same device.
+#[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
+pub fn nth_device(index: usize) -> Device {
     #[cfg(feature = "cuda")]
-    let device = Device::cuda(0);
+    let device = Device::cuda(index);
     #[cfg(not(feature = "cuda"))]
     let device = Device::flex();
     device.autodiff()

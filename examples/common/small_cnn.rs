@@ -6,6 +6,7 @@ use burn::nn::loss::CrossEntropyLossConfig;
 use burn::nn::{Linear, LinearConfig};
 use burn::prelude::*;
 use burn::tensor::activation::relu;
+use burn::train::{ClassificationOutput, InferenceStep, TrainOutput, TrainStep};
 use leanburn::BoxError;
 
 use super::fashion_mnist::{Batch, CLASSES};
@@ -32,8 +33,17 @@ impl SmallCnn {
     }
 
     pub fn loss(&self, batch: Batch) -> Tensor<1> {
+        self.classify(batch).loss
+    }
+
+    fn classify(&self, batch: Batch) -> ClassificationOutput {
         let cross_entropy = CrossEntropyLossConfig::new().init(&batch.images.device());
-        cross_entropy.forward(self.logits(batch.images), batch.labels)
+        let logits = self.logits(batch.images);
+        ClassificationOutput::new(
+            cross_entropy.forward(logits.clone(), batch.labels.clone()),
+            logits,
+            batch.labels,
+        )
     }
 
     /// The share of the loader's images that are classified rightly.
@@ -50,5 +60,24 @@ impl SmallCnn {
     fn logits(&self, images: Tensor<4>) -> Tensor<2> {
         let features = relu(self.second.forward(relu(self.first.forward(images))));
         self.classifier.forward(features.flatten(1, 3))
+    }
+}
+
+impl TrainStep for SmallCnn {
+    type Input = Batch;
+    type Output = ClassificationOutput;
+
+    fn step(&self, batch: Batch) -> TrainOutput<ClassificationOutput> {
+        let output = self.classify(batch);
+        TrainOutput::new(self, output.loss.backward(), output)
+    }
+}
+
+impl InferenceStep for SmallCnn {
+    type Input = Batch;
+    type Output = ClassificationOutput;
+
+    fn step(&self, batch: Batch) -> ClassificationOutput {
+        self.classify(batch)
     }
 }

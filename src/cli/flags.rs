@@ -69,7 +69,7 @@ pub struct Flags {
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
     max_slowdown: Option<f64>,
 
-    /// How the batch size is chosen: leanburn, zeus or fixed
+    /// How the batch size is chosen: leanburn, zeus, fixed or sweep
     #[arg(long, value_name = "NAME")]
     policy: Option<Policy>,
 
@@ -118,6 +118,7 @@ impl Flags {
     }
 
     fn apply(&self, mut job: Job) -> Result<Job> {
+        job.rate_size = Some(job.starting_size()).filter(|&size| size > 0);
         job.name = self.job.clone().unwrap_or(job.name);
         let lower_is_better =
             self.lower_is_better || job.target.is_some_and(|target| target.lower_is_better);

@@ -103,6 +103,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             "--seeds times --recurrences is over {MOST_RECURRENCES_IN_ALL}. Lower one of them."
         )));
     }
+    if args.policy == Some(Policy::Sweep) {
+        return Err(Error::input(
+            "a sweep chooses nothing, so it cannot be replayed. Use leanburn, zeus or fixed.",
+        ));
+    }
     let mut job = Job::new("replay").max_epochs(args.max_epochs.into()).eta(args.eta);
     job.start = args.batch_size;
     let (recording, origin) = match args.train_trace.as_ref().zip(args.power_trace.as_ref()) {

@@ -31,6 +31,8 @@ pub struct Job {
     pub(crate) target: Option<Target>,
     pub(crate) batch_sizes: Option<Vec<usize>>,
     pub(crate) start: Option<usize>,
+    /// The size that the program's learning rate is for, where a flag has moved the start.
+    pub(crate) rate_size: Option<usize>,
     pub(crate) samples: Option<usize>,
     pub(crate) max_epochs: usize,
     pub(crate) eta: f64,
@@ -49,6 +51,7 @@ impl Job {
             target: None,
             batch_sizes: None,
             start: None,
+            rate_size: None,
             samples: None,
             max_epochs: 100,
             eta: 0.5,
@@ -128,7 +131,7 @@ impl Job {
 
     /// Refuses a size that the user named and that a dataset of this length cannot fill.
     pub(crate) fn check_against(&self, samples: usize) -> Result<()> {
-        let listed = self.batch_sizes.iter().flatten().filter(|_| self.target.is_some());
+        let listed = self.batch_sizes.iter().flatten().filter(|_| self.varies_size());
         let largest = listed.copied().fold(self.starting_size(), usize::max);
         refuse_if(largest > samples, || {
             format!(
@@ -136,6 +139,10 @@ impl Job {
                  Use batch sizes of {samples} or less, or a larger dataset."
             )
         })
+    }
+
+    pub(crate) fn varies_size(&self) -> bool {
+        self.target.is_some() || self.policy == Policy::Sweep
     }
 
     pub(crate) fn starting_size(&self) -> usize {
@@ -150,8 +157,8 @@ impl Job {
     /// The sizes that a run may take, smallest first.
     pub(crate) fn candidates(&self, samples_seen: Option<usize>) -> Vec<usize> {
         let start = self.starting_size();
-        let mut sizes = match (&self.target, &self.batch_sizes) {
-            (None, _) => vec![start],
+        let mut sizes = match (self.varies_size(), &self.batch_sizes) {
+            (false, _) => vec![start],
             (_, Some(sizes)) => sizes.clone(),
             (_, None) => {
                 let most = self.samples.or(samples_seen).unwrap_or(usize::MAX).max(start);

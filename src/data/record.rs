@@ -7,7 +7,7 @@ use std::str::FromStr;
 use super::error::Error;
 use super::event::{Event, names};
 use super::settings::named;
-use super::units::{Joules, Usage, Watts};
+use super::units::{Joules, Seconds, Usage, Watts};
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -124,6 +124,8 @@ pub struct EpochRecord {
     /// The part of `usage` spent in the training steps.
     pub steps_usage: Usage,
     pub metric: Option<f64>,
+    /// An estimate, by the host's clock.
+    pub data_wait: Option<Seconds>,
     pub power_limit: Option<Watts>,
     pub energy_source: EnergySource,
     /// Energy by device, where there are several.
@@ -226,6 +228,7 @@ impl EpochRecord {
             .with("steps_time_s", self.steps_usage.time.0)
             .with_known("steps_energy_j", self.steps_usage.energy.map(|energy| energy.0))
             .with_known("device_energy_j", by_device(&self.device_energy))
+            .with_known("data_wait_s", self.data_wait.map(|wait| wait.0))
     }
 }
 

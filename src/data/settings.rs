@@ -65,8 +65,11 @@ pub enum Policy {
     Zeus,
     /// Always the starting size.
     Fixed,
+    /// Every candidate in turn, each to its end and with every power limit profiled, to show the
+    /// whole trade-off. One call to `train` runs them all, and returns the cheapest run's model.
+    Sweep,
 }
-named!(Policy, "a policy", { Leanburn => "leanburn", Zeus => "zeus", Fixed => "fixed" });
+named!(Policy, "a policy", { Leanburn => "leanburn", Zeus => "zeus", Fixed => "fixed", Sweep => "sweep" });
 
 /// How [`Run::learning_rate`](crate::Run::learning_rate) follows the batch size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -33,6 +33,7 @@ pub struct PowerSearch {
     limits: Vec<Watts>,
     devices: usize,
     objective: Objective,
+    is_exhaustive: bool,
 }
 
 impl PowerSearch {
@@ -43,7 +44,18 @@ impl PowerSearch {
             limits.extend(lower.take_while(|limit| *limit > lowest));
             limits.push(lowest);
         }
-        PowerSearch { limits, devices, objective }
+        PowerSearch { limits, devices, objective, is_exhaustive: false }
+    }
+
+    /// Measures every limit before it chooses.
+    pub fn exhaustive(
+        lowest: Watts,
+        found: Watts,
+        devices: usize,
+        objective: Objective,
+    ) -> PowerSearch {
+        let all = PowerSearch::new(lowest, found, devices, Objective::Cost { eta: 1.0 });
+        PowerSearch { objective, is_exhaustive: true, ..all }
     }
 
     pub fn found(&self) -> Watts {
@@ -60,6 +72,11 @@ impl PowerSearch {
             return Next::Measure(self.found());
         };
         let tried = limits_tried(&readings);
+        if let Some(limit) =
+            (0..self.limits.len()).find(|limit| self.is_exhaustive && !tried.contains(limit))
+        {
+            return Next::Measure(self.limits[limit]);
+        }
         let choice = self.choice(&curve, &tried);
         if visits < MOST_VISITS
             && let Some(limit) = self.most_promising(&curve, &tried)

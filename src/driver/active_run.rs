@@ -2,13 +2,14 @@
 
 use std::sync::atomic::Ordering;
 
+use super::data_wait::DataWait;
 use super::limit_tuner::LimitTuner;
 use super::profiler::{NO_EDGE, Position, Profiler, StepsTaken};
 use super::session::Session;
 use crate::data::error::{Error, Result};
 use crate::data::event::{Event, Warning, names};
 use crate::data::record::{EpochRecord, Outcome, Profile, RunRecord, WindowRecord};
-use crate::data::units::{Usage, Watts};
+use crate::data::units::{Seconds, Usage, Watts};
 use crate::decide::policy::StopRule;
 use crate::decide::stopping::{Referee, Standing};
 use crate::edge::device::Work;
@@ -26,6 +27,8 @@ pub struct ActiveRun {
     referee: Referee,
     profiler: Profiler,
     start: Mark,
+    /// The epochs and usage of the process that this run was resumed from.
+    earlier: (usize, Usage),
     last_epoch_end: Mark,
     epoch: Option<OpenEpoch>,
     /// Estimates of an epoch at the resting limit and at the limit found.
@@ -38,6 +41,7 @@ struct OpenEpoch {
     /// The number of steps expected, once they have begun.
     length: Option<usize>,
     steps: Option<StepsTaken>,
+    data_wait: Option<Seconds>,
 }
 
 /// What becomes of the batches that the user asked for.
@@ -60,7 +64,9 @@ impl ActiveRun {
         let referee = Referee { target: job.target, max_epochs: job.max_epochs, rule };
         let start = rig.mark(Work::default());
         session.pass_on_warnings();
+        let earlier = (record.epochs, if record.epochs > 0 { record.usage } else { Usage::ZERO });
         ActiveRun {
+            earlier,
             session,
             record,
             is_mid_steps: false,
@@ -119,7 +125,7 @@ impl ActiveRun {
         next
     }
 
-    pub fn end_steps(&mut self, at: Position, is_exhausted: bool) {
+    pub fn end_steps(&mut self, at: Position, is_exhausted: bool, wait: &DataWait) {
         let Some(epoch) = &mut self.epoch else { return };
         let length = epoch.length.unwrap_or(0);
         if is_exhausted && at.step != length {
@@ -137,6 +143,9 @@ impl ActiveRun {
         }
         self.is_mid_steps = !is_exhausted;
         epoch.steps = self.profiler.end(&mut self.session.rig, at);
+        // After the device has caught up, so that a loop that only ran ahead of it is not blamed.
+        epoch.data_wait = Some(wait.total(at.step));
+        self.session.rig.warnings.extend(wait.warning(at.step));
     }
 
     /// Closes the open epoch, if there is one, and ends the run if its time has come.
@@ -161,6 +170,12 @@ impl ActiveRun {
         Ok(())
     }
 
+    /// The usage of the run and of its open epoch, without waiting for the device.
+    pub fn usage_so_far(&mut self) -> (Usage, Usage) {
+        let rig = &mut self.session.rig;
+        (self.earlier.1.plus(rig.peek_since(&self.start)), rig.peek_since(&self.last_epoch_end))
+    }
+
     pub fn check_refusal(&self) -> Result<()> {
         self.refusal.as_ref().map_or(Ok(()), |refusal| Err(Error::input(refusal.clone())))
     }
@@ -181,7 +196,7 @@ impl ActiveRun {
     }
 
     fn close_epoch(&mut self, metric: Option<f64>) -> Option<(EpochRecord, Vec<WindowRecord>)> {
-        let steps = self.epoch.take()?.steps;
+        let OpenEpoch { steps, data_wait, .. } = self.epoch.take()?;
         let mut end = self.session.rig.mark(Work::default());
         end.keep_above(&self.last_epoch_end);
         let usage = end.since(&self.last_epoch_end);
@@ -190,7 +205,7 @@ impl ActiveRun {
         self.take_totals(&end);
         if let Some(steps) = &steps {
             // The first epoch also holds the building of the model, which is not paid again.
-            let rest = if self.record.epochs == 1 {
+            let rest = if self.record.epochs == self.earlier.0 + 1 {
                 end.since(&steps.end_mark)
             } else {
                 usage.less(steps.usage)
@@ -204,6 +219,7 @@ impl ActiveRun {
             usage,
             steps_usage: steps.as_ref().map_or(usage.scaled(0.0), |steps| steps.usage),
             metric,
+            data_wait,
             power_limit: steps.as_ref().and_then(|steps| steps.pace?.limit),
             energy_source: self.session.rig.source(),
             device_energy: end.device_energy_since(&self.last_epoch_end).unwrap_or_default(),
@@ -213,7 +229,7 @@ impl ActiveRun {
     }
 
     fn take_totals(&mut self, end: &Mark) {
-        self.record.usage = end.since(&self.start);
+        self.record.usage = self.earlier.1.plus(end.since(&self.start));
         self.record.cost = self.session.cost_model().of(self.record.usage);
         self.record.energy_source = self.session.rig.source();
         self.record.is_sound = self.session.rig.is_sound;

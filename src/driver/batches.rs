@@ -1,13 +1,15 @@
-//! The iterator that the user's loop runs over. Between edges it only counts.
+//! The iterator that the user's loop runs over. Between edges it only counts, and now and then
+//! reads the clock.
 
 use std::fmt;
 use std::iter::FusedIterator;
-use std::sync::Mutex;
+
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::active_run::{ActiveRun, Admission};
+use super::active_run::Admission;
+use super::data_wait::DataWait;
 use super::profiler::{NO_EDGE, Position};
-use crate::edge::lock;
+use super::run::Handle;
 
 /// What [`Epoch::batches`](crate::Epoch::batches) takes: anything whose iterator knows its length,
 /// or a reference to a burn `DataLoader`.
@@ -55,25 +57,39 @@ pub struct Batches<'epoch, I> {
     next_edge: usize,
     shown_step: &'epoch AtomicUsize,
     /// `None` if these batches are not measured.
-    run: Option<&'epoch Mutex<ActiveRun>>,
+    run: Option<&'epoch Handle>,
     batch_size: usize,
     samples_given: Option<SamplesGiven<I>>,
+    wait: DataWait,
 }
 
 impl<'epoch, I> Batches<'epoch, I> {
-    pub(super) fn new(
-        run: &'epoch Mutex<ActiveRun>,
-        shown_step: &'epoch AtomicUsize,
-        batch_size: usize,
-        opened: Opened<I>,
-    ) -> Self {
+    pub(crate) fn new(handle: &'epoch Handle, opened: Opened<I>) -> Self {
         let (samples, samples_given) = opened.samples.unzip();
-        let (iter, run, next_edge) = match lock(run).begin_steps(opened.steps, samples) {
-            Admission::Measure { first_edge } => (Some(opened.iter), Some(run), first_edge),
-            Admission::PassThrough => (Some(opened.iter), None, NO_EDGE),
-            Admission::Refuse => (None, None, NO_EDGE),
+        let (iter, run, next_edge) = match handle.with(|run| run.begin_steps(opened.steps, samples))
+        {
+            Some(Admission::Measure { first_edge }) => {
+                (Some(opened.iter), Some(handle), first_edge)
+            }
+            Some(Admission::PassThrough) | None => (Some(opened.iter), None, NO_EDGE),
+            Some(Admission::Refuse) => (None, None, NO_EDGE),
         };
-        Batches { iter, step: 0, next_edge, shown_step, run, batch_size, samples_given }
+        let (shown_step, batch_size) = (&handle.step_count.done, handle.batch_size);
+        Batches {
+            iter,
+            step: 0,
+            next_edge,
+            shown_step,
+            run,
+            batch_size,
+            samples_given,
+            wait: DataWait::new(),
+        }
+    }
+
+    /// `None` once the batches have ended.
+    pub(crate) fn source(&self) -> Option<&I> {
+        self.iter.as_ref()
     }
 
     fn position(&self) -> Position {
@@ -86,13 +102,14 @@ impl<'epoch, I> Batches<'epoch, I> {
 
     #[cold]
     fn edge(&mut self) {
-        self.next_edge = self.run.map_or(NO_EDGE, |run| lock(run).edge(self.position()));
+        self.next_edge =
+            self.run.and_then(|run| run.with(|run| run.edge(self.position()))).unwrap_or(NO_EDGE);
     }
 
     #[cold]
     fn end(&mut self, is_exhausted: bool) {
         if let Some(run) = self.run.take() {
-            lock(run).end_steps(self.position(), is_exhausted);
+            run.with(|run| run.end_steps(self.position(), is_exhausted, &self.wait));
         }
         self.iter = None;
     }
@@ -106,7 +123,8 @@ impl<I: Iterator> Iterator for Batches<'_, I> {
         if self.step == self.next_edge {
             self.edge();
         }
-        let batch = self.iter.as_mut()?.next();
+        let iter = self.iter.as_mut()?;
+        let batch = self.wait.fetch(self.step, || iter.next());
         if batch.is_some() {
             self.step += 1;
             self.shown_step.store(self.step, Ordering::Relaxed);

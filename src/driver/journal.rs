@@ -81,6 +81,26 @@ impl Journal {
         Ok((run, extra))
     }
 
+    /// Takes over the latest run of the series whose process died, if there is one.
+    pub fn resume(&mut self) -> Result<Option<RunRecord>> {
+        let found = self.history.exclusively(false, || {
+            let mut runs = self.history.series(&self.series)?;
+            let Some(place) =
+                runs.iter().rposition(|run| !run.is_probe && self.history.has_died(run))
+            else {
+                return Ok(None);
+            };
+            let run = runs.remove(place);
+            let lease = self.history.start_run(run.number, &run)?;
+            Ok(Some((runs, self.history.next_numbers(&self.series.job)?, run, lease)))
+        })?;
+        let Some((runs, numbers, run, lease)) = found else { return Ok(None) };
+        (self.runs, self.numbers) = (runs, Numbers { run: numbers.run - 1, ..numbers });
+        self.runs.push(run.clone());
+        self.open.push(Entry { stored: Some((run.number, lease)), unsaved: None });
+        Ok(Some(run))
+    }
+
     pub fn profile(&self, batch_size: usize, found_limit: Option<Watts>) -> Profile {
         let stored = self.history.profile(&self.series, batch_size, found_limit);
         stored.inspect_err(|error| self.warn(error)).unwrap_or_default()

@@ -3,7 +3,7 @@
 use crate::data::event::{Event, Warning, names};
 use crate::data::job::Job;
 use crate::data::record::{Disturbance, Profile, WindowRecord};
-use crate::data::settings::PowerControl;
+use crate::data::settings::{Policy, PowerControl};
 use crate::data::units::{Seconds, Usage, Watts};
 use crate::decide::power_search::{self, Next, Objective, PowerSearch};
 use crate::decide::staleness::Staleness;
@@ -60,10 +60,11 @@ impl LimitTuner {
             None => Objective::Cost { eta: job.eta },
         };
         let found = rig.hardware.found;
+        let new =
+            if job.policy == Policy::Sweep { PowerSearch::exhaustive } else { PowerSearch::new };
         let range = rig.lowest_limit().zip(found);
-        let search = range.map(|(lowest, found)| {
-            PowerSearch::new(lowest, found, rig.hardware.devices, objective)
-        });
+        let search =
+            range.map(|(lowest, found)| new(lowest, found, rig.hardware.devices, objective));
         // Energy from one source is never compared with energy from another.
         profile.windows.retain(|window| window.energy_source == rig.source());
         let mut tuner = LimitTuner {

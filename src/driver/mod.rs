@@ -1,8 +1,9 @@
 //! Joins the decisions to the devices, the history and the user's loop.
 
-mod active_run;
+pub mod active_run;
 pub mod batches;
 pub mod command_meter;
+mod data_wait;
 mod journal;
 mod limit_tuner;
 mod probe;

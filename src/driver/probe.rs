@@ -9,13 +9,15 @@ use crate::data::event::Warning;
 use crate::data::record::{Outcome, Profile, RunRecord};
 use crate::data::units::{Seconds, Usage};
 use crate::decide::stopping::is_out_of_memory;
-use crate::decide::windows::SKIPPED_STEPS;
+
 use crate::edge::device::Work;
 use crate::edge::device::rig::Rig;
 use crate::edge::history::Update;
 
 /// Steps are taken in ever longer rounds, until they have lasted this long.
 const LEAST_TIME: Seconds = Seconds(0.7);
+/// The first compiles kernels, and the second those of the optimizer's state.
+const WARM_UP_STEPS: usize = 3;
 const MOST_STEPS: usize = 1 << 16;
 
 type Step = Box<dyn FnMut() -> Result<(), BoxError>>;
@@ -82,7 +84,7 @@ impl Prober {
             (0..steps).try_for_each(|_| step())?;
             Ok::<_, BoxError>(rig.mark(Work { steps, samples: steps * batch_size }))
         };
-        let start = take(rig, SKIPPED_STEPS)?;
+        let start = take(rig, WARM_UP_STEPS)?;
         let mut steps = 0;
         loop {
             let round = (steps / 2).max(2);

@@ -1,13 +1,15 @@
 //! The handles that the user's training closure holds.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use rand::RngExt;
 
 use super::active_run::ActiveRun;
 use super::batches::{BatchSource, Batches};
 use crate::data::error::Result;
+use crate::data::job::Job;
 use crate::data::record::Outcome;
 use crate::decide::seeds::{self, Purpose};
 use crate::edge::events::Events;
@@ -16,9 +18,26 @@ use crate::edge::lock;
 
 /// One training, at one batch size. [`Tuner::train`](crate::Tuner::train) hands it to your closure.
 pub struct Run {
-    active: Mutex<ActiveRun>,
-    step_count: Arc<StepCount>,
-    batch_size: usize,
+    handle: Handle,
+    job: Job,
+    number: u64,
+    folder: PathBuf,
+    events: Events,
+}
+
+/// Shared access to a run, for a framework that keeps its loader beyond the closure's borrow.
+#[derive(Clone)]
+pub struct Handle {
+    /// `None` once the closure has returned.
+    active: Arc<Mutex<Option<ActiveRun>>>,
+    pub step_count: Arc<StepCount>,
+    pub batch_size: usize,
+}
+
+impl Handle {
+    pub fn with<T>(&self, work: impl FnOnce(&mut ActiveRun) -> T) -> Option<T> {
+        lock(&self.active).as_mut().map(work)
+    }
 }
 
 /// One pass over the data. It ends at [`report`](Epoch::report), or else when the next one is asked
@@ -32,37 +51,51 @@ pub struct Epoch<'run> {
 impl Run {
     /// The global batch size to train with.
     pub fn batch_size(&self) -> usize {
-        self.batch_size
+        self.handle.batch_size
     }
 
     /// `base`, the learning rate that suits the job's starting size, scaled to this run's size.
+    /// The flag `--batch-size` does not change which size that is.
     pub fn learning_rate(&self, base: f64) -> f64 {
-        let job = &lock(&self.active).session.job;
-        base * job.lr_scaling.factor(self.batch_size as f64 / job.starting_size() as f64)
+        let reference = self.job.rate_size.unwrap_or(self.job.starting_size());
+        base * self.job.lr_scaling.factor(self.batch_size() as f64 / reference as f64)
     }
 
     /// The run's number within its job, from 1, as in the CSV files.
     pub fn number(&self) -> u64 {
-        lock(&self.active).record.number
+        self.number
+    }
+
+    /// The most epochs that the run may take, for a learning-rate schedule.
+    pub fn max_epochs(&self) -> usize {
+        self.job.max_epochs
+    }
+
+    /// The epochs that have ended. At the start it is 0, unless the run was
+    /// [resumed](crate::Tuner::resume).
+    pub fn epochs_done(&self) -> usize {
+        self.handle.with(|run| run.record.epochs).unwrap_or(0)
+    }
+
+    /// The job's folder among the results, where models and checkpoints can go too.
+    pub fn folder(&self) -> &Path {
+        &self.folder
     }
 
     /// A seed for the weights and the shuffle, made from the job's seed and the run's number. It
     /// is below 2^32, which every framework accepts.
     pub fn seed(&self) -> u64 {
-        let active = lock(&self.active);
-        seeds::stream(active.session.job.seed, Purpose::Model, active.record.number)
-            .random::<u32>()
-            .into()
+        seeds::stream(self.job.seed, Purpose::Model, self.number).random::<u32>().into()
     }
 
     /// How the run ended, or `None` while it goes on.
     pub fn outcome(&self) -> Option<Outcome> {
-        lock(&self.active).record.outcome
+        self.handle.with(|run| run.record.outcome)?
     }
 
     /// The tuner's events, for logging your own.
     pub fn events(&self) -> Events {
-        lock(&self.active).session.events.clone()
+        self.events.clone()
     }
 
     /// The next epoch, or `None` when the run is over.
@@ -72,24 +105,30 @@ impl Run {
     /// If the loader holds fewer samples than a batch size of the job, or if a job with a target
     /// used up its epochs without reporting a metric.
     pub fn next_epoch(&mut self) -> Result<Option<Epoch<'_>>> {
-        let number = lock(&self.active).next_epoch()?;
+        let number = self.handle.with(ActiveRun::next_epoch).transpose()?.flatten();
         Ok(number.map(|number| Epoch { run: self, number }))
     }
 
-    pub(super) fn new(active: ActiveRun) -> Run {
-        let (step_count, batch_size) =
-            (Arc::clone(&active.session.step_count), active.record.batch_size);
-        Run { active: Mutex::new(active), step_count, batch_size }
+    pub(crate) fn handle(&self) -> Handle {
+        self.handle.clone()
     }
 
-    pub(super) fn into_active(self) -> ActiveRun {
-        self.active.into_inner().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn new(active: ActiveRun, folder: PathBuf) -> Run {
+        let (session, record) = (&active.session, &active.record);
+        let (job, number, events) = (session.job.clone(), record.number, session.events.clone());
+        let (step_count, batch_size) = (Arc::clone(&session.step_count), record.batch_size);
+        let handle = Handle { active: Arc::new(Mutex::new(Some(active))), step_count, batch_size };
+        Run { handle, job, number, folder, events }
+    }
+
+    pub(super) fn into_active(self) -> Option<ActiveRun> {
+        lock(&self.handle.active).take()
     }
 }
 
 impl fmt::Debug for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Run").field("batch_size", &self.batch_size).finish_non_exhaustive()
+        f.debug_struct("Run").field("batch_size", &self.batch_size()).finish_non_exhaustive()
     }
 }
 
@@ -104,8 +143,7 @@ impl Epoch<'_> {
         &self,
         source: Source,
     ) -> Batches<'_, Source::Iter> {
-        let run = self.run;
-        Batches::new(&run.active, &run.step_count.done, run.batch_size, source.open(run.batch_size))
+        Batches::new(&self.run.handle, source.open(self.run.batch_size()))
     }
 
     /// Ends the epoch with its validation metric. NaN or infinity ends the run as
@@ -115,6 +153,6 @@ impl Epoch<'_> {
     ///
     /// If the loader holds fewer samples than a batch size of the job.
     pub fn report(self, metric: impl Into<f64>) -> Result<()> {
-        lock(&self.run.active).end_epoch(Some(metric.into()))
+        self.run.handle.with(|run| run.end_epoch(Some(metric.into()))).unwrap_or(Ok(()))
     }
 }

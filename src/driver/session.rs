@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::journal::Journal;
 use crate::data::error::Result;
+use crate::data::event::Warning;
 use crate::data::job::Job;
 use crate::data::record::{RunRecord, Series, samples_seen};
 use crate::data::settings::PowerControl;
@@ -74,6 +75,20 @@ impl Session {
         self.recurrence = Some(run.recurrence);
         self.events.emit(run.event());
         Ok((run, plan))
+    }
+
+    /// The interrupted run, which goes on to its end with no early stop.
+    pub fn resume_run(&mut self) -> Result<Option<RunRecord>> {
+        let run = self.journal.resume()?;
+        match &run {
+  Some(run) => {
+   self.recurrence = Some(run.recurrence);
+   self.rig.is_sound &= run.is_sound;
+   self.events.emit(run.event().with("epochs", run.epochs));
+  }
+  None => self.events.warn(Warning::new("nothing_to_resume", "no run of this job was interrupted on this hardware and target, so a new one starts. `leanburn history` lists the runs.")),
+ }
+        Ok(run)
     }
 
     pub fn pass_on_warnings(&mut self) {

@@ -15,7 +15,8 @@ use crate::data::error::{BoxError, Error, Result, panic_text, with_causes};
 
 use crate::data::job::Job;
 use crate::data::record::{Outcome, Series};
-use crate::data::settings::PowerControl;
+use crate::data::settings::{Policy, PowerControl};
+use crate::decide::policy::StopRule;
 use crate::decide::stopping::is_out_of_memory;
 use crate::decide::windows::Counts;
 use crate::edge::device::selection::Gpu;
@@ -43,6 +44,7 @@ pub struct Tuner {
     console: HandlerId,
     step_count: Arc<StepCount>,
     prober: Option<Prober>,
+    resumes: bool,
     summary: Option<Summary>,
 }
 
@@ -89,6 +91,7 @@ impl Tuner {
             console,
             step_count,
             prober: None,
+            resumes: false,
             summary: None,
         })
     }
@@ -145,6 +148,15 @@ impl Tuner {
         Tuner { prober: Some(prober), ..self }
     }
 
+    /// Has the next [`train`](Tuner::train) carry on with the job's latest run whose process died,
+    /// under the same number, batch size and seed, and with the usage of its finished epochs.
+    ///
+    /// Load your checkpoint for [`Run::epochs_done`]. If there is no such run, a new one starts,
+    /// with a warning. Any start that does not resume marks such a run as abandoned for good.
+    pub fn resume(self) -> Tuner {
+        Tuner { resumes: true, ..self }
+    }
+
     /// Prints nothing on standard error. Warnings still reach `tracing` and your handlers.
     pub fn quiet(self) -> Tuner {
         self.events.remove_handler(self.console);
@@ -179,22 +191,42 @@ impl Tuner {
 
     fn recur<T>(&mut self, mut train: impl FnMut(&mut Run) -> Result<T, BoxError>) -> Result<T> {
         let mut session = self.open_session()?;
+        let mut resumed =
+            if std::mem::take(&mut self.resumes) { session.resume_run()? } else { None };
+        // A sweep goes on past its first model, and keeps the cheapest.
+        let mut kept: Option<(f64, T)> = None;
         loop {
-            let (record, plan) = session.begin_run()?;
-            if let Some(prober) = self.prober.as_ref().filter(|_| plan.is_probe) {
+            let (record, stop) = match resumed.take() {
+                Some(record) => (record, StopRule::default()),
+                None => match session.begin_run() {
+                    Ok((record, plan)) => (record, plan.stop),
+                    Err(error) => break kept.map(|(_, model)| model).ok_or(error),
+                },
+            };
+            if let Some(prober) = self.prober.as_ref().filter(|_| record.is_probe) {
                 prober.run(&mut session, record);
                 continue;
             }
-            let mut run = Run::new(ActiveRun::new(session, record, plan.stop));
+            let mut run =
+                Run::new(ActiveRun::new(session, record, stop), self.dir.join(&self.job.name));
             let result = catch_unwind(AssertUnwindSafe(|| train(&mut run)));
-            let mut run = run.into_active();
+            let mut run =
+                run.into_active().ok_or_else(|| Error::input("the run was ended twice."))?;
             let model = self.conclude(&mut run, result)?;
+            let (cost, has_ended) =
+                (run.record.cost.unwrap_or(f64::MAX), run.record.gave_a_model());
             session = run.session;
-            if let Some(model) = model {
-                self.summary = Summary::of(&self.job, session.cost_model(), session.journal.runs());
-                return Ok(model);
+            match model {
+                Some(model) if self.job.policy != Policy::Sweep || !has_ended => break Ok(model),
+                Some(model) if kept.as_ref().is_none_or(|kept| cost < kept.0) => {
+                    kept = Some((cost, model))
+                }
+                _ => {}
             }
         }
+        .inspect(|_| {
+            self.summary = Summary::of(&self.job, session.cost_model(), session.journal.runs())
+        })
     }
 
     /// Gives the run its outcome. Returns the model, or `None` if another run is needed.
@@ -228,7 +260,7 @@ impl Tuner {
         let is_too_large = run.is_mid_steps && is_out_of_memory(&text);
         run.cut_short(if is_too_large { Outcome::OutOfMemory } else { Outcome::Failed });
         match failure {
-            _ if is_too_large && self.job.target.is_some() => Ok(None),
+            _ if is_too_large && self.job.varies_size() => Ok(None),
             Ok(error) => Err(Error::training(error)),
             Err(panic) => resume_unwind(panic),
         }

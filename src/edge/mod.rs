@@ -4,6 +4,7 @@ pub mod device;
 pub mod events;
 pub mod handlers;
 pub mod history;
+pub mod pipeline;
 pub mod sheet;
 pub mod traces;
 

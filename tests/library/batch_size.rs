@@ -150,3 +150,27 @@ fn a_run_that_cost_nothing_does_not_stop_all_later_ones() {
         assert!(table(&results, "runs").len() <= 8);
     }
 }
+
+#[test]
+fn a_sweep_runs_every_size_to_its_end_at_every_limit_and_returns_the_cheapest() {
+    let results = results();
+    let mut tuner = simulated(&results, sized_job().policy(Policy::Sweep).max_epochs(30));
+    assert_eq!(train_to_target(&mut tuner, epochs_needed).unwrap(), 64);
+    let (runs, windows) = (table(&results, "runs"), table(&results, "windows"));
+    assert_eq!(column(&runs, "batch_size"), ["32", "64", "128", "256", "512"]);
+    assert_eq!(column(&runs, "epochs"), ["5", "5", "8", "30", "30"]);
+    for (run, limit) in
+        (1..=5).flat_map(|run| (100..=250).step_by(25).map(move |limit| (run, limit)))
+    {
+        assert!(
+            windows
+                .iter()
+                .any(|window| (window.whole("run"), window.whole("power_limit_w")) == (run, limit))
+        );
+    }
+    train_steps(
+        &mut simulated(&results, power_job(1).batch_sizes([64, 128]).policy(Policy::Sweep)),
+        10,
+    );
+    assert_eq!(column(&table(&results, "runs")[5..], "outcome"), ["completed"; 2]);
+}

@@ -173,3 +173,40 @@ fn rows_that_a_kill_kept_from_the_csv_file_are_added_at_the_next_start() {
     assert_eq!(fs::read_to_string(&path).unwrap(), whole);
     assert!(!results.path().join("job/epochs.kept-1.csv").exists());
 }
+
+#[test]
+fn a_run_whose_process_died_is_resumed_with_its_seed_and_its_energy() {
+    let results = results();
+    let train = |mut tuner: Tuner, dies_after: usize| {
+        let trained = tuner.train(|run| {
+            let start = (run.number(), run.batch_size(), run.seed(), run.epochs_done());
+            while let Some(epoch) = run.next_epoch()?.filter(|epoch| epoch.number() <= dies_after) {
+                epoch.batches(0..300).for_each(drop);
+                let progress = epoch.number() as f64 / 5.0;
+                epoch.report(progress)?;
+            }
+            Ok(start)
+        });
+        trained.unwrap()
+    };
+    let (number, size, seed, _) = train(simulated(&results, sized_job()), 2);
+    database(&results).execute_batch("UPDATE runs SET outcome = NULL").unwrap();
+    fs::remove_file(results.path().join("job/runs.csv")).unwrap();
+
+    assert_eq!(train(simulated(&results, sized_job()).resume(), 9), (number, size, seed, 2));
+    let (runs, epochs) = (table(&results, "runs"), table(&results, "epochs"));
+    assert_eq!(
+        (column(&runs, "outcome"), column(&epochs, "epoch").concat()),
+        (vec!["reached".into()], "12345".into())
+    );
+    common::assert_close(
+        epochs.iter().map(|epoch| epoch.number("energy_j")).sum(),
+        runs[0].number("energy_j"),
+        1e-9,
+    );
+
+    let tuner = simulated(&results, sized_job()).resume();
+    let heard = Heard::from(&tuner);
+    assert_eq!(train(tuner, 9).3, 0);
+    assert_says(heard.warnings().concat(), &["no run of this job was interrupted"]);
+}

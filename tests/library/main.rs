@@ -8,6 +8,7 @@ mod burn_loop;
 mod common;
 mod events;
 mod history;
+mod pipeline;
 mod policy;
 mod power;
 mod probes;

@@ -91,6 +91,17 @@ struct Probing {
 pub fn plan(question: &Question) -> Result<Plan> {
     let job = question.job;
     let choices = Choices::of(question).ok_or_else(|| give_up(question))?;
+    if job.policy == Policy::Sweep {
+        let ours = || question.runs.iter().filter(|run| run.recurrence == question.recurrence);
+        let next = choices.sizes.iter().find(|&&size| ours().all(|run| run.batch_size != size));
+        let batch_size = *next.ok_or_else(|| give_up(question))?;
+        return Ok(Plan {
+            batch_size,
+            is_probe: false,
+            reason: "the next in a sweep".into(),
+            stop: StopRule::default(),
+        });
+    }
     if let [only] = choices.sizes[..] {
         let reason =
             if job.policy == Policy::Fixed { "the fixed size" } else { "the only candidate" };
@@ -185,7 +196,8 @@ impl<'a> Choices<'a> {
                     .collect();
                 Probing { cost: last.unwrap_or(usual), done }
             });
-        let has_hope = ours().filter(|run| has_missed(run)).count() < FAILURES_IN_ALL;
+        let has_hope = job.policy == Policy::Sweep
+            || ours().filter(|run| has_missed(run)).count() < FAILURES_IN_ALL;
         (has_hope && !open.is_empty()).then_some(Choices {
             probing,
             job,

@@ -104,6 +104,17 @@ impl Rig {
         Mark { time, meter_time, energy: self.energy_at(meter_time) }
     }
 
+    /// The usage from `start` until now by the meter's clock, with no wait for the device.
+    pub fn peek_since(&mut self, start: &Mark) -> Usage {
+        let meter_time = self.meter.as_ref().map_or(start.meter_time, |meter| meter.now());
+        Mark {
+            time: start.time + (meter_time - start.meter_time),
+            meter_time,
+            energy: self.energy_at(meter_time),
+        }
+        .since(start)
+    }
+
     /// The same mark, with what the meter has learnt about that moment since.
     pub fn refined(&mut self, mark: &Mark) -> Mark {
         Mark { energy: self.energy_at(mark.meter_time), ..*mark }

@@ -38,7 +38,7 @@ impl Console {
             names::RUN_STARTED => {
                 self.start_bar(format!("run {} at batch {}", text("run"), text("batch_size")))
             }
-            names::EPOCH_STARTED => self.bar.inc(1),
+            names::EPOCH_STARTED => self.bar.set_position(number("epoch").unwrap_or(0.0) as u64),
             names::EPOCH_ENDED => {
                 if let Some(metric) = number("metric") {
                     self.bar.set_message(format!("metric {metric:.4}"));

@@ -27,7 +27,7 @@ const TABLES: [Table; 3] = [
         file: "epochs.csv",
         event: names::EPOCH_ENDED,
         columns: "run,epoch,steps,time_s,energy_j,metric,\
-                  energy_source,power_limit_w,steps_time_s,steps_energy_j,device_energy_j",
+                  energy_source,power_limit_w,steps_time_s,steps_energy_j,device_energy_j,data_wait_s",
     },
     Table {
         file: "windows.csv",

@@ -81,6 +81,7 @@ pub fn put_epoch(db: &Connection, job: &str, run: u64, epoch: &EpochRecord) -> R
         watts(epoch.power_limit),
         epoch.energy_source.name(),
         device_energy.to_string(),
+        epoch.data_wait.map(|wait| wait.0),
     ];
     put(db, "epochs", values)
 }
@@ -95,6 +96,7 @@ pub fn epoch(row: &Row) -> Result<EpochRecord> {
         usage: usage(row, 4)?,
         steps_usage: usage(row, 6)?,
         metric: row.get(8)?,
+        data_wait: row.get::<_, Option<f64>>(12)?.map(Seconds),
         power_limit: power(row, 9)?,
         energy_source: parsed(10, &row.get::<_, String>(10)?)?,
         device_energy: device_energy.into_iter().map(Joules).collect(),

@@ -42,6 +42,7 @@ CREATE TABLE epochs (
     power_limit_w REAL,
     energy_source TEXT NOT NULL,
     device_energy_j TEXT NOT NULL, -- a JSON array
+    data_wait_s REAL,
     PRIMARY KEY (job, run, epoch)
 ) STRICT, WITHOUT ROWID;
 

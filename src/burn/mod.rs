@@ -3,12 +3,24 @@
 //! With it, [`Tuner::on`](crate::Tuner::on) takes a `&Device`, and
 //! [`Epoch::batches`](crate::Epoch::batches) takes a reference to a `DataLoader`. Build the loader
 //! with [`Run::batch_size`](crate::Run::batch_size): a loader does not tell its own.
+//!
+//! The feature `train` adds what burn's `SupervisedTraining` needs, as the example `learner` shows.
+
+#[cfg(feature = "train")]
+mod learner;
+#[cfg(feature = "train")]
+mod metrics;
 
 use std::sync::Arc;
 
 use ::burn::data::dataloader::{DataLoader, DataLoaderIterator};
 use ::burn::tensor::Device;
 
+#[cfg(feature = "train")]
+pub use self::{
+    learner::{TunedStopping, tuned_loader},
+    metrics::EnergyMetric,
+};
 use crate::driver::batches::Opened;
 use crate::{BatchSource, TrainingDevice};
 

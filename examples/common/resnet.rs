@@ -1,0 +1,99 @@
+//! Residual networks (He, Zhang, Ren and Sun, 2016).
+
+use burn::nn::pool::{MaxPool2d, MaxPool2dConfig};
+use burn::nn::{Linear, LinearConfig};
+use burn::prelude::*;
+use burn::tensor::activation::relu;
+
+use super::layers::{Classifier, ConvNorm, padding, pool_and_classify};
+
+#[derive(Clone, Copy)]
+pub struct Plan {
+    /// The first stage's channels. Each later one doubles them, and halves the image.
+    width: usize,
+    blocks: &'static [usize],
+    has_bottlenecks: bool,
+}
+
+pub const RESNET_8: Plan = Plan { width: 16, blocks: &[1, 1, 1], has_bottlenecks: false };
+pub const RESNET_18: Plan = Plan { width: 64, blocks: &[2, 2, 2, 2], has_bottlenecks: false };
+pub const RESNET_50: Plan = Plan { width: 64, blocks: &[3, 4, 6, 3], has_bottlenecks: true };
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stem {
+    /// Keeps the size, for 32 by 32 images.
+    Cifar,
+    /// Quarters it.
+    ImageNet,
+}
+
+#[derive(Module, Debug)]
+pub struct ResNet {
+    stem: ConvNorm,
+    pool: Option<MaxPool2d>,
+    blocks: Vec<Block>,
+    classifier: Linear,
+}
+
+#[derive(Module, Debug)]
+struct Block {
+    layers: Vec<ConvNorm>,
+    /// Where the shape changes.
+    shortcut: Option<ConvNorm>,
+}
+
+impl ResNet {
+    pub fn new(plan: Plan, stem: Stem, classes: usize, device: &Device) -> ResNet {
+        let (mut channels, mut blocks) = (plan.width, Vec::new());
+        for (stage, &count) in plan.blocks.iter().enumerate() {
+            let width = plan.width << stage;
+            let out = if plan.has_bottlenecks { 4 * width } else { width };
+            for index in 0..count {
+                let stride = if stage > 0 && index == 0 { 2 } else { 1 };
+                let conv =
+                    |channels, kernel, stride| ConvNorm::new(channels, kernel, stride, device);
+                let layers = if plan.has_bottlenecks {
+                    vec![
+                        conv([channels, width], 1, 1),
+                        conv([width, width], 3, stride),
+                        conv([width, out], 1, 1),
+                    ]
+                } else {
+                    vec![conv([channels, width], 3, stride), conv([width, out], 3, 1)]
+                };
+                let shortcut =
+                    (stride > 1 || channels != out).then(|| conv([channels, out], 1, stride));
+                blocks.push(Block { layers, shortcut });
+                channels = out;
+            }
+        }
+        let (kernel, stride) = if stem == Stem::ImageNet { (7, 2) } else { (3, 1) };
+        let pool = MaxPool2dConfig::new([3, 3]).with_strides([2, 2]).with_padding(padding(1));
+        ResNet {
+            stem: ConvNorm::new([3, plan.width], kernel, stride, device),
+            pool: (stem == Stem::ImageNet).then(|| pool.init()),
+            blocks,
+            classifier: LinearConfig::new(channels, classes).init(device),
+        }
+    }
+}
+
+impl Classifier for ResNet {
+    fn logits(&self, images: Tensor<4>) -> Tensor<2> {
+        let features = self
+            .pool
+            .iter()
+            .fold(relu(self.stem.forward(images)), |features, pool| pool.forward(features));
+        let features = self.blocks.iter().fold(features, |features, block| block.forward(features));
+        pool_and_classify(&self.classifier, features)
+    }
+}
+
+impl Block {
+    fn forward(&self, input: Tensor<4>) -> Tensor<4> {
+        let first = self.layers[0].forward(input.clone());
+        let change =
+            self.layers[1..].iter().fold(first, |features, layer| layer.forward(relu(features)));
+        relu(change + self.shortcut.iter().fold(input, |input, shortcut| shortcut.forward(input)))
+    }
+}

@@ -1,0 +1,162 @@
+//! The tuner inside burn's `SupervisedTraining`, which owns the loop.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use ::burn::data::dataloader::{DataLoader, DataLoaderIterator, Progress};
+use ::burn::data::dataset::DatasetError;
+use ::burn::tensor::Device;
+use ::burn::train::EarlyStoppingStrategy;
+use ::burn::train::metric::store::{Aggregate, EventStoreClient, Split};
+use ::burn::train::metric::{Metric, MetricAttributes};
+
+use crate::Run;
+use crate::driver::batches::{Batches, Opened};
+use crate::driver::run::Handle;
+
+/// Wraps a `SupervisedTraining`'s training loader. Each pass over it is an epoch of `run`.
+///
+/// With several devices, build the loader with `run.batch_size() / devices`. The windows follow the
+/// first device's share, and cover all of them.
+pub fn tuned_loader<Batch: 'static>(
+    run: &Run,
+    loader: Arc<dyn DataLoader<Batch>>,
+) -> Arc<dyn DataLoader<Batch>> {
+    Arc::new(TunedLoader { run: run.handle(), all_items: loader.num_items(), inner: loader })
+}
+
+struct TunedLoader<Batch> {
+    inner: Arc<dyn DataLoader<Batch>>,
+    run: Handle,
+    all_items: usize,
+}
+
+impl<Batch: 'static> TunedLoader<Batch> {
+    fn around(&self, inner: Arc<dyn DataLoader<Batch>>) -> Arc<dyn DataLoader<Batch>> {
+        Arc::new(TunedLoader { inner, run: self.run.clone(), all_items: self.all_items })
+    }
+}
+
+impl<Batch: 'static> DataLoader<Batch> for TunedLoader<Batch> {
+    fn iter<'a>(&'a self) -> Box<dyn DataLoaderIterator<Batch> + 'a> {
+        // Past the run's end, the Learner trains on unmeasured.
+        let Some(Ok(Some(_))) = self.run.with(|run| run.next_epoch()) else {
+            return self.inner.iter();
+        };
+        let items = self.inner.num_items();
+        let devices = (self.all_items / items.max(1)).max(1);
+        let opened = Opened {
+            iter: Share { iter: self.inner.iter(), devices },
+            steps: items.div_ceil((self.run.batch_size / devices).max(1)),
+            samples: Some((self.all_items, |share| {
+                share.iter.progress().items_processed * share.devices
+            })),
+        };
+        let batches = Batches::new(&self.run, opened);
+        let refusal = self.run.with(|run| run.check_refusal().err()).flatten();
+        Box::new(TunedBatches { batches, items, refusal })
+    }
+
+    fn num_items(&self) -> usize {
+        self.inner.num_items()
+    }
+
+    fn to_device(&self, device: &Device) -> Arc<dyn DataLoader<Batch>> {
+        self.around(self.inner.to_device(device))
+    }
+
+    /// The Learner takes a batch from each share in turn, so the first marks every step.
+    fn slice(&self, start: usize, end: usize) -> Arc<dyn DataLoader<Batch>> {
+        let share = self.inner.slice(start, end);
+        if start == 0 && end > 0 { self.around(share) } else { share }
+    }
+}
+
+/// One device's batches.
+struct Share<'a, Batch> {
+    iter: Box<dyn DataLoaderIterator<Batch> + 'a>,
+    devices: usize,
+}
+
+impl<Batch> Iterator for Share<'_, Batch> {
+    type Item = Result<Batch, DatasetError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.iter.next()
+    }
+}
+
+struct TunedBatches<'a, Batch> {
+    batches: Batches<'a, Share<'a, Batch>>,
+    items: usize,
+    refusal: Option<crate::Error>,
+}
+
+impl<Batch> Iterator for TunedBatches<'_, Batch> {
+    type Item = Result<Batch, DatasetError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.refusal
+            .take()
+            .map(|refusal| Err(DatasetError::new(refusal)))
+            .or_else(|| self.batches.next())
+    }
+}
+
+impl<Batch> DataLoaderIterator<Batch> for TunedBatches<'_, Batch> {
+    fn progress(&self) -> Progress {
+        let ended = || Progress::new(self.items, self.items, Some("items".to_owned()));
+        self.batches.source().map_or_else(ended, |share| share.iter.progress())
+    }
+}
+
+/// An early-stopping strategy that reports a validation metric to the tuner after each epoch, and
+/// stops when the run is over: at the target, at the last epoch, or for its cost.
+#[derive(Clone)]
+pub struct TunedStopping {
+    run: Handle,
+    metric: String,
+    scale: f64,
+    other: Option<Arc<Mutex<dyn EarlyStoppingStrategy>>>,
+}
+
+impl TunedStopping {
+    /// `metric` must also be registered for validation. One in percent, such as accuracy, is
+    /// reported as a share from 0 to 1, unless the job's target is above 1.
+    pub fn new(run: &Run, metric: &impl Metric) -> TunedStopping {
+        let is_percent = matches!(metric.attributes(), MetricAttributes::Numeric(numeric) if numeric.unit.as_deref() == Some("%"));
+        let run = run.handle();
+        let wants_percent = run
+            .with(|run| run.session.job.target)
+            .flatten()
+            .is_some_and(|target| target.value > 1.0);
+        let scale = if is_percent && !wants_percent { 0.01 } else { 1.0 };
+        TunedStopping { run, metric: metric.name().to_string(), scale, other: None }
+    }
+
+    /// Also stops when `other` says so, since the Learner has room for only one strategy.
+    #[must_use]
+    pub fn or(self, other: impl EarlyStoppingStrategy + 'static) -> TunedStopping {
+        TunedStopping { other: Some(Arc::new(Mutex::new(other))), ..self }
+    }
+}
+
+impl EarlyStoppingStrategy for TunedStopping {
+    fn should_stop(&mut self, epoch: usize, store: &EventStoreClient) -> bool {
+        let metric = store.find_metric(&self.metric, epoch, Aggregate::Mean, &Split::Valid);
+        let is_over = self.run.with(|run| {
+            run.end_epoch(metric.map(|metric| metric * self.scale)).is_err()
+                || run.record.outcome.is_some()
+        });
+        is_over.unwrap_or(true)
+            || self.other.as_ref().is_some_and(|other| {
+                other.lock().is_ok_and(|mut other| other.should_stop(epoch, store))
+            })
+    }
+}
+
+impl fmt::Debug for TunedStopping {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TunedStopping").field("metric", &self.metric).finish_non_exhaustive()
+    }
+}
