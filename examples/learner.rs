@@ -77,8 +77,6 @@ fn train(args: &Args) -> Result<(), BoxError> {
             result.error.map_or(Ok(result.model), |error| Err(error.into()))
         })?;
     }
-    if let Some(summary) = tuner.summary() {
-        common::say(format_args!("\n{summary}"));
-    }
+    common::sum_up(&tuner);
     Ok(())
 }

@@ -101,8 +101,6 @@ fn train(flags: &Flags) -> Result<(), BoxError> {
         })?;
     }
 
-    if let Some(summary) = tuner.summary() {
-        common::say(format_args!("\n{summary}"));
-    }
+    common::sum_up(&tuner);
     Ok(())
 }

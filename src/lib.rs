@@ -43,6 +43,8 @@ mod data;
 mod decide;
 mod driver;
 mod edge;
+#[cfg(feature = "cli")]
+mod launcher;
 mod replay;
 
 pub use data::error::{BoxError, Error, Result};
@@ -52,9 +54,9 @@ pub use data::record::{EnergySource, Outcome};
 pub use data::settings::{LrScaling, Policy, PowerControl};
 pub use data::target::Target;
 pub use data::units::{Joules, Seconds, Usage, Watts};
+pub use decide::summary::Summary;
 pub use driver::batches::{BatchSource, Batches};
 pub use driver::run::{Epoch, Run};
-pub use driver::summary::Summary;
 pub use driver::tuner::Tuner;
 pub use edge::device::selection::Gpu;
 pub use edge::device::simulated::SimulatedGpu;

@@ -48,16 +48,32 @@ pub fn open_tuner(flags: &Flags, job: Job, device: &Device) -> leanburn::Result<
     Ok(tuner.gpu(SimulatedGpu::v100()))
 }
 
+/// Prints what was chosen and saved, and writes the report. The models matter more than it does.
+pub fn sum_up(tuner: &Tuner) {
+    if let Some(summary) = tuner.summary() {
+        say(format_args!("\n{summary}"));
+    }
+    match tuner.write_report() {
+        Ok(path) => say(format_args!("Report: {}", path.display())),
+        Err(error) => say(format_args!("There is no report: {error}")),
+    }
+}
+
 /// Prints a line, and carries on if nobody is reading.
 pub fn say(text: impl std::fmt::Display) {
     let _ = writeln!(std::io::stdout(), "{text}");
 }
 
+/// The same codes as the `leanburn` command's.
 pub fn exit_code(result: Result<(), BoxError>) -> ExitCode {
     result.map_or_else(
         |error| {
             let _ = writeln!(std::io::stderr(), "error: {error}");
-            ExitCode::FAILURE
+            match error.downcast_ref::<leanburn::Error>() {
+                Some(error) if error.is_invalid_input() => 2.into(),
+                Some(error) if error.is_target_not_reached() => 3.into(),
+                _ => ExitCode::FAILURE,
+            }
         },
         |()| ExitCode::SUCCESS,
     )

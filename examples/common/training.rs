@@ -91,9 +91,7 @@ where
             train_one(run, trainee, run.learning_rate(base_rate), training, validation)
         })?;
     }
-    if let Some(summary) = tuner.summary() {
-        say(format_args!("\n{summary}"));
-    }
+    super::sum_up(&tuner);
     Ok(())
 }
 

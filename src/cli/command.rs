@@ -1,20 +1,33 @@
 //! Parses the command line and runs a command.
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use super::{doctor, history, measure, replay, restore};
+use super::{doctor, export, history, measure, replay, report, restore, run, submit};
 use crate::data::text::printable;
 
 const USAGE_ERROR: u8 = 2;
 const TARGET_NOT_REACHED: u8 = 3;
 
-/// Cuts the energy of GPU training.
+/// Cuts the energy of GPU training, by tuning the power limit and the batch size.
 #[derive(Parser)]
-#[command(name = "leanburn", version)]
+#[command(
+    name = "leanburn",
+    version,
+    after_help = "\
+Examples:
+  leanburn doctor
+  leanburn measure -- python3 train.py
+  leanburn run --target 0.9 --batch-size 128 -- python3 train.py
+  leanburn report
+
+Exit codes: 0 done, 1 a fault, 2 a usage error or bad input, 3 the target was not reached. \
+measure and run pass on the code of a command that fails."
+)]
 struct Args {
     #[command(subcommand)]
     command: Command,
@@ -26,22 +39,56 @@ enum Command {
     Doctor(doctor::Args),
     /// Measure the time and energy of any command
     Measure(measure::Args),
-    /// Put back the power limits that a killed job left changed
-    Restore,
-    /// Compare batch-size policies on recorded training runs
-    Replay(replay::Args),
+    /// Tune any training script
+    Run(run::Args),
+    /// Send a script's recurrences to Slurm as a job array
+    Submit(submit::Args),
+    /// Say what was chosen and what it saved, and write report.html
+    Report(report::Args),
     /// List jobs and their runs, and say why the next batch size will be chosen
     History(history::Args),
+    /// Write the history's results again, as CSV, JSON or traces
+    Export(export::Args),
+    /// Compare batch-size policies on recorded training runs
+    Replay(replay::Args),
+    /// Put back the power limits that a killed job left changed
+    #[command(after_help = "Example: sudo leanburn restore")]
+    Restore,
+    /// Print a shell's completion script
+    #[command(
+        after_help = "Example: leanburn completions bash > ~/.local/share/bash-completion/completions/leanburn"
+    )]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the `leanburn` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let result = match Args::parse().command {
+    let mut words: Vec<OsString> = std::env::args_os().collect();
+    let mut sorted = submit::Sorted::default();
+    if words.get(1).is_some_and(|word| word == "submit") {
+        sorted = submit::sort(&words.split_off(2));
+        words.append(&mut sorted.ours);
+    }
+    let result = match Args::parse_from(words).command {
         Command::Doctor(args) => doctor::run(&args),
         Command::Measure(args) => measure::run(&args),
+        Command::Run(args) => run::run(&args),
+        Command::Submit(args) => submit::run(&args, &sorted),
+        Command::Report(args) => report::run(&args),
         Command::History(args) => history::run(&args),
-        Command::Restore => restore::run(),
+        Command::Export(args) => export::run(&args),
         Command::Replay(args) => replay::run(&args),
+        Command::Restore => restore::run(),
+        Command::Completions { shell } => {
+            // It would panic on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "leanburn", &mut script);
+            let _ = std::io::stdout().write_all(&script);
+            Ok(ExitCode::SUCCESS)
+        }
     };
     result.unwrap_or_else(|error| {
         complain(&error);
@@ -59,8 +106,16 @@ pub(super) fn say(line: impl Display) {
 }
 
 pub(super) fn complain(error: impl Display) {
-    let lines: Vec<String> = error.to_string().lines().map(printable).collect();
-    let _ = writeln!(std::io::stderr(), "leanburn: error: {}", lines.join("\n"));
+    tell("error", error);
+}
+
+pub(super) fn warn(warning: impl Display) {
+    tell("warning", warning);
+}
+
+fn tell(level: &str, text: impl Display) {
+    let lines: Vec<String> = text.to_string().lines().map(printable).collect();
+    let _ = writeln!(std::io::stderr(), "leanburn: {level}: {}", lines.join("\n"));
 }
 
 /// Lines up the rows' cells in columns.

@@ -16,6 +16,7 @@ use crate::{PowerControl, Result, Watts};
 const CAP_SYS_ADMIN: u64 = 1 << 21;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example: leanburn doctor --self-test")]
 pub struct Args {
     /// Also test each visible GPU's energy counter and CUDA events, for about 4 s each
     #[arg(long)]

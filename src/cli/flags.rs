@@ -1,4 +1,4 @@
-//! The flags that the examples share.
+//! The flags that the examples and `leanburn run` share.
 
 use std::path::PathBuf;
 
@@ -103,8 +103,7 @@ impl Flags {
     ///
     /// As [`Tuner::open`].
     pub fn open(&self, job: Job) -> Result<Tuner> {
-        let tuner = Tuner::open(&self.dir, self.apply(job)?)?;
-        Ok(tuner.gpu(self.gpu.clone().unwrap_or_default()).power_control(self.power_control))
+        self.open_as_is(self.apply(job)?)
     }
 
     /// `--gpu`, if it was given.
@@ -117,7 +116,16 @@ impl Flags {
         self.recurrences.map(usize::from)
     }
 
-    fn apply(&self, mut job: Job) -> Result<Job> {
+    pub(super) fn open_as_is(&self, job: Job) -> Result<Tuner> {
+        let tuner = Tuner::open(&self.dir, job)?;
+        Ok(tuner.gpu(self.gpu.clone().unwrap_or_default()).power_control(self.power_control))
+    }
+
+    pub(super) fn has_batch_size(&self) -> bool {
+        self.batch_size.is_some() || self.batch_sizes.is_some()
+    }
+
+    pub(super) fn apply(&self, mut job: Job) -> Result<Job> {
         job.rate_size = Some(job.starting_size()).filter(|&size| size > 0);
         job.name = self.job.clone().unwrap_or(job.name);
         let lower_is_better =

@@ -2,20 +2,16 @@
 
 use std::ffi::OsString;
 use std::fs::OpenOptions;
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::process::ExitStatusExt;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, ExitStatus};
 
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use signal_hook::iterator::SignalsInfo;
-use signal_hook::iterator::exfiltrator::WithRawSiginfo;
-
-use super::command::{aligned, complain};
+use super::command::aligned;
+use super::run::exit_as;
 use crate::data::record::by_device;
 use crate::driver::command_meter::CommandMeter;
-use crate::edge::device::nvidia::signals;
-use crate::edge::handlers::csv_files;
+use crate::edge::tables;
+use crate::launcher::child::{self, Ended, Signal};
 use crate::{Error, Event, Gpu, Joules, Result, Value};
 
 const COLUMNS: [&str; 7] =
@@ -67,17 +63,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let (status, measured) = meter.measure(|| run_to_its_end(&args.command));
     let status = match status {
         Ok(status) => status,
-        Err(error) => {
-            complain(format_args!(
-                "cannot run {:?}: {error}. Check its name and permissions.",
-                args.command[0]
-            ));
-            return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }));
-        }
+        Err(error) => return Ok(exit_as(&Ended::unstarted(&args.command[0], &error))),
     };
     let usage = measured.usage;
-    // As a shell reports it.
-    let exit_code = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0));
+    let exit_code = child::exit_code(status);
     let result = Event::new("measured")
         .with("time_s", usage.time.0)
         .with_known("energy_j", usage.energy.map(|energy| energy.0))
@@ -85,7 +74,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .with_known("power_w", usage.power().map(|power| power.0))
         .with("hardware", measured.hardware)
         .with_known("device_energy_j", by_device(&measured.device_energy))
-        .with("exit_code", exit_code);
+        .with("exit_code", i32::from(exit_code));
     let text = render(&result, &measured.device_energy, args.format).map_err(unwritable)?;
     match (file, &args.output) {
         (Some(path), _) => std::fs::write(path, &text).map_err(|error| {
@@ -95,35 +84,21 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         (None, Some(_)) => _ = io::stdout().write_all(&text),
         (None, None) => _ = io::stderr().write_all(&text),
     }
-    Ok(ExitCode::from(exit_code as u8))
+    Ok(exit_code.into())
 }
 
 /// Runs the command, passing on the signals that another process sends to this one.
 fn run_to_its_end(command: &[OsString]) -> io::Result<ExitStatus> {
-    // What is ignored here, as under nohup, has to stay so for the command to inherit it.
-    let passed_on = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2]
-        .into_iter()
-        .filter(|&signal| !signals::is_ignored(signal));
-    let mut arrivals = SignalsInfo::<WithRawSiginfo>::new(passed_on.chain([SIGCHLD]))?;
-    let mut child = Command::new(&command[0]).args(&command[1..]).spawn()?;
-    for arrival in &mut arrivals {
-        if let Some(status) = child.try_wait()? {
-            return Ok(status);
-        }
-        // The terminal sends Ctrl-C to the command itself, and twice would read as impatience.
-        let is_from_keyboard =
-            arrival.si_code == libc::SI_KERNEL && [SIGINT, SIGQUIT].contains(&arrival.si_signo);
-        if arrival.si_signo != SIGCHLD && !is_from_keyboard {
-            // SAFETY: the child has not been reaped, so the id is still its own.
-            unsafe { libc::kill(child.id().cast_signed(), arrival.si_signo) };
-        }
-    }
-    child.wait()
+    let mut arrivals = child::signals()?;
+    let mut process = Command::new(&command[0]).args(&command[1..]).spawn()?;
+    let status =
+        arrivals.forever().find_map(|info| Signal::of(&info).pass_to(&mut process).transpose());
+    status.unwrap_or_else(|| process.wait())
 }
 
 fn render(result: &Event, device_energy: &[Joules], format: Format) -> io::Result<Vec<u8>> {
     Ok(match format {
-        Format::Csv => csv_files::render(&COLUMNS, true, std::slice::from_ref(result))?,
+        Format::Csv => tables::csv(&COLUMNS, true, [result.clone()])?,
         Format::Json => {
             let value = |column| match result.get(column) {
                 _ if column == "device_energy_j" => {

@@ -2,11 +2,16 @@
 
 pub(crate) mod command;
 mod doctor;
+mod export;
 mod flags;
 mod history;
 mod measure;
 mod replay;
+mod report;
 mod restore;
+mod results;
+mod run;
 mod self_test;
+mod submit;
 
 pub use flags::Flags;

@@ -10,7 +10,8 @@ use rayon::prelude::*;
 use super::command::{aligned, say};
 use crate::data::record::RunRecord;
 use crate::data::recording::Recording;
-use crate::edge::handlers::csv_files;
+use crate::data::text::amounts;
+use crate::edge::tables;
 use crate::edge::traces::{self, Selection};
 use crate::replay::{Replay, generated};
 use crate::{Error, Event, Job, Outcome, Policy, Result, Usage};
@@ -172,10 +173,7 @@ fn print_rows(replays: &[Replay]) {
             run.event().with("seed", seed).with("reached", run.outcome == Some(Outcome::Reached))
         };
         let rows: Vec<Event> = replay.runs().iter().map(row).collect();
-        if csv_files::render(&COLUMNS, seed == 0, &rows)
-            .and_then(|text| out.write_all(&text))
-            .is_err()
-        {
+        if tables::csv(&COLUMNS, seed == 0, rows).and_then(|text| out.write_all(&text)).is_err() {
             return;
         }
     }
@@ -223,9 +221,7 @@ fn figures(replays: &[Replay]) -> Vec<String> {
     let count = |counts: fn(&RunRecord) -> bool| {
         format!("{:.1}", share * runs().filter(|run| counts(run)).count() as f64)
     };
-    let [energy, time] = crate::driver::summary::amounts(Some(
-        Usage::total(runs().map(|run| run.usage)).scaled(share),
-    ));
+    let [energy, time] = amounts(Some(Usage::total(runs().map(|run| run.usage)).scaled(share)));
     let mut endings: BTreeMap<usize, usize> = BTreeMap::new();
     replays
         .iter()

@@ -231,7 +231,7 @@ impl Job {
     }
 }
 
-fn check_name(name: &str) -> Result<()> {
+pub fn check_name(name: &str) -> Result<()> {
     let fault = if name.trim().is_empty() {
         "is empty"
     } else if name.contains(['/', '\\']) || name.starts_with('.') {

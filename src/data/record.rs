@@ -1,13 +1,22 @@
 //! What is kept of each run, epoch and window. The history, the events and the CSV files all
 //! take their fields from here.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
 use super::error::Error;
 use super::event::{Event, names};
 use super::settings::named;
+use super::target::Target;
 use super::units::{Joules, Seconds, Usage, Watts};
+
+/// Policies look at the metric curves of this many of the latest runs.
+pub const CURVES_KEPT: usize = 48;
+/// A loop that waits for data for this share of its steps' time is bound by its input.
+pub const INPUT_BOUND_SHARE: f64 = 0.2;
+/// The kind of warning that marks a run as ended from outside, by no fault of its batch size.
+pub const CANCELLED: &str = "cancelled";
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -73,7 +82,7 @@ pub enum Disturbance {
 named!(Disturbance, "a disturbance", { Throttled => "throttled", Shared => "shared" });
 
 /// The runs that a policy learns from together.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Series {
     pub job: String,
     pub hardware: String,
@@ -86,10 +95,15 @@ pub struct RunRecord {
     pub series: Series,
     /// From 1, over all series of the job.
     pub number: u64,
+    /// Unique over all histories. The history gives it.
+    pub id: String,
     pub recurrence: u64,
     /// A few steps that only measured the cost of a batch size.
     pub is_probe: bool,
     pub batch_size: usize,
+    /// The size that the job would use untuned.
+    pub start_size: usize,
+    pub max_epochs: usize,
     pub reason: String,
     /// RFC 3339, in UTC.
     pub started_at: String,
@@ -112,6 +126,8 @@ pub struct RunRecord {
     pub curve: Vec<(usize, f64)>,
     /// False once the measurements failed, so that no policy learns from them.
     pub is_sound: bool,
+    /// The kinds of those raised during the run.
+    pub warnings: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -140,6 +156,8 @@ pub struct WindowRecord {
     pub warmup_steps: usize,
     pub profile_steps: usize,
     pub power_limit: Option<Watts>,
+    /// When the profiled steps began, from the start of the run.
+    pub start: Option<Seconds>,
     /// Of the profiled steps alone.
     pub usage: Usage,
     pub batch_size: usize,
@@ -162,12 +180,46 @@ pub struct Profile {
     pub pace: Option<(Watts, Usage)>,
 }
 
+/// All that is kept of one job, in order of run.
+#[derive(Clone, Debug, Default)]
+pub struct Records {
+    pub job: String,
+    pub runs: Vec<RunRecord>,
+    pub epochs: Vec<EpochRecord>,
+    pub windows: Vec<WindowRecord>,
+}
+
+impl Records {
+    pub fn epochs_of(&self, run: &RunRecord) -> &[EpochRecord] {
+        rows_of(&self.epochs, run.number, |epoch| epoch.run)
+    }
+
+    pub fn windows_of(&self, run: &RunRecord) -> &[WindowRecord] {
+        rows_of(&self.windows, run.number, |window| window.run)
+    }
+}
+
+fn rows_of<T>(rows: &[T], run: u64, run_of: fn(&T) -> u64) -> &[T] {
+    &rows[rows.partition_point(|row| run_of(row) < run)
+        ..rows.partition_point(|row| run_of(row) <= run)]
+}
+
+impl Series {
+    pub fn parsed_target(&self) -> Option<Target> {
+        Target::parse(&self.target)
+    }
+}
+
 impl RunRecord {
     /// A run that has just begun.
     pub fn new(series: Series, batch_size: usize) -> RunRecord {
         RunRecord {
             series,
             number: 0,
+            id: String::new(),
+            start_size: batch_size,
+            max_epochs: 0,
+            warnings: BTreeSet::new(),
             recurrence: 0,
             is_probe: false,
             batch_size,
@@ -190,6 +242,24 @@ impl RunRecord {
         }
     }
 
+    /// The number of GPUs, where their limits tell it.
+    pub fn devices(&self) -> usize {
+        self.top_power
+            .zip(self.found_limit)
+            .map_or(1, |(all, one)| ((all / one).round() as usize).max(1))
+    }
+
+    /// The length of its epoch against that of `other`'s, since a job's data may grow.
+    pub fn share_of(&self, other: &RunRecord) -> f64 {
+        let lengths =
+            self.samples.zip(other.samples).filter(|&(ours, theirs)| ours > 0 && theirs > 0);
+        lengths.map_or(1.0, |(ours, theirs)| ours as f64 / theirs as f64)
+    }
+
+    pub fn warning_list(&self) -> String {
+        self.warnings.iter().map(String::as_str).collect::<Vec<_>>().join(" ")
+    }
+
     pub fn gave_a_model(&self) -> bool {
         !self.is_probe && matches!(self.outcome, Some(Outcome::Reached | Outcome::Completed))
     }
@@ -207,12 +277,22 @@ impl RunRecord {
             .with_known("target", Some(self.series.target.as_str()).filter(|text| !text.is_empty()))
             .with("eta", self.eta)
             .with_known("top_power_w", self.top_power.map(|power| power.0))
-            .with("reason", self.reason.as_str());
+            .with("reason", self.reason.as_str())
+            .with("start_batch_size", self.start_size)
+            .with("max_epochs", self.max_epochs)
+            .with_known("found_limit_w", self.found_limit.map(|limit| limit.0));
         let Some(outcome) = self.outcome else { return event };
         with_usage(event, self.usage, self.power_limit)
             .with("epochs", self.epochs)
             .with("outcome", outcome.name())
             .with_known("cost", self.cost)
+            .with_known("samples", self.samples)
+            .with_known("epoch_time_s", self.epoch_usage.map(|usage| usage.time.0))
+            .with_known("epoch_energy_j", self.epoch_usage.and_then(joules))
+            .with_known("untuned_epoch_time_s", self.untuned_epoch_usage.map(|usage| usage.time.0))
+            .with_known("untuned_epoch_energy_j", self.untuned_epoch_usage.and_then(joules))
+            .with("sound", i32::from(self.is_sound))
+            .with_known("warnings", Some(self.warning_list()).filter(|list| !list.is_empty()))
     }
 }
 
@@ -226,7 +306,7 @@ impl EpochRecord {
             .with_known("metric", self.metric)
             .with("energy_source", self.energy_source.name())
             .with("steps_time_s", self.steps_usage.time.0)
-            .with_known("steps_energy_j", self.steps_usage.energy.map(|energy| energy.0))
+            .with_known("steps_energy_j", joules(self.steps_usage))
             .with_known("device_energy_j", by_device(&self.device_energy))
             .with_known("data_wait_s", self.data_wait.map(|wait| wait.0))
     }
@@ -242,6 +322,7 @@ impl WindowRecord {
             warmup_steps: 0,
             profile_steps: 0,
             power_limit: None,
+            start: None,
             usage: Usage::ZERO,
             batch_size,
             samples: 0,
@@ -265,6 +346,8 @@ impl WindowRecord {
             .with("samples", self.samples)
             .with("weight", self.weight)
             .with_known("disturbance", self.disturbance.map(Disturbance::name))
+            .with_known("start_s", self.start.map(|start| start.0))
+            .with("generation", self.generation)
     }
 }
 
@@ -272,7 +355,11 @@ fn with_usage(event: Event, usage: Usage, limit: Option<Watts>) -> Event {
     event
         .with_known("power_limit_w", limit.map(|limit| limit.0))
         .with("time_s", usage.time.0)
-        .with_known("energy_j", usage.energy.map(|energy| energy.0))
+        .with_known("energy_j", joules(usage))
+}
+
+fn joules(usage: Usage) -> Option<f64> {
+    usage.energy.map(|energy| energy.0)
 }
 
 /// Each device's joules, with spaces between them. `None` for a single device.

@@ -20,6 +20,14 @@ impl Target {
         Target { value, lower_is_better: true }
     }
 
+    /// Reads what `Display` writes.
+    pub(crate) fn parse(text: &str) -> Option<Target> {
+        let value = |side| {
+            text.strip_prefix(side)?.trim().parse().ok().filter(|value: &f64| value.is_finite())
+        };
+        value("at least").map(Target::at_least).or_else(|| value("at most").map(Target::at_most))
+    }
+
     pub(crate) fn is_met_by(&self, metric: f64) -> bool {
         // Metrics are often worked out in f32, where 90 right of 100 falls just short of 0.9.
         let rounding = self.value.abs() * f64::from(f32::EPSILON);

@@ -1,5 +1,6 @@
 //! The one figure that weighs energy against time.
 
+use crate::data::record::RunRecord;
 use crate::data::units::{Usage, Watts};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -10,6 +11,10 @@ pub struct CostModel {
 }
 
 impl CostModel {
+    pub fn of_run(run: &RunRecord) -> CostModel {
+        CostModel { eta: run.eta, top_power: run.top_power }
+    }
+
     /// The cost in joules, or in seconds where there is no energy source. `None` if it needs an
     /// energy figure that is unknown.
     pub fn of(&self, usage: Usage) -> Option<f64> {

@@ -2,6 +2,7 @@
 //! and randomness comes from a seed.
 
 pub mod cost;
+pub mod findings;
 pub mod gaussian;
 pub mod policy;
 pub mod power_curve;
@@ -9,4 +10,5 @@ pub mod power_search;
 pub mod seeds;
 pub mod staleness;
 pub mod stopping;
+pub mod summary;
 pub mod windows;

@@ -27,6 +27,12 @@ pub enum Next {
     Keep(Watts),
 }
 
+pub struct CostEstimate {
+    pub limit: Watts,
+    pub cost: f64,
+    pub log_deviation: f64,
+}
+
 #[derive(Clone, Debug)]
 pub struct PowerSearch {
     /// From the limit found down to the lowest allowed.
@@ -56,6 +62,31 @@ impl PowerSearch {
     ) -> PowerSearch {
         let all = PowerSearch::new(lowest, found, devices, Objective::Cost { eta: 1.0 });
         PowerSearch { objective, is_exhaustive: true, ..all }
+    }
+
+    /// Over `limits`, which run from the limit found downwards. `None` if there are none.
+    pub fn among(limits: Vec<Watts>, devices: usize, objective: Objective) -> Option<PowerSearch> {
+        (!limits.is_empty()).then_some(PowerSearch {
+            limits,
+            devices,
+            objective,
+            is_exhaustive: false,
+        })
+    }
+
+    /// The cost of one sample at each limit, from the limit found downwards.
+    pub fn costs(&self, windows: &[WindowRecord]) -> Vec<CostEstimate> {
+        let Some(curve) = PowerCurve::fit(&self.limits, self.devices, &self.readings(windows))
+        else {
+            return Vec::new();
+        };
+        let estimate = |(index, &limit)| {
+            let (score, sensitivity) = self.score(&curve, index);
+            let variance =
+                curve.time.variance(index) + sensitivity.powi(2) * curve.draw.variance(index);
+            CostEstimate { limit, cost: score.exp(), log_deviation: variance.sqrt() }
+        };
+        self.limits.iter().enumerate().map(estimate).collect()
     }
 
     pub fn found(&self) -> Watts {

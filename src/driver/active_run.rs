@@ -8,7 +8,7 @@ use super::profiler::{NO_EDGE, Position, Profiler, StepsTaken};
 use super::session::Session;
 use crate::data::error::{Error, Result};
 use crate::data::event::{Event, Warning, names};
-use crate::data::record::{EpochRecord, Outcome, Profile, RunRecord, WindowRecord};
+use crate::data::record::{CANCELLED, EpochRecord, Outcome, Profile, RunRecord, WindowRecord};
 use crate::data::units::{Seconds, Usage, Watts};
 use crate::decide::policy::StopRule;
 use crate::decide::stopping::{Referee, Standing};
@@ -52,19 +52,22 @@ pub enum Admission {
 }
 
 impl ActiveRun {
-    pub fn new(mut session: Session, record: RunRecord, rule: StopRule) -> ActiveRun {
+    pub fn new(mut session: Session, mut record: RunRecord, rule: StopRule) -> ActiveRun {
+        // A resumed run may find another limit than it began with.
+        record.found_limit = session.rig.hardware.found;
         let Session { job, rig, journal, events, mode, window, .. } = &mut session;
-        let profile = journal.profile(record.batch_size, rig.hardware.found);
+        let profile = journal.profile(&record);
         let mut limits = LimitTuner::new(job, *mode, rig, profile, events.clone(), record.number);
-        if limits.resting().is_some_and(|limit| !rig.set_limit(limit)) {
+        if limits.resting().is_some_and(|limit| !rig.awaits_use && !rig.set_limit(limit)) {
             limits.lose_control();
         }
         let blank = WindowRecord::blank(record.number, record.batch_size);
-        let profiler = Profiler::new(limits, blank, *window, events.clone());
         let referee = Referee { target: job.target, max_epochs: job.max_epochs, rule };
         let start = rig.mark(Work::default());
-        session.pass_on_warnings();
         let earlier = (record.epochs, if record.epochs > 0 { record.usage } else { Usage::ZERO });
+        let profiler =
+            Profiler::new(limits, blank, start.time - earlier.1.time, *window, events.clone());
+        session.pass_on_warnings();
         ActiveRun {
             earlier,
             session,
@@ -176,6 +179,35 @@ impl ActiveRun {
         (self.earlier.1.plus(rig.peek_since(&self.start)), rig.peek_since(&self.last_epoch_end))
     }
 
+    /// Lets the limit change from now on, if the script is known to use the GPUs that are measured.
+    pub fn confirm_gpus(&mut self, gpus_of_a_rank: usize, ranks: usize) {
+        let rig = &mut self.session.rig;
+        rig.confirm_use(gpus_of_a_rank, ranks);
+        if rig.lowest_limit().is_none()
+            || self
+                .profiler
+                .limits
+                .resting()
+                .is_some_and(|limit| self.record.epochs == 0 && !rig.set_limit(limit))
+        {
+            self.profiler.limits.lose_control();
+        }
+    }
+
+    pub fn restore_limit(&mut self) {
+        let rig = &mut self.session.rig;
+        if let Some(found) = rig.hardware.found {
+            rig.set_limit(found);
+        }
+    }
+
+    /// Stores that the run is being ended from outside, so that its end is not held against its size.
+    pub fn mark_cancelled(&mut self) {
+        if self.record.outcome.is_none() && self.record.warnings.insert(CANCELLED.to_owned()) {
+            self.save(Vec::new(), Vec::new());
+        }
+    }
+
     pub fn check_refusal(&self) -> Result<()> {
         self.refusal.as_ref().map_or(Ok(()), |refusal| Err(Error::input(refusal.clone())))
     }
@@ -233,7 +265,12 @@ impl ActiveRun {
         self.record.cost = self.session.cost_model().of(self.record.usage);
         self.record.energy_source = self.session.rig.source();
         self.record.is_sound = self.session.rig.is_sound;
-        self.record.power_limit = self.session.rig.limit().and(self.profiler.limits.resting());
+        let rig = &self.session.rig;
+        self.record.power_limit = if rig.awaits_use {
+            rig.limit()
+        } else {
+            rig.limit().and(self.profiler.limits.resting())
+        };
     }
 
     fn estimate_epoch(&mut self, steps: &StepsTaken, rest: Usage) {
@@ -257,12 +294,13 @@ impl ActiveRun {
 
     /// The history comes first, so that a CSV file never shows what the history lacks by a crash.
     fn save(&mut self, epochs: Vec<EpochRecord>, windows: Vec<WindowRecord>) {
+        self.session.pass_on_warnings();
+        self.record.warnings.extend(self.session.events.take_raised());
         let mut events: Vec<Event> = windows.iter().map(WindowRecord::event).collect();
         events.extend(epochs.iter().map(EpochRecord::event));
         events.extend(self.record.outcome.map(|_| self.record.event()));
         let profile = Profile { windows: Vec::new(), ..self.profiler.limits.profile };
         self.session.journal.save(Update { run: self.record.clone(), epochs, windows, profile });
-        self.session.pass_on_warnings();
         events.into_iter().for_each(|event| self.session.events.emit(event));
     }
 }

@@ -3,13 +3,12 @@
 use std::time::{Duration, Instant};
 
 use crate::data::event::Warning;
+use crate::data::record::INPUT_BOUND_SHARE;
 use crate::data::units::Seconds;
 
 /// Two readings of the clock cost more than a step may, so one fetch in this many is timed. It is
 /// prime, so that it does not fall into step with a loader's workers.
 const STRIDE: usize = 11;
-/// A job that waits for this share of its steps' time is bound by its input.
-const BOUND_SHARE: f64 = 0.2;
 /// Less than this says too little.
 const LEAST_TIME: Duration = Duration::from_millis(500);
 const LEAST_TIMED: u32 = 2;
@@ -51,6 +50,21 @@ impl DataWait {
         batch
     }
 
+    /// With the times of fetches that another process made in `steps`.
+    pub fn as_told(self, first: f64, later_mean: Option<f64>, steps: usize) -> DataWait {
+        let within_epoch = |seconds| {
+            Duration::try_from_secs_f64(seconds).unwrap_or_default().min(self.began.elapsed())
+        };
+        let timed =
+            later_mean.map_or(0, |_| u32::try_from(steps.div_ceil(2 * STRIDE)).unwrap_or(u32::MAX));
+        DataWait {
+            first: within_epoch(first),
+            later: within_epoch(later_mean.unwrap_or(0.0)).saturating_mul(timed),
+            timed,
+            ..self
+        }
+    }
+
     /// An estimate for all of `steps`, by the host's clock.
     pub fn total(&self, steps: usize) -> Seconds {
         Seconds(
@@ -62,7 +76,7 @@ impl DataWait {
     pub fn warning(&self, steps: usize) -> Option<Warning> {
         let time = self.began.elapsed().saturating_sub(self.first);
         let share = (self.after_first(steps) / time.as_secs_f64()).min(1.0);
-        (time >= LEAST_TIME && self.timed >= LEAST_TIMED && share >= BOUND_SHARE).then(|| {
+        (time >= LEAST_TIME && self.timed >= LEAST_TIMED && share >= INPUT_BOUND_SHARE).then(|| {
             let message = format!(
                 "the job is bound by its input: the loop waited for data about {:.0}% of the time. \
                  A GPU that waits burns energy and hides the effect of its limit. Add loader \

@@ -1,46 +1,58 @@
 //! Writes to the history on behalf of a training that must go on when the history cannot.
 
-use std::path::Path;
+use std::fmt;
+use std::time::{Duration, Instant};
 
 use crate::data::error::{Error, Result};
 use crate::data::event::Warning;
 use crate::data::record::{Profile, RunRecord, Series};
-use crate::data::units::Watts;
 use crate::edge::events::Events;
-use crate::edge::history::{Access, History, Lease, Numbers, Settings, Update};
+use crate::edge::history::{
+    self, History, Lease, Numbers, PATIENCE, PATIENCE_WHILE_TRAINING, Settings, Update,
+};
+
+/// When the training is over, a server that is restarting gets this long to come back.
+const LAST_TRIES: Duration = Duration::from_secs(5);
 
 pub struct Journal {
     history: History,
     events: Events,
-    series: Series,
+    job: String,
     /// The series as last read, with this process's runs kept up to date.
     runs: Vec<RunRecord>,
-    numbers: Numbers,
+    /// The numbers that come next, as far as this process knows.
+    next: Numbers,
+    /// The last one used, for when the history is away.
+    profile: Option<(RunRecord, Profile)>,
     /// This process's runs that are not over, or not wholly saved. Oldest first.
     open: Vec<Entry>,
 }
 
 struct Entry {
-    /// The run's number in the history, once it has a row there.
-    stored: Option<(u64, Lease)>,
+    _lease: Option<Lease>,
     unsaved: Option<Update>,
 }
 
 impl Journal {
-    pub fn open(dir: &Path, series: Series, events: Events) -> Result<Journal> {
-        let history = History::open(dir, Access::Write)?;
-        Ok(Journal {
-            history,
-            events,
-            series,
-            runs: Vec::new(),
-            numbers: Numbers::default(),
-            open: Vec::new(),
-        })
+    pub fn new(history: History, job: &str, events: Events) -> Journal {
+        let (job, next) = (job.to_owned(), Numbers::default());
+        Journal { history, events, job, runs: Vec::new(), next, profile: None, open: Vec::new() }
+    }
+
+    pub fn history(&self) -> &History {
+        &self.history
     }
 
     pub fn runs(&self) -> &[RunRecord] {
         &self.runs
+    }
+
+    pub fn next_run(&self) -> Result<u64> {
+        if self.has_trained() {
+            Ok(self.next.run)
+        } else {
+            Ok(self.history.next_numbers(&self.job)?.run)
+        }
     }
 
     /// Chooses a run and stores it in one transaction, so that a process that starts at the same
@@ -50,66 +62,93 @@ impl Journal {
         settings: &Settings,
         choose: impl Fn(&[RunRecord], Numbers) -> Result<(RunRecord, T)>,
     ) -> Result<(RunRecord, T)> {
-        let has_trained = self.numbers.run > 0;
-        let attempt = self.flush(true).and_then(|()| {
-            self.history.exclusively(has_trained, || {
-                let dead = self.history.abandon_dead_runs(&self.series.job)?;
-                let runs = self.history.series(&self.series)?;
-                let numbers = self.history.next_numbers(&self.series.job)?;
-                let (run, extra) = choose(&runs, numbers)?;
-                let lease = self.history.start_run(run.number, &run)?;
-                self.history.save_settings(settings)?;
-                Ok((dead, runs, numbers, run, extra, lease))
+        let (id, mut lease) = (history::new_id(), None);
+        let choose = |runs: &[RunRecord], numbers| {
+            choose(runs, numbers).map(|(run, extra)| (RunRecord { id: id.clone(), ..run }, extra))
+        };
+        let attempt = self.history.lease(&self.job, &id).and_then(|taken| {
+            lease = Some(taken);
+            self.flush(PATIENCE)?;
+            self.history.deliver_unsent(&self.job)?;
+            self.history.exclusively(&self.job, PATIENCE, || {
+                let dead = self.history.abandon_dead_runs(&self.job)?;
+                let runs = self.history.series(&settings.series)?;
+                let numbers = self.history.next_numbers(&self.job)?;
+                let chosen = choose(&runs, numbers);
+                if let Ok((run, _)) = &chosen {
+                    self.history.put_run(run)?;
+                    self.history.save_settings(settings)?;
+                }
+                Ok((dead, runs, numbers, chosen))
             })
         });
-        let (run, extra, stored) = match attempt {
-            Ok((dead, runs, numbers, run, extra, lease)) => {
+        let (run, extra) = match attempt {
+            Ok((dead, runs, numbers, chosen)) => {
                 dead.iter().for_each(|run| self.events.emit(run.event()));
-                (self.runs, self.numbers) = (runs, numbers);
-                (run, extra, Some((numbers.run, lease)))
+                (self.runs, self.next) = (runs, numbers);
+                chosen?
             }
-            Err(error) if has_trained && error.is_storage() => {
+            Err(error) if self.has_trained() => {
                 self.warn(&error);
-                self.numbers.run += 1;
-                let (run, extra) = choose(&self.runs, self.numbers)?;
-                (run, extra, None)
+                self.runs.retain(|run| run.series == settings.series);
+                choose(&self.runs, self.next)?
             }
             Err(error) => return Err(error),
         };
+        self.next = Numbers {
+            run: run.number + 1,
+            recurrence: self.next.recurrence.max(run.recurrence + 1),
+        };
         self.runs.push(run.clone());
-        self.open.push(Entry { stored, unsaved: None });
+        self.open.push(Entry { _lease: lease, unsaved: None });
         Ok((run, extra))
     }
 
     /// Takes over the latest run of the series whose process died, if there is one.
-    pub fn resume(&mut self) -> Result<Option<RunRecord>> {
-        let found = self.history.exclusively(false, || {
-            let mut runs = self.history.series(&self.series)?;
-            let Some(place) =
-                runs.iter().rposition(|run| !run.is_probe && self.history.has_died(run))
-            else {
-                return Ok(None);
-            };
-            let run = runs.remove(place);
-            let lease = self.history.start_run(run.number, &run)?;
-            Ok(Some((runs, self.history.next_numbers(&self.series.job)?, run, lease)))
+    pub fn resume(&mut self, series: &Series) -> Result<Option<RunRecord>> {
+        let found = self.history.exclusively(&self.job, PATIENCE, || {
+            let mut runs = self.history.series(series)?;
+            for place in (0..runs.len()).rev() {
+                if !runs[place].is_probe && self.history.has_died(&runs[place])? {
+                    let run = runs.remove(place);
+                    let lease = self.history.lease(&self.job, &run.id)?;
+                    self.history.put_run(&run)?;
+                    return Ok(Some((runs, self.history.next_numbers(&self.job)?, run, lease)));
+                }
+            }
+            Ok(None)
         })?;
         let Some((runs, numbers, run, lease)) = found else { return Ok(None) };
-        (self.runs, self.numbers) = (runs, Numbers { run: numbers.run - 1, ..numbers });
+        (self.runs, self.next) = (runs, numbers);
         self.runs.push(run.clone());
-        self.open.push(Entry { stored: Some((run.number, lease)), unsaved: None });
+        self.open.push(Entry { _lease: Some(lease), unsaved: None });
         Ok(Some(run))
     }
 
-    pub fn profile(&self, batch_size: usize, found_limit: Option<Watts>) -> Profile {
-        let stored = self.history.profile(&self.series, batch_size, found_limit);
-        stored.inspect_err(|error| self.warn(error)).unwrap_or_default()
+    pub fn profile(&mut self, run: &RunRecord) -> Profile {
+        let profile = self.history.profile(run).unwrap_or_else(|error| {
+            self.warn(&error);
+            let key = |run: &RunRecord| (run.series.clone(), run.batch_size, run.found_limit);
+            self.profile
+                .take()
+                .filter(|(last, _)| key(last) == key(run))
+                .unwrap_or_else(|| (run.clone(), Profile::default()))
+                .1
+        });
+        self.profile = Some((run.clone(), profile.clone()));
+        profile
     }
 
-    /// Saves news of the latest run. What cannot be saved is tried again with the next news.
+    /// Saves news of the latest run. What cannot be saved is kept on disk, and tried again with the
+    /// next news.
     pub fn save(&mut self, mut update: Update) {
         if let Some(run) = self.runs.last_mut() {
             run.clone_from(&update.run);
+        }
+        if let Some((_, profile)) = &mut self.profile {
+            let mut windows = [&profile.windows[..], &update.windows].concat();
+            windows.retain(|window| window.generation == update.profile.generation);
+            *profile = Profile { windows, ..update.profile };
         }
         let Some(entry) = self.open.last_mut() else { return };
         if let Some(earlier) = entry.unsaved.take() {
@@ -117,48 +156,63 @@ impl Journal {
             update.windows.splice(..0, earlier.windows);
         }
         entry.unsaved = Some(update);
-        if let Err(error) = self.flush(true) {
-            self.warn(&error);
+        let Err(error) = self.flush(PATIENCE_WHILE_TRAINING) else { return };
+        self.warn(&error);
+        let latest = self.open.last().and_then(|entry| entry.unsaved.as_ref());
+        if let Some(Err(error)) = latest.map(|update| self.history.keep_unsent(update)) {
+            let message = format!(
+                "records that the history did not take cannot be kept on disk either ({error}), so a \
+                 crash would lose them. Free some space in the results folder."
+            );
+            self.events.warn(Warning::new("spool", message));
         }
     }
 
-    fn flush(&mut self, is_training: bool) -> Result<()> {
+    pub fn flush(&mut self, patience: Duration) -> Result<()> {
         while let Some(entry) = self.open.first_mut() {
             let Some(update) = &entry.unsaved else { break };
-            let newly_stored = self.history.exclusively(is_training, || {
-                if let Some((number, _)) = entry.stored {
-                    return self.history.save(number, update).map(|()| None);
-                }
-                // Another process may have taken the number that it has had so far.
-                let number = self.history.next_numbers(&self.series.job)?.run;
-                let lease = self.history.start_run(number, &update.run)?;
-                self.history.save(number, update).map(|()| Some((number, lease)))
-            })?;
+            self.history.exclusively(&self.job, patience, || self.history.save(update))?;
+            self.history.discard_unsent(&update.run);
             if update.run.outcome.is_some() {
                 self.open.remove(0);
             } else {
                 entry.unsaved = None;
-                entry.stored = entry.stored.take().or(newly_stored);
             }
         }
         Ok(())
     }
 
+    fn has_trained(&self) -> bool {
+        self.next.run > 0
+    }
+
     fn warn(&self, error: &Error) {
-        let message =
-            format!("{error} Training goes on, and saving is tried again after each epoch.");
+        let message = format!(
+            "{error} Training goes on. Its records are kept on disk, and saving is tried again after each epoch."
+        );
         self.events.warn(Warning::new("history", message));
     }
 }
 
 impl Drop for Journal {
     fn drop(&mut self) {
-        // The training is over, so this last try can afford to wait.
-        if let Err(error) = self.flush(false) {
-            let message = format!(
-                "{error} The latest records could not be saved in it. They are in the CSV files."
-            );
-            self.events.warn_again(Warning::new("history_incomplete", message));
+        let began = Instant::now();
+        while let Err(error) = self.flush(PATIENCE) {
+            if began.elapsed() > LAST_TRIES {
+                let message = format!(
+                    "{error} The latest records wait in the job's folder. Its next run, or \
+                     `leanburn export`, delivers them."
+                );
+                self.events.warn_again(Warning::new("history_incomplete", message));
+                return self.events.flush();
+            }
+            std::thread::sleep(LAST_TRIES / 20);
         }
+    }
+}
+
+impl fmt::Debug for Journal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Journal").finish_non_exhaustive()
     }
 }

@@ -3,12 +3,11 @@
 pub mod active_run;
 pub mod batches;
 pub mod command_meter;
-mod data_wait;
+pub mod data_wait;
 mod journal;
 mod limit_tuner;
 mod probe;
-mod profiler;
+pub mod profiler;
 pub mod run;
 mod session;
-pub mod summary;
 pub mod tuner;

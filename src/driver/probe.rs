@@ -63,10 +63,7 @@ impl Prober {
                 Outcome::Failed
             }
         });
-        let profile = Profile {
-            windows: Vec::new(),
-            ..session.journal.profile(record.batch_size, record.found_limit)
-        };
+        let profile = Profile { windows: Vec::new(), ..session.journal.profile(&record) };
         let ended = record.event();
         session.journal.save(Update {
             run: record,

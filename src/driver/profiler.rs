@@ -57,6 +57,8 @@ pub struct Profiler {
     pub limits: LimitTuner,
     /// The fields that all of this run's windows share.
     blank: WindowRecord,
+    /// On the rig's clock.
+    run_start: Seconds,
     fixed_counts: Option<Counts>,
     events: Events,
     steps_to_skip: usize,
@@ -94,6 +96,7 @@ impl Profiler {
     pub fn new(
         limits: LimitTuner,
         blank: WindowRecord,
+        run_start: Seconds,
         fixed_counts: Option<Counts>,
         events: Events,
     ) -> Self {
@@ -101,6 +104,7 @@ impl Profiler {
         Profiler {
             limits,
             blank,
+            run_start,
             fixed_counts,
             events,
             steps_to_skip,
@@ -258,6 +262,7 @@ impl Profiler {
             0.0
         };
         let window = self.limits.record(WindowRecord {
+            start: Some(from.time - self.run_start),
             usage,
             weight,
             energy_source: rig.source(),

@@ -60,6 +60,8 @@ impl Session {
                 recurrence,
                 is_probe: plan.is_probe,
                 samples: self.job.samples.or(samples_seen(runs)),
+                start_size: self.job.starting_size(),
+                max_epochs: self.job.max_epochs,
                 reason: plan.reason.clone(),
                 started_at: format!("{:.0}", jiff::Timestamp::now()),
                 eta: cost_model.eta,
@@ -79,7 +81,7 @@ impl Session {
 
     /// The interrupted run, which goes on to its end with no early stop.
     pub fn resume_run(&mut self) -> Result<Option<RunRecord>> {
-        let run = self.journal.resume()?;
+        let run = self.journal.resume(&self.series)?;
         match &run {
   Some(run) => {
    self.recurrence = Some(run.recurrence);

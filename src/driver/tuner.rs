@@ -3,14 +3,13 @@
 use std::fs;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::active_run::ActiveRun;
 use super::journal::Journal;
 use super::probe::Prober;
 use super::run::Run;
 use super::session::Session;
-use super::summary::Summary;
 use crate::data::error::{BoxError, Error, Result, panic_text, with_causes};
 
 use crate::data::job::Job;
@@ -18,6 +17,7 @@ use crate::data::record::{Outcome, Series};
 use crate::data::settings::{Policy, PowerControl};
 use crate::decide::policy::StopRule;
 use crate::decide::stopping::is_out_of_memory;
+use crate::decide::summary::Summary;
 use crate::decide::windows::Counts;
 use crate::edge::device::selection::Gpu;
 use crate::edge::device::training_device::TrainingDevice;
@@ -26,7 +26,9 @@ use crate::edge::events::{Events, HandlerId};
 use crate::edge::handlers::console::{Console, StepCount};
 use crate::edge::handlers::csv_files::CsvFiles;
 use crate::edge::handlers::trace;
-use crate::edge::history::{Access, History};
+use crate::edge::history::{Access, History, PATIENCE};
+use crate::edge::lock;
+use crate::edge::report::{Rates, Report};
 
 /// Trains a [`Job`], choosing the power limit within each run and the batch size across runs.
 ///
@@ -45,7 +47,10 @@ pub struct Tuner {
     step_count: Arc<StepCount>,
     prober: Option<Prober>,
     resumes: bool,
+    is_for_script: bool,
     summary: Option<Summary>,
+    /// Kept between recurrences, so that they go on while the history is away.
+    journal: Mutex<Option<Journal>>,
 }
 
 impl Tuner {
@@ -65,22 +70,20 @@ impl Tuner {
         // The program may change its working directory while it trains.
         let dir = std::path::absolute(&dir).map_err(|error| unusable(dir.as_ref(), error))?;
         fs::create_dir_all(&dir).map_err(|error| unusable(&dir, error))?;
-        let history = History::open(&dir, Access::CheckAndWrite)?;
+        let history = History::open(&dir, Access::Write)?;
         let folder = dir.join(&job.name);
         fs::create_dir_all(&folder).map_err(|error| unusable(&folder, error))?;
+        history.deliver_unsent(&job.name)?;
         let files = CsvFiles::prepare(&folder, &history, &job.name)?;
 
         let (events, step_count) = (Events::new(), Arc::default());
         events.add_own_handler(move |event| files.append(event));
-        let mut console = Console::new(Arc::clone(&step_count), job.max_epochs);
-        let console = events.add_own_handler(move |event| {
-            console.show(event);
-            Ok(())
-        });
-
+        let console =
+            Console::new(Arc::clone(&step_count), Some(job.max_epochs)).listen_to(&events);
         events.add_handler(trace::forward);
         let (gpu, mode) = (Gpu::default(), PowerControl::default());
         Ok(Tuner {
+            journal: Mutex::new(Some(Journal::new(history, &job.name, events.clone()))),
             dir,
             job,
             gpu,
@@ -92,6 +95,7 @@ impl Tuner {
             step_count,
             prober: None,
             resumes: false,
+            is_for_script: false,
             summary: None,
         })
     }
@@ -174,6 +178,18 @@ impl Tuner {
         self.summary.as_ref()
     }
 
+    /// Writes the job's `report.html`, as `leanburn report` does, and returns its path.
+    ///
+    /// # Errors
+    ///
+    /// If the history cannot be read, or the file cannot be written.
+    pub fn write_report(&self) -> Result<PathBuf> {
+        let journal = self.take_journal()?;
+        let records = journal.history().records(&self.job.name);
+        *lock(&self.journal) = Some(journal);
+        Report::of(&records?, Rates::default()).write(&self.dir.join(&self.job.name))
+    }
+
     /// Trains one model, and returns what `train` returns for it.
     ///
     /// If a run is stopped early or misses the target, `train` is called again with another, so it
@@ -189,13 +205,19 @@ impl Tuner {
         result.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
+    /// The training is in another process, whose output a progress bar would tangle with.
+    pub(crate) fn for_script(self) -> Tuner {
+        let console = Console::new(Arc::default(), None).listen_to(&self.events);
+        Tuner { console, is_for_script: true, ..self.quiet() }
+    }
+
     fn recur<T>(&mut self, mut train: impl FnMut(&mut Run) -> Result<T, BoxError>) -> Result<T> {
         let mut session = self.open_session()?;
         let mut resumed =
             if std::mem::take(&mut self.resumes) { session.resume_run()? } else { None };
         // A sweep goes on past its first model, and keeps the cheapest.
         let mut kept: Option<(f64, T)> = None;
-        loop {
+        let model = loop {
             let (record, stop) = match resumed.take() {
                 Some(record) => (record, StopRule::default()),
                 None => match session.begin_run() {
@@ -223,10 +245,16 @@ impl Tuner {
                 }
                 _ => {}
             }
+        };
+        if model.is_ok() {
+            self.summary = Summary::of(session.journal.runs());
         }
-        .inspect(|_| {
-            self.summary = Summary::of(&self.job, session.cost_model(), session.journal.runs())
-        })
+        let Session { rig, mut journal, .. } = session;
+        drop(rig);
+        // What is still unsaved has been warned of, and waits on disk.
+        let _ = journal.flush(PATIENCE);
+        *lock(&self.journal) = Some(journal);
+        model
     }
 
     /// Gives the run its outcome. Returns the model, or `None` if another run is needed.
@@ -266,18 +294,33 @@ impl Tuner {
         }
     }
 
+    fn take_journal(&self) -> Result<Journal> {
+        let reopen = || {
+            Ok(Journal::new(
+                History::open(&self.dir, Access::Write)?,
+                &self.job.name,
+                self.events(),
+            ))
+        };
+        lock(&self.journal).take().map_or_else(reopen, Ok)
+    }
+
     fn open_session(&self) -> Result<Session> {
         if self.window.is_some_and(|counts| counts.profile == 0) {
             return Err(Error::input("a window has 0 steps to profile. Give it 1 or more."));
         }
         let mode = device::allowed_control(self.mode)?;
-        let next_run = History::open(&self.dir, Access::Write)?.next_numbers(&self.job.name)?.run;
+        let journal = self.take_journal()?;
         let request = Request {
             gpu: &self.gpu,
-            subject: Subject::Training(&self.devices),
+            subject: if self.is_for_script {
+                Subject::Script
+            } else {
+                Subject::Training(&self.devices)
+            },
             events: &self.events,
             mode,
-            seed: (self.job.seed, next_run),
+            seed: (self.job.seed, journal.next_run()?),
         };
         let rig = device::open(&request)?;
         let series = Series {
@@ -287,7 +330,7 @@ impl Tuner {
         };
         Ok(Session {
             rig,
-            journal: Journal::open(&self.dir, series.clone(), self.events())?,
+            journal,
             job: self.job.clone(),
             series,
             mode,

@@ -39,6 +39,8 @@ struct State {
     /// Windows being profiled. While there is one, no handler is called.
     holds: usize,
     warned: HashSet<&'static str>,
+    /// The kinds raised since they were last taken, told or not.
+    raised: HashSet<&'static str>,
 }
 
 struct Subscriber {
@@ -92,9 +94,14 @@ impl Events {
 
     /// Emits a warning, unless one of its kind has gone out already.
     pub(crate) fn warn(&self, warning: Warning) {
+        lock(&self.0.state).raised.insert(warning.kind);
         if lock(&self.0.state).warned.insert(warning.kind) {
             self.warn_again(warning);
         }
+    }
+
+    pub(crate) fn take_raised(&self) -> impl Iterator<Item = String> {
+        std::mem::take(&mut lock(&self.0.state).raised).into_iter().map(String::from)
     }
 
     /// For a fault that needs acting on each time.

@@ -5,8 +5,13 @@ pub mod events;
 pub mod handlers;
 pub mod history;
 pub mod pipeline;
+pub mod report;
+pub mod result_files;
 pub mod sheet;
+pub mod tables;
+pub mod trace_export;
 pub mod traces;
+pub mod whole_file;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

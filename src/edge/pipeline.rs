@@ -130,9 +130,9 @@ pub struct Pipeline<S> {
 }
 
 impl<S: Stages> Pipeline<S> {
-    /// A pipeline that keeps two batches ahead of the loop.
+    /// A pipeline that keeps four batches ahead of the loop.
     pub fn new(stages: S, runner: Runner) -> Pipeline<S> {
-        Pipeline { stages: Arc::new(stages), runner, depth: 2 }
+        Pipeline { stages: Arc::new(stages), runner, depth: 4 }
     }
 
     /// How many batches are made ahead of the one that the loop has. This bounds the memory.

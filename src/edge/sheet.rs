@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use csv::StringRecord;
 
 use crate::data::error::{Error, Result};
+use crate::data::text::FORMULA_STARTS;
 
-const MOST_MEGABYTES: u64 = 64;
+const MOST_MEGABYTES: u64 = 256;
 /// The header is looked for in this many rows.
 const MOST_TITLE_ROWS: usize = 50;
 const SEPARATORS: [u8; 4] = *b",;\t|";
@@ -80,6 +81,10 @@ impl Sheet {
         Ok(sheet)
     }
 
+    pub fn has(&self, column: &str) -> bool {
+        self.header.iter().any(|name| name == column)
+    }
+
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
         self.rows.iter().map(|(line, cells)| Row { sheet: self, line: *line, cells })
     }
@@ -92,6 +97,18 @@ impl<'a> Row<'a> {
         index.and_then(|index| self.cells.get(index)).unwrap_or("")
     }
 
+    /// Without the apostrophe that keeps a spreadsheet from running it.
+    pub fn plain_text(self, column: &str) -> &'a str {
+        let text = self.text(column);
+        text.strip_prefix('\'')
+            .filter(|rest| rest.trim_start_matches(' ').starts_with(FORMULA_STARTS))
+            .unwrap_or(text)
+    }
+
+    pub fn line(self) -> usize {
+        self.line
+    }
+
     /// `None` for an empty cell and the usual spellings of "not a number". A row that stops short
     /// of the column is an error, since the file may have been cut off.
     pub fn number_or_none(self, column: &str) -> Result<Option<f64>> {
@@ -102,7 +119,8 @@ impl<'a> Row<'a> {
         }
         let text = self.text(column);
         if ["", "nan", "na", "n/a", "#n/a", "null", "none", "inf", "-"]
-            .contains(&text.to_lowercase().as_str())
+            .iter()
+            .any(|spelling| spelling.eq_ignore_ascii_case(text))
         {
             return Ok(None);
         }
@@ -123,9 +141,11 @@ impl<'a> Row<'a> {
     }
 
     pub fn number(self, column: &str) -> Result<f64> {
-        self.number_or_none(column)?.ok_or_else(|| {
-            self.fault(&format!("{column} has no value. Fill it in or remove the row"))
-        })
+        self.number_or_none(column)?.ok_or_else(|| self.no_value(column))
+    }
+
+    pub fn no_value(self, column: &str) -> Error {
+        self.fault(&format!("{column} has no value. Fill it in or remove the row"))
     }
 
     pub fn fault(self, cause_and_remedy: &str) -> Error {
@@ -229,6 +249,7 @@ fn column_name(cell: &str) -> String {
 
 /// The decimal mark that a number must have, if it could not be read the other way.
 fn decimal_mark_of(text: &str) -> Option<char> {
+    text.find([',', '.'])?;
     match (parse_number(text, '.'), parse_number(text, ',')) {
         (Some(_), None) => Some('.'),
         (None, Some(_)) => Some(','),
@@ -238,6 +259,10 @@ fn decimal_mark_of(text: &str) -> Option<char> {
 
 /// Thousands marks are taken only where they stand between groups of three digits.
 fn parse_number(text: &str, decimal_mark: char) -> Option<f64> {
+    // Nearly every cell is plain.
+    if text.bytes().all(|byte| byte.is_ascii_digit() || (byte == b'.' && decimal_mark == '.')) {
+        return text.parse().ok().filter(|number: &f64| number.is_finite());
+    }
     if let Some(percent) = text.strip_suffix('%') {
         return parse_number(percent.trim_end(), decimal_mark).map(|number| number / 100.0);
     }

@@ -110,7 +110,7 @@ fn spelt(target: f64) -> String {
 
 fn name_in(row: Row, column: &str) -> Result<String> {
     match row.text(column) {
-        "" => Err(row.fault(&format!("{column} has no value. Fill it in or remove the row"))),
+        "" => Err(row.no_value(column)),
         name => Ok(name.to_lowercase()),
     }
 }

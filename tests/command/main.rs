@@ -1,9 +1,17 @@
 //! The commands that need no GPU.
 
+mod browser;
 #[path = "../common/mod.rs"]
 mod common;
+mod export;
 mod history;
+mod launcher;
+mod manners;
 mod replay;
+mod report;
+#[path = "../stand_ins/mod.rs"]
+mod stand_ins;
+mod submit;
 
 use std::path::Path;
 use std::process::Command;

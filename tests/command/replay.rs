@@ -183,7 +183,7 @@ fn a_file_over_the_limit_is_refused_unread() {
     std::fs::File::create(dir.path().join("huge.csv")).unwrap().set_len(1 << 36).unwrap();
     assert_says(
         leanburn(&dir, &["replay", "--train-trace=huge.csv", "--power-trace=huge.csv"]).2,
-        &["over 64 MB"],
+        &["over 256 MB"],
     );
 }
 

@@ -1,17 +1,31 @@
 //! Helpers for all test programs.
 #![allow(dead_code)]
 
-use std::collections::HashMap;
-use std::path::Path;
+#[cfg(feature = "cli")]
+pub mod postgres;
+#[cfg(feature = "cli")]
+pub mod site;
 
-/// The tests set limits only on simulated GPUs and stand-ins, and need to be free to.
+use std::collections::HashMap;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+/// The tests set limits only on simulated GPUs and stand-ins, and need to be free to. They
+/// keep out of the user's own history too.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static CLEAR_ENVIRONMENT: extern "C" fn() = {
     extern "C" fn clear() {
-        if std::env::var_os("STAND_IN_DIR").is_none() {
+        if ["STAND_IN_DIR", "STARTED_BY_A_TEST"].iter().any(|name| std::env::var_os(name).is_some())
+        {
+            return;
+        }
+        for name in
+            ["LEANBURN_POWER_CONTROL", "LEANBURN_STORE", "SLURM_JOB_ID", "RANK", "WORLD_SIZE"]
+        {
             // SAFETY: this runs before `main`, when there is one thread.
-            unsafe { std::env::remove_var("LEANBURN_POWER_CONTROL") };
+            unsafe { std::env::remove_var(name) };
         }
     }
     clear
@@ -59,4 +73,21 @@ pub fn assert_close(actual: f64, expected: f64, tolerance: f64) {
 pub fn assert_says(text: impl ToString, parts: &[&str]) {
     let text = text.to_string();
     assert!(parts.iter().all(|part| text.contains(part)), "{text:?} lacks one of {parts:?}");
+}
+
+/// Tests run in the background or under nohup would pass on signals as ignored.
+pub fn with_default_signals(command: &mut Command) {
+    let reset_signals = || {
+        for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+            // SAFETY: the default action runs no code of ours.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+        Ok(())
+    };
+    // SAFETY: `signal` may be called between fork and exec.
+    unsafe { command.pre_exec(reset_signals) };
+}
+
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }

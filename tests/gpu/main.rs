@@ -4,6 +4,7 @@ mod commands;
 #[path = "../common/mod.rs"]
 mod common;
 mod control;
+mod launcher;
 mod measuring;
 mod restoring;
 #[path = "../stand_ins/mod.rs"]

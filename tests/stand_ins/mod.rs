@@ -7,10 +7,11 @@
 use std::ffi::{CStr, OsStr};
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
+
+use crate::common::with_default_signals;
 
 const HEADER: &str = include_str!("machine.h");
 const MOST_GPUS: u64 = 4;
@@ -132,16 +133,7 @@ impl Machine {
             .env("LEANBURN_POWERCAP_DIR", self.path("powercap"))
             .env_remove("LEANBURN_POWER_CONTROL")
             .env_remove("CUDA_VISIBLE_DEVICES");
-        // Tests run in the background or under nohup would pass on signals as ignored.
-        let reset_signals = || {
-            for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
-                // SAFETY: the default action runs no code of ours.
-                unsafe { libc::signal(signal, libc::SIG_DFL) };
-            }
-            Ok(())
-        };
-        // SAFETY: `signal` may be called between fork and exec.
-        unsafe { command.pre_exec(reset_signals) };
+        with_default_signals(&mut command);
         command
     }
 

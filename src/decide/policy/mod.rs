@@ -14,7 +14,7 @@ use super::seeds::{self, Purpose};
 use super::stopping::Standing;
 use crate::data::error::{Error, Result};
 use crate::data::job::Job;
-use crate::data::record::{Outcome, RunRecord, samples_seen};
+use crate::data::record::{CANCELLED, Outcome, RunRecord, samples_seen};
 use crate::data::settings::Policy;
 use crate::data::text::count;
 use crate::data::units::Seconds;
@@ -228,8 +228,11 @@ impl<'a> Choices<'a> {
 /// A crash is not blamed on the size. But if the size is the cause, as when the host runs out of
 /// memory, trying it every time would leave the job with no model at all.
 fn is_resting(runs: &[RunRecord], size: usize) -> bool {
-    let at_size =
-        || runs.iter().rev().enumerate().filter(|(_, run)| run.batch_size == size && !run.is_probe);
+    let at_size = || {
+        runs.iter().rev().enumerate().filter(|(_, run)| {
+            run.batch_size == size && !run.is_probe && !run.warnings.contains(CANCELLED)
+        })
+    };
     let has_crashed = |(_, run): &(usize, &RunRecord)| {
         matches!(run.outcome, Some(Outcome::Failed | Outcome::Abandoned))
     };

@@ -46,6 +46,9 @@ pub trait Meter: Send {
     /// Waits until the figure for `at` is as good as it will get.
     fn wait_until_settled(&self, _at: Seconds) {}
 
+    /// The training is in this many processes that this one has started.
+    fn expect_children(&self, _count: usize) {}
+
     /// What has disturbed the devices since `since`.
     fn disturbance(&self, _since: Seconds) -> Option<Disturbance> {
         None

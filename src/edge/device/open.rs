@@ -38,6 +38,8 @@ pub enum Subject<'a> {
     Training(&'a [TrainingDevice]),
     /// Another program, which may use any visible GPU.
     Command,
+    /// The same, which trains under the launcher.
+    Script,
 }
 
 /// The stricter of `wanted` and what the environment allows.
@@ -54,6 +56,18 @@ pub fn allowed_control(wanted: PowerControl) -> Result<PowerControl> {
 }
 
 pub fn open(request: &Request) -> Result<Rig> {
+    let mut rig = assemble(request)?;
+    rig.awaits_use = matches!(request.subject, Subject::Script);
+    rig.is_guess = *request.gpu == Gpu::Auto && std::env::var_os(visible::VARIABLE).is_none();
+    Ok(rig)
+}
+
+/// Slurm sets the variable for a task that has GPUs. Any others on the node are other tasks'.
+fn is_slurm_task_without_gpus() -> bool {
+    std::env::var_os("SLURM_JOB_ID").is_some() && std::env::var_os(visible::VARIABLE).is_none()
+}
+
+fn assemble(request: &Request) -> Result<Rig> {
     if let Gpu::Simulated(gpu) = request.gpu {
         gpu.check()?;
         let random = seeds::stream(request.seed.0, Purpose::Simulation, request.seed.1);
@@ -62,7 +76,9 @@ pub fn open(request: &Request) -> Result<Rig> {
     let (cuda, used) = devices_in_use(request);
     let gpus = match (request.gpu, request.subject) {
         (Gpu::Ids(ids), _) => visible::named(&visible::list(cuda), ids)?,
-        (Gpu::Auto, Subject::Command) => visible::list(cuda),
+        (Gpu::Auto, Subject::Command | Subject::Script) if !is_slurm_task_without_gpus() => {
+            visible::list(cuda)
+        }
         (Gpu::Auto, _) if !used.is_empty() => {
             let visible = visible::list(cuda);
             let unseen = |index| Visible {
@@ -90,7 +106,7 @@ fn devices_in_use(request: &Request) -> (Option<Cuda>, Vec<usize>) {
     let load_if = |is_needed: bool| is_needed.then(Cuda::load).and_then(Result::ok);
     let has_ids = matches!(request.gpu, Gpu::Ids(_));
     match request.subject {
-        Subject::Command => (load_if(*request.gpu != Gpu::None), Vec::new()),
+        Subject::Command | Subject::Script => (load_if(*request.gpu != Gpu::None), Vec::new()),
         Subject::Training([]) => {
             let cuda = load_if(has_ids).or_else(Cuda::if_in_use);
             (cuda, cuda.map(Cuda::active_devices).unwrap_or_default())

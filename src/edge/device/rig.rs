@@ -58,6 +58,10 @@ pub struct Rig {
     pub warnings: Vec<Warning>,
     /// False once a measurement has failed.
     pub is_sound: bool,
+    /// Another program trains, and has not said yet that it does. Its limit is left alone till then.
+    pub awaits_use: bool,
+    /// The GPUs are all that are visible, and nobody has said that they are this job's.
+    pub is_guess: bool,
     limiter: Option<Box<dyn Limiter>>,
     timer: Box<dyn Timer>,
     meter: Option<Box<dyn Meter>>,
@@ -72,7 +76,17 @@ impl Rig {
         limiter: Option<Box<dyn Limiter>>,
     ) -> Rig {
         let limit = hardware.found;
-        Rig { hardware, warnings: Vec::new(), is_sound: true, limiter, timer, meter, limit }
+        Rig {
+            hardware,
+            warnings: Vec::new(),
+            is_sound: true,
+            awaits_use: false,
+            is_guess: false,
+            limiter,
+            timer,
+            meter,
+            limit,
+        }
     }
 
     pub fn source(&self) -> EnergySource {
@@ -134,6 +148,16 @@ impl Rig {
             }
         }
         self.limit() == Some(limit)
+    }
+
+    /// Takes a script's word for how many GPUs it trains on.
+    pub fn confirm_use(&mut self, gpus_of_a_rank: usize, ranks: usize) {
+        self.meter.iter().for_each(|meter| meter.expect_children(ranks));
+        let is_unconfirmed = self.is_guess && gpus_of_a_rank * ranks < self.hardware.devices;
+        if std::mem::take(&mut self.awaits_use) && is_unconfirmed && self.limiter.is_some() {
+            let message = "the power limit is not tuned: the script is not known to use every visible GPU. Name its GPUs with `--gpu` or CUDA_VISIBLE_DEVICES. Measuring goes on.";
+            self.give_up_control(Warning::new("unconfirmed_gpu", message));
+        }
     }
 
     /// Waits for the meter to pass `mark`. Never for use while training.

@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 
 use crate::data::event::{Event, Value, names};
 use crate::data::text::{count, printable};
-use crate::edge::events::Events;
+use crate::edge::events::{Events, HandlerId};
 
 /// The step that the loop is at. The bar reads it, so that a step need not send an event.
 #[derive(Debug, Default)]
@@ -21,17 +21,25 @@ pub struct StepCount {
 
 pub struct Console {
     steps: Arc<StepCount>,
-    max_epochs: usize,
+    /// `None` for no bar.
+    max_epochs: Option<usize>,
     bar: ProgressBar,
     limit: Option<f64>,
 }
 
 impl Console {
-    pub fn new(steps: Arc<StepCount>, max_epochs: usize) -> Console {
+    pub fn new(steps: Arc<StepCount>, max_epochs: Option<usize>) -> Console {
         Console { steps, max_epochs, bar: ProgressBar::hidden(), limit: None }
     }
 
-    pub fn show(&mut self, event: &Event) {
+    pub fn listen_to(mut self, events: &Events) -> HandlerId {
+        events.add_own_handler(move |event| {
+            self.show(event);
+            Ok(())
+        })
+    }
+
+    fn show(&mut self, event: &Event) {
         let text = |field| event.get(field).map(ToString::to_string).unwrap_or_default();
         let number = |field| event.get(field).and_then(Value::as_f64);
         match event.name() {
@@ -63,6 +71,7 @@ impl Console {
     }
 
     fn start_bar(&mut self, title: String) {
+        let Some(max_epochs) = self.max_epochs else { return };
         let steps = Arc::clone(&self.steps);
         let step = move |_: &ProgressState, out: &mut dyn fmt::Write| {
             let (done, total) =
@@ -72,7 +81,7 @@ impl Console {
         let template = "{prefix} [{bar:16}] epoch {pos}/{len}, step {step} {wide_msg}";
         let style =
             ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-        self.bar = ProgressBar::new(self.max_epochs as u64)
+        self.bar = ProgressBar::new(max_epochs as u64)
             .with_style(style.with_key("step", step).progress_chars("=> "))
             .with_prefix(title);
         if !self.bar.is_hidden() {
@@ -109,7 +118,7 @@ fn describe_run(event: &Event) -> String {
 
 /// Shows warnings alone, for a command that trains nothing.
 pub fn warnings() -> Events {
-    let (events, mut console) = (Events::new(), Console::new(Arc::default(), 0));
-    events.add_handler(move |event| console.show(event));
+    let events = Events::new();
+    Console::new(Arc::default(), None).listen_to(&events);
     events
 }

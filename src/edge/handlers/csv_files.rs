@@ -3,86 +3,55 @@
 use std::collections::HashSet;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use crate::data::error::{Error, Result};
-use crate::data::event::{Event, Value, Warning, names};
-use crate::edge::history::History;
-
-/// Columns are the event's fields of the same name. They are only ever appended.
-struct Table {
-    file: &'static str,
-    event: &'static str,
-    columns: &'static str,
-}
-
-const TABLES: [Table; 3] = [
-    Table {
-        file: "runs.csv",
-        event: names::RUN_ENDED,
-        columns: "run,batch_size,power_limit_w,epochs,outcome,time_s,energy_j,cost,energy_source,\
-                  recurrence,kind,started_at,hardware,target,eta,top_power_w,reason",
-    },
-    Table {
-        file: "epochs.csv",
-        event: names::EPOCH_ENDED,
-        columns: "run,epoch,steps,time_s,energy_j,metric,\
-                  energy_source,power_limit_w,steps_time_s,steps_energy_j,device_energy_j,data_wait_s",
-    },
-    Table {
-        file: "windows.csv",
-        event: names::WINDOW_ENDED,
-        columns: "run,epoch,first_step,warmup_steps,profile_steps,power_limit_w,time_s,energy_j,\
-                  energy_source,batch_size,samples,weight,disturbance",
-    },
-];
+use crate::data::event::{Event, Warning};
+use crate::edge::history::{History, Tally};
+use crate::edge::tables::{self, TABLES, Table};
+use crate::edge::whole_file::unwritable;
 
 pub struct CsvFiles {
     folder: PathBuf,
     /// Shared by all who may append, so that one who finds it free knows that no row is on its way.
-    _writers: File,
+    writers: File,
 }
 
 impl CsvFiles {
     /// Makes sure that rows can be appended to each of the job's files. One that is missing, saved
     /// in another form, or short of rows after a kill is filled again from the history.
     pub fn prepare(folder: &Path, history: &History, job: &str) -> Result<CsvFiles> {
-        let unwritable = |path: &Path, error: io::Error| {
-            Error::storage(format!(
-                "cannot write {}: {error}. Make it writable, or choose another results folder.",
-                path.display()
-            ))
-        };
-        let lock_path = folder.join(".csv.lock");
-        let writers = open(&lock_path).map_err(|error| unwritable(&lock_path, error))?;
-        let is_alone = writers.try_lock().is_ok();
-        if !is_alone {
-            writers.lock_shared().map_err(|error| unwritable(&lock_path, error))?;
+        let (files, is_alone) = CsvFiles::lock(folder)?;
+        files.mend(history, job, |table, tally| {
+            Ok(tally.is_none() || (is_alone && tally != Some(history.tally(job, table.name)?)))
+        })?;
+        files.writers.lock_shared().map_err(|error| unwritable(folder, &error))?;
+        Ok(files)
+    }
+
+    /// Writes all of the files again from the history.
+    pub fn rebuild(folder: &Path, history: &History, job: &str) -> Result<()> {
+        match CsvFiles::lock(folder)? {
+            (files, true) => files.mend(history, job, |_, _| Ok(true)),
+            _ => Err(Error::storage(format!(
+                "a training is writing the files in {}. Wait for it, or give another folder with --output.",
+                folder.display()
+            ))),
         }
-        for table in &TABLES {
-            let path = folder.join(table.file);
-            let unwritable = |error| unwritable(&path, error);
-            let mut file = open_locked(&path).map_err(unwritable)?;
-            let rows = table.count_rows(&file).map_err(unwritable)?;
-            if rows.is_none() || (is_alone && rows != Some(history.count(job, table.event)?)) {
-                table
-                    .rewrite(&path, &mut file, &history.events(job, table.event)?)
-                    .map_err(unwritable)?;
-            }
-        }
-        writers.lock_shared().map_err(|error| unwritable(&lock_path, error))?;
-        Ok(CsvFiles { folder: folder.to_owned(), _writers: writers })
     }
 
     pub fn append(&self, event: &Event) -> Result<(), Warning> {
         let Some(table) = TABLES.iter().find(|table| table.event == event.name()) else {
             return Ok(());
         };
-        let path = self.folder.join(table.file);
+        let path = self.path_of(table);
         let write = || {
             let mut file = open_locked(&path)?;
-            let is_new = file.metadata()?.len() == 0;
-            file.write_all(&table.render(is_new, std::slice::from_ref(event))?)
+            let length = file.metadata()?.len();
+            let row = tables::csv(&table.columns(), length == 0, [event.clone()])?;
+            // A full disk may take part of a row, which would spoil the next one too.
+            file.write_all(&row).inspect_err(|_| drop(file.set_len(length)))
         };
         write().map_err(|error: io::Error| {
             let message = format!(
@@ -93,50 +62,74 @@ impl CsvFiles {
             Warning::new("csv", message)
         })
     }
+
+    /// With whether no other process has the files.
+    fn lock(folder: &Path) -> Result<(CsvFiles, bool)> {
+        let path = folder.join(".csv.lock");
+        let writers = open(&path).map_err(|error| unwritable(&path, &error))?;
+        let is_alone = writers.try_lock().is_ok();
+        if !is_alone {
+            writers.lock_shared().map_err(|error| unwritable(&path, &error))?;
+        }
+        Ok((CsvFiles { folder: folder.to_owned(), writers }, is_alone))
+    }
+
+    fn mend(
+        &self,
+        history: &History,
+        job: &str,
+        is_stale: impl Fn(&Table, Option<Tally>) -> Result<bool>,
+    ) -> Result<()> {
+        let mut records = None;
+        for table in &TABLES {
+            let path = self.path_of(table);
+            let unwritable = |error| unwritable(&path, &error);
+            let mut file = open_locked(&path).map_err(unwritable)?;
+            if is_stale(table, tally(table, &file).map_err(unwritable)?)? {
+                let records = match &records {
+                    Some(records) => records,
+                    None => records.insert(history.records(job)?),
+                };
+                table
+                    .csv(records)
+                    .and_then(|new| rewrite(&path, &mut file, &new))
+                    .map_err(unwritable)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn path_of(&self, table: &Table) -> PathBuf {
+        self.folder.join(format!("{}.csv", table.name))
+    }
 }
 
-impl Table {
-    /// `None` unless the file has our header and ends with a whole row.
-    fn count_rows(&self, file: &File) -> io::Result<Option<usize>> {
-        let (mut reader, mut line, mut rows) = (BufReader::new(file), Vec::new(), 0);
-        reader.read_until(b'\n', &mut line)?;
-        if line.strip_suffix(b"\n") != Some(self.columns.as_bytes()) {
-            return Ok(None);
-        }
-        while line.ends_with(b"\n") {
-            line.clear();
-            rows += usize::from(reader.read_until(b'\n', &mut line)? > 0);
-        }
-        Ok(line.is_empty().then_some(rows))
+/// `None` unless the file has our header and ends with a whole row.
+fn tally(table: &Table, file: &File) -> io::Result<Option<Tally>> {
+    let (mut reader, mut header, mut last) = (BufReader::new(file), Vec::new(), [0]);
+    reader.read_until(b'\n', &mut header)?;
+    file.read_at(&mut last, file.metadata()?.len().saturating_sub(1))?;
+    if header.strip_suffix(b"\n") != Some(table.header.as_bytes()) || last != *b"\n" {
+        return Ok(None);
     }
-
-    /// If the file holds anything that the history does not, it is kept under another name.
-    fn rewrite(&self, path: &Path, file: &mut File, events: &[Event]) -> io::Result<()> {
-        let (old, new) = (fs::read(path)?, self.render(true, events)?);
-        let new_lines: HashSet<&[u8]> = new.split(|&byte| byte == b'\n').collect();
-        if !old.split(|&byte| byte == b'\n').all(|line| new_lines.contains(line)) {
-            let mut names = (1..).map(|number| path.with_extension(format!("kept-{number}.csv")));
-            names.find(|name| !name.exists()).map_or(Ok(()), |spare| fs::write(spare, &old))?;
-        }
-        file.set_len(0)?;
-        file.write_all(&new)
-    }
-
-    fn render(&self, with_header: bool, events: &[Event]) -> io::Result<Vec<u8>> {
-        render(&self.columns.split(',').collect::<Vec<_>>(), with_header, events)
-    }
+    let mut rows =
+        csv::ReaderBuilder::new().has_headers(false).from_reader(reader).into_byte_records();
+    Ok(rows.try_fold((0, 0), |(count, sum): Tally, row| {
+        let run = std::str::from_utf8(row.ok()?.get(0)?).ok()?.parse().ok()?;
+        Some((count + 1, sum.checked_add(run)?))
+    }))
 }
 
-/// One row for each event, of its fields that `columns` names.
-pub fn render(columns: &[&str], with_header: bool, events: &[Event]) -> io::Result<Vec<u8>> {
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    if with_header {
-        writer.write_record(columns)?;
+/// If the file holds anything that the history does not, it is kept under another name.
+fn rewrite(path: &Path, file: &mut File, new: &[u8]) -> io::Result<()> {
+    let old = fs::read(path)?;
+    let new_lines: HashSet<&[u8]> = new.split(|&byte| byte == b'\n').collect();
+    if !old.split(|&byte| byte == b'\n').all(|line| new_lines.contains(line)) {
+        let mut names = (1..).map(|number| path.with_extension(format!("kept-{number}.csv")));
+        names.find(|name| !name.exists()).map_or(Ok(()), |spare| fs::write(spare, &old))?;
     }
-    for event in events {
-        writer.write_record(columns.iter().map(|column| cell(event.get(column))))?;
-    }
-    writer.into_inner().map_err(csv::IntoInnerError::into_error)
+    file.set_len(0)?;
+    file.write_all(new)
 }
 
 /// Several processes may share a job, so each takes the file's lock and writes whole rows.
@@ -148,29 +141,4 @@ fn open_locked(path: &Path) -> io::Result<File> {
 
 fn open(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).append(true).create(true).open(path)
-}
-
-fn cell(value: Option<&Value>) -> String {
-    match value {
-        None => String::new(),
-        Some(Value::Float(number)) if !number.is_finite() => String::new(),
-        // A spreadsheet would run these as a formula.
-        Some(Value::Text(text)) if text.starts_with(['=', '+', '-', '@', '\t', '\r']) => {
-            format!("'{text}")
-        }
-        Some(value) => value.to_string(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn text_stays_text_and_unknown_stays_empty() {
-        assert_eq!(cell(Some(&"=1+1".into())), "'=1+1");
-        assert_eq!(cell(Some(&(-1.5).into())), "-1.5");
-        assert_eq!(cell(Some(&f64::NAN.into())), "");
-        assert_eq!(cell(None), "");
-    }
 }

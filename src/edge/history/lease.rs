@@ -4,40 +4,57 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::Sender;
 
 pub struct Lease {
     path: PathBuf,
     _locked: File,
+    /// For machines that cannot see the file.
+    _heartbeat: Option<Sender<()>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standing {
+    Held,
+    Lapsed,
+    /// The run is over, or its process has another results folder.
+    NotHere,
 }
 
 impl Lease {
-    pub fn take(job_folder: &Path, run: u64) -> io::Result<Lease> {
-        let path = path_of(job_folder, run);
+    pub fn take(
+        job_folder: &Path,
+        run_id: &str,
+        heartbeat: Option<Sender<()>>,
+    ) -> io::Result<Lease> {
+        let path = path_of(job_folder, run_id);
         let file = File::create(&path)?;
-        file.try_lock()?;
-        Ok(Lease { path, _locked: file })
+        // Whoever looks at the standing has the lock for a moment.
+        file.lock()?;
+        Ok(Lease { path, _locked: file, _heartbeat: heartbeat })
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        // A file left behind is unlocked, which reads the same as none.
+        // A file left behind is unlocked, and so has lapsed.
         let _ = fs::remove_file(&self.path);
     }
 }
 
-/// Whether the run's process is known to be gone.
-pub fn has_lapsed(job_folder: &Path, run: u64) -> bool {
-    match File::open(path_of(job_folder, run)) {
-        Ok(file) => file.try_lock_shared().is_ok(),
-        Err(error) => error.kind() == ErrorKind::NotFound,
+pub fn standing(job_folder: &Path, run_id: &str) -> Standing {
+    match File::open(path_of(job_folder, run_id)) {
+        Ok(file) if file.try_lock_shared().is_ok() => Standing::Lapsed,
+        Err(error) if error.kind() == ErrorKind::NotFound => Standing::NotHere,
+        _ => Standing::Held,
     }
 }
 
-pub fn clear(job_folder: &Path, run: u64) {
-    let _ = fs::remove_file(path_of(job_folder, run));
+pub fn clear(job_folder: &Path, run_id: &str) {
+    let _ = fs::remove_file(path_of(job_folder, run_id));
 }
 
-fn path_of(job_folder: &Path, run: u64) -> PathBuf {
-    job_folder.join(format!(".run-{run}.lock"))
+fn path_of(job_folder: &Path, run_id: &str) -> PathBuf {
+    // The id may come from a server that others write to.
+    job_folder.join(format!(".run-{}.lock", run_id.replace('/', "")))
 }

@@ -1,34 +1,48 @@
-//! The record of all runs, in one SQLite file that several processes may share.
+//! The record of all runs, in an SQLite file or on a PostgreSQL server. Many processes may share it.
 
-mod format;
 mod lease;
+mod reading;
 mod rows;
+pub mod server;
 mod settings;
+mod spool;
+mod sql;
+mod sqlite;
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use format::Access;
 pub use lease::Lease;
-use rusqlite::{
-    Connection, OptionalExtension, Params, Row, Transaction, TransactionBehavior, params,
-};
+use lease::Standing;
+pub use reading::Tally;
+use server::{Address, Server};
 pub use settings::Settings;
+pub use sql::new_id;
+use sql::{Cell, Database, Row};
+use sqlite::SqliteFile;
 
 use crate::data::error::{Error, Result};
-use crate::data::event::{Event, names};
-use crate::data::record::{EpochRecord, Outcome, Profile, RunRecord, Series, WindowRecord};
-use crate::data::units::Watts;
+use crate::data::record::{EpochRecord, Outcome, Profile, RunRecord, WindowRecord};
 
 pub const FILE_NAME: &str = "history.db";
-/// Policies look at the metric curves of this many of the latest runs.
-pub const CURVES_KEPT: usize = 48;
-/// A save in the middle of a run waits this long for a lock, and is tried again an epoch later.
-const PATIENCE_WHILE_TRAINING: Duration = Duration::from_secs(2);
+/// How long to wait for a lock or a server.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+/// The same in the middle of a run, where a save can be tried again an epoch later.
+pub const PATIENCE_WHILE_TRAINING: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    /// Makes the file if there is none, and checks all of it.
+    Write,
+    Read,
+}
 
 pub struct History {
     dir: PathBuf,
-    db: Connection,
+    db: Box<dyn Database>,
+    server: Option<Address>,
+    id: String,
 }
 
 /// What a run has measured since it was last saved.
@@ -48,203 +62,168 @@ pub struct Numbers {
 }
 
 impl History {
+    /// The server that the environment names, or else the file in `dir`.
     pub fn open(dir: &Path, access: Access) -> Result<History> {
-        Ok(History { dir: dir.to_owned(), db: format::connect(&dir.join(FILE_NAME), access)? })
-    }
-
-    /// Runs `work` as the only writer, and keeps all of its changes or none.
-    pub fn exclusively<T>(&self, is_training: bool, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let patience = if is_training { PATIENCE_WHILE_TRAINING } else { format::PATIENCE };
-        self.checked(self.db.busy_timeout(patience))?;
-        let transaction =
-            self.checked(Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate))?;
-        let result = work()?;
-        self.checked(transaction.commit())?;
-        Ok(result)
-    }
-
-    pub fn next_numbers(&self, job: &str) -> Result<Numbers> {
-        let query = "SELECT ifnull(max(run), 0) + 1, ifnull(max(recurrence), 0) + 1 FROM runs WHERE job = ?";
-        let numbers = |row: &Row| {
-            Ok(Numbers {
-                run: rows::whole(row, 0)? as u64,
-                recurrence: rows::whole(row, 1)? as u64,
-            })
+        let server = Address::from_environment()?;
+        let db: Box<dyn Database> = match &server {
+            Some(address) => Box::new(Server::open(address.clone())?),
+            None => Box::new(SqliteFile::open(&dir.join(FILE_NAME), access)?),
         };
-        self.checked(self.db.query_row(query, [job], numbers))
+        let mut history = History { dir: dir.to_owned(), db, server, id: String::new() };
+        history.id = history
+            .one("SELECT id FROM identity", &[], |row| row.parsed("id"))?
+            .unwrap_or_default();
+        Ok(history)
     }
 
-    /// Stores a new run under `number`, and marks it as alive for as long as the lease is held.
-    pub fn start_run(&self, number: u64, run: &RunRecord) -> Result<Lease> {
-        let folder = self.dir.join(&run.series.job);
-        let lease = Lease::take(&folder, number).map_err(|error| {
+    pub fn exists(dir: &Path) -> Result<bool> {
+        Ok(Address::from_environment()?.is_some() || dir.join(FILE_NAME).is_file())
+    }
+
+    /// Runs `work` as the job's only writer, and keeps all of its changes or none.
+    pub fn exclusively<T>(
+        &self,
+        job: &str,
+        patience: Duration,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        self.db.begin(job, patience)?;
+        let result = work().and_then(|result| self.db.run("COMMIT", &[]).map(|()| result));
+        result.inspect_err(|_| drop(self.db.run("ROLLBACK", &[])))
+    }
+
+    /// Marks a run as alive for as long as the result is held.
+    pub fn lease(&self, job: &str, run_id: &str) -> Result<Lease> {
+        let folder = self.dir.join(job);
+        let heartbeat =
+            self.server.clone().map(|address| server::keep_alive(address, run_id.to_owned()));
+        Lease::take(&folder, run_id, heartbeat).map_err(|error| {
             Error::storage(format!(
                 "cannot lock a file in {}: {error}. Use a writable folder on a file system with locks.",
                 folder.display()
             ))
-        })?;
-        self.checked(rows::put_run(&self.db, number, run))?;
-        Ok(lease)
+        })
     }
 
-    pub fn save(&self, number: u64, update: &Update) -> Result<()> {
-        let job = &update.run.series.job;
-        self.checked(rows::put_run(&self.db, number, &update.run))?;
-        for epoch in &update.epochs {
-            self.checked(rows::put_epoch(&self.db, job, number, epoch))?;
+    pub fn put_run(&self, run: &RunRecord) -> Result<()> {
+        sql::put(&*self.db, "runs", 2, rows::of_run(run))?;
+        let sign = if run.outcome.is_none() { server::HEARD_NOW } else { server::FORGET_HEARTBEAT };
+        self.server.as_ref().map_or(Ok(()), |_| self.db.run(sign, &[run.id.as_str().into()]))
+    }
+
+    /// Saving the same update again, or an earlier one, changes nothing.
+    pub fn save(&self, update: &Update) -> Result<()> {
+        let stored = self.one(
+            "SELECT * FROM runs WHERE id = ?1",
+            &[update.run.id.as_str().into()],
+            rows::run,
+        )?;
+        let number = match &stored {
+            Some(stored) => stored.number,
+            // It began while the history was away, and another run may have taken its number.
+            None => self.next_numbers(&update.run.series.job)?.run,
+        };
+        let run = RunRecord { number, ..update.run.clone() };
+        let is_later = |stored: &RunRecord| {
+            let is_final = stored.outcome.is_some_and(|outcome| outcome != Outcome::Abandoned);
+            stored.epochs > run.epochs || (is_final && run.outcome.is_none())
+        };
+        if stored.as_ref().is_some_and(is_later) {
+            return Ok(());
         }
-        let profile = self.checked(self.put_profile(update))?;
+        self.put_run(&run)?;
+        for epoch in &update.epochs {
+            sql::put(&*self.db, "epochs", 3, rows::of_epoch(&run, epoch))?;
+        }
         for window in &update.windows {
-            self.checked(rows::put_window(&self.db, job, number, profile, window))?;
+            sql::put(&*self.db, "windows", 4, rows::of_window(&run, window))?;
+        }
+        // A run at the same time may have begun a later generation, which must stand.
+        if self.bare_profile(&run)?.generation <= update.profile.generation {
+            sql::put(&*self.db, "profiles", 4, rows::of_profile(&run, &update.profile))?;
+        }
+        Ok(())
+    }
+
+    pub fn save_settings(&self, settings: &Settings) -> Result<()> {
+        sql::put(&*self.db, "settings", 3, settings::fields(settings))
+    }
+
+    pub fn keep_unsent(&self, update: &Update) -> io::Result<()> {
+        spool::keep(&self.dir.join(&update.run.series.job), &self.id, update)
+    }
+
+    pub fn discard_unsent(&self, run: &RunRecord) {
+        spool::discard(&self.dir.join(&run.series.job), &run.id);
+    }
+
+    /// Saves what processes that have ended could not.
+    pub fn deliver_unsent(&self, job: &str) -> Result<()> {
+        let folder = self.dir.join(job);
+        let is_left = |id: &String| lease::standing(&folder, id) != Standing::Held;
+        let read = |id: String| spool::read(&folder, &id, &self.id).transpose();
+        let mut updates: Vec<Update> = spool::waiting(&folder)
+            .into_iter()
+            .filter(is_left)
+            .filter_map(read)
+            .collect::<Result<_>>()?;
+        updates.sort_by_key(|update| update.run.number);
+        for update in updates {
+            self.exclusively(job, PATIENCE, || self.save(&update))?;
+            self.discard_unsent(&update.run);
         }
         Ok(())
     }
 
     /// Ends the job's runs whose process has died, and returns them.
     pub fn abandon_dead_runs(&self, job: &str) -> Result<Vec<RunRecord>> {
-        let mut runs =
-            self.all("SELECT * FROM runs WHERE job = ? AND outcome IS NULL", [job], rows::run)?;
-        runs.retain(|run| self.has_died(run));
-        for run in &mut runs {
-            run.outcome = Some(Outcome::Abandoned);
-            self.checked(rows::put_run(&self.db, run.number, run))?;
-            lease::clear(&self.dir.join(job), run.number);
+        let mut dead = Vec::new();
+        for mut run in self.all(
+            "SELECT * FROM runs WHERE job = ?1 AND outcome IS NULL ORDER BY run",
+            &[job.into()],
+            rows::run,
+        )? {
+            if self.has_died(&run)? {
+                run.outcome = Some(Outcome::Abandoned);
+                self.put_run(&run)?;
+                lease::clear(&self.dir.join(job), &run.id);
+                dead.push(run);
+            }
         }
-        Ok(runs)
+        Ok(dead)
     }
 
-    pub fn has_died(&self, run: &RunRecord) -> bool {
-        run.outcome.is_none() && lease::has_lapsed(&self.dir.join(&run.series.job), run.number)
-    }
-
-    /// The runs of a series, oldest first. The latest come with their curves.
-    pub fn series(&self, series: &Series) -> Result<Vec<RunRecord>> {
-        let query = "SELECT * FROM runs WHERE job = ? AND hardware = ? AND target = ? ORDER BY run";
-        let mut runs =
-            self.all(query, [&series.job, &series.hardware, &series.target], rows::run)?;
-        for run in runs.iter_mut().rev().take(CURVES_KEPT) {
-            let query = "SELECT epoch, metric FROM epochs WHERE job = ? AND run = ? AND metric NOT NULL ORDER BY 1";
-            let point = |row: &Row| Ok((rows::whole(row, 0)?, row.get(1)?));
-            run.curve = self.all(query, params![series.job, run.number as i64], point)?;
+    pub fn has_died(&self, run: &RunRecord) -> Result<bool> {
+        if run.outcome.is_some() {
+            return Ok(false);
         }
-        Ok(runs)
-    }
-
-    pub fn save_settings(&self, settings: &Settings) -> Result<()> {
-        self.checked(settings::store(&self.db, settings))
-    }
-
-    /// One for each series, in order of job.
-    pub fn settings(&self) -> Result<Vec<Settings>> {
-        self.all("SELECT * FROM settings ORDER BY job, hardware, target", [], settings::read)
-    }
-
-    /// The rows that a job's CSV file for this event should have.
-    pub fn count(&self, job: &str, event: &str) -> Result<usize> {
-        let rows = match event {
-            names::EPOCH_ENDED => "epochs WHERE",
-            names::WINDOW_ENDED => "windows WHERE",
-            _ => "runs WHERE outcome NOT NULL AND",
-        };
-        self.checked(self.db.query_row(
-            &format!("SELECT count(*) FROM {rows} job = ?"),
-            [job],
-            |row| rows::whole(row, 0),
-        ))
-    }
-
-    /// Those rows, as the events that first wrote them.
-    pub fn events(&self, job: &str, event: &str) -> Result<Vec<Event>> {
-        Ok(match event {
-            names::EPOCH_ENDED => self.epochs(job)?.iter().map(EpochRecord::event).collect(),
-            names::WINDOW_ENDED => self.windows(job)?.iter().map(WindowRecord::event).collect(),
-            _ => self
-                .runs(job)?
-                .iter()
-                .filter(|run| run.outcome.is_some())
-                .map(RunRecord::event)
-                .collect(),
+        let folder = self.dir.join(&run.series.job);
+        Ok(match lease::standing(&folder, &run.id) {
+            Standing::Held => false,
+            Standing::NotHere if self.server.is_some() => {
+                self.one(server::HEARD_LATELY, &[run.id.as_str().into()], |_| Ok(()))?.is_none()
+            }
+            Standing::NotHere | Standing::Lapsed => true,
         })
-    }
-
-    pub fn runs(&self, job: &str) -> Result<Vec<RunRecord>> {
-        self.all("SELECT * FROM runs WHERE job = ? ORDER BY run", [job], rows::run)
-    }
-
-    pub fn epochs(&self, job: &str) -> Result<Vec<EpochRecord>> {
-        self.all("SELECT * FROM epochs WHERE job = ? ORDER BY run, epoch", [job], rows::epoch)
-    }
-
-    pub fn windows(&self, job: &str) -> Result<Vec<WindowRecord>> {
-        self.all(
-            "SELECT * FROM windows WHERE job = ? ORDER BY run, epoch, first_step",
-            [job],
-            rows::window,
-        )
-    }
-
-    pub fn profile(
-        &self,
-        series: &Series,
-        batch_size: usize,
-        found_limit: Option<Watts>,
-    ) -> Result<Profile> {
-        let query = "SELECT id, generation, pace_limit_w, pace_sample_time_s, pace_sample_energy_j FROM profiles
-                     WHERE job = ? AND hardware = ? AND batch_size = ? AND found_limit_w = ?";
-        let key = params![
-            series.job,
-            series.hardware,
-            batch_size as i64,
-            found_limit.unwrap_or_default().0
-        ];
-        let read = |row: &Row| {
-            let pace = rows::power(row, 2)?.zip(rows::usage_if_known(row, 3)?);
-            Ok((row.get::<_, i64>(0)?, rows::whole(row, 1)? as u64, pace))
-        };
-        let Some((id, generation, pace)) =
-            self.checked(self.db.query_row(query, key, read).optional())?
-        else {
-            return Ok(Profile::default());
-        };
-        let query = "SELECT * FROM windows WHERE profile = ? AND generation = ? ORDER BY run, epoch, first_step";
-        let windows = self.all(query, [id, generation as i64], rows::window)?;
-        Ok(Profile { generation, windows, pace })
-    }
-
-    fn put_profile(&self, update: &Update) -> rusqlite::Result<i64> {
-        let (series, profile) = (&update.run.series, &update.profile);
-        let pace = profile.pace.map(|(_, usage)| usage);
-        let values = params![
-            series.job,
-            series.hardware,
-            update.run.batch_size as i64,
-            update.run.found_limit.unwrap_or_default().0,
-            profile.generation as i64,
-            rows::watts(profile.pace.map(|(limit, _)| limit)),
-            rows::seconds(pace),
-            rows::joules(pace),
-        ];
-        // A run at the same time may have begun a later generation, which must stand.
-        let upsert = "INSERT INTO profiles VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
-                      ON CONFLICT DO UPDATE SET generation = ?5, pace_limit_w = ?6,
-                          pace_sample_time_s = ?7, pace_sample_energy_j = ?8
-                      WHERE generation <= ?5";
-        self.db.execute(upsert, values)?;
-        let query = "SELECT id FROM profiles WHERE job = ? AND hardware = ? AND batch_size = ? AND found_limit_w = ?";
-        self.db.query_row(query, &values[..4], |row| row.get(0))
     }
 
     fn all<T>(
         &self,
         query: &str,
-        values: impl Params,
-        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+        values: &[Cell],
+        read: impl Fn(Row) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let mut statement = self.checked(self.db.prepare_cached(query))?;
-        self.checked(statement.query_map(values, read).and_then(Iterator::collect))
+        let mut records = Vec::new();
+        self.db.each(query, values, &mut |row| read(row).map(|record| records.push(record)))?;
+        Ok(records)
     }
 
-    fn checked<T>(&self, result: rusqlite::Result<T>) -> Result<T> {
-        result.map_err(|error| format::explain(&self.dir.join(FILE_NAME), &error))
+    fn one<T>(
+        &self,
+        query: &str,
+        values: &[Cell],
+        read: impl Fn(Row) -> Result<T>,
+    ) -> Result<Option<T>> {
+        Ok(self.all(query, values, read)?.pop())
     }
 }

@@ -1,198 +1,206 @@
-//! Records as rows of the history, and back. Values go in the order of `schema.sql`.
+//! Records as rows of the history, and back. Each row starts with its table's key.
 
-use std::str::FromStr;
-
-use rusqlite::types::Type;
-use rusqlite::{Connection, Result, Row, params};
-
-use crate::data::error::Error;
-use crate::data::record::{EpochRecord, Outcome, RunRecord, Series, WindowRecord};
+use super::sql::{Cell, Fields, Row};
+use crate::data::error::Result;
+use crate::data::record::{
+    Disturbance, EpochRecord, Outcome, Profile, RunRecord, Series, WindowRecord,
+};
 use crate::data::units::{Joules, Seconds, Usage, Watts};
 
-pub fn put_run(db: &Connection, number: u64, run: &RunRecord) -> Result<()> {
-    let values = params![
-        run.series.job,
-        number as i64,
-        run.series.hardware,
-        run.series.target,
-        run.recurrence as i64,
-        run.is_probe,
-        run.batch_size as i64,
-        run.reason,
-        run.started_at,
-        run.eta,
-        watts(run.top_power),
-        run.energy_source.name(),
-        run.outcome.map(Outcome::name),
-        watts(run.power_limit),
-        run.epochs as i64,
-        run.usage.time.0,
-        joules(Some(run.usage)),
-        run.cost,
-        seconds(run.epoch_usage),
-        joules(run.epoch_usage),
-        seconds(run.untuned_epoch_usage),
-        joules(run.untuned_epoch_usage),
-        run.samples.map(|samples| samples as i64),
-        run.is_sound,
-        watts(run.found_limit),
-    ];
-    put(db, "runs", values)
+pub fn of_run(run: &RunRecord) -> Fields {
+    vec![
+        ("job", run.series.job.as_str().into()),
+        ("run", run.number.into()),
+        ("id", run.id.as_str().into()),
+        ("hardware", run.series.hardware.as_str().into()),
+        ("target", run.series.target.as_str().into()),
+        ("recurrence", run.recurrence.into()),
+        ("is_probe", run.is_probe.into()),
+        ("batch_size", run.batch_size.into()),
+        ("start_batch_size", run.start_size.into()),
+        ("max_epochs", run.max_epochs.into()),
+        ("reason", run.reason.as_str().into()),
+        ("started_at", run.started_at.as_str().into()),
+        ("eta", run.eta.into()),
+        ("top_power_w", watts(run.top_power)),
+        ("found_limit_w", watts(run.found_limit)),
+        ("energy_source", run.energy_source.name().into()),
+        ("outcome", run.outcome.map(Outcome::name).into()),
+        ("power_limit_w", watts(run.power_limit)),
+        ("epochs", run.epochs.into()),
+        ("time_s", seconds(Some(run.usage))),
+        ("energy_j", joules(Some(run.usage))),
+        ("cost", run.cost.into()),
+        ("epoch_time_s", seconds(run.epoch_usage)),
+        ("epoch_energy_j", joules(run.epoch_usage)),
+        ("untuned_epoch_time_s", seconds(run.untuned_epoch_usage)),
+        ("untuned_epoch_energy_j", joules(run.untuned_epoch_usage)),
+        ("samples", run.samples.into()),
+        ("is_sound", run.is_sound.into()),
+        ("warnings", run.warning_list().into()),
+    ]
 }
 
-pub fn run(row: &Row) -> Result<RunRecord> {
+pub fn run(row: Row) -> Result<RunRecord> {
     Ok(RunRecord {
-        series: Series { job: row.get(0)?, hardware: row.get(2)?, target: row.get(3)? },
-        number: whole(row, 1)? as u64,
-        recurrence: whole(row, 4)? as u64,
-        is_probe: row.get(5)?,
-        batch_size: whole(row, 6)?,
-        reason: row.get(7)?,
-        started_at: row.get(8)?,
-        eta: row.get(9)?,
-        top_power: power(row, 10)?,
-        energy_source: parsed(11, &row.get::<_, String>(11)?)?,
-        outcome: row.get::<_, Option<String>>(12)?.map(|name| parsed(12, &name)).transpose()?,
-        power_limit: power(row, 13)?,
-        epochs: whole(row, 14)?,
-        usage: usage(row, 15)?,
-        cost: row.get(17)?,
-        epoch_usage: usage_if_known(row, 18)?,
-        untuned_epoch_usage: usage_if_known(row, 20)?,
-        samples: row.get::<_, Option<i64>>(22)?.map(|_| whole(row, 22)).transpose()?,
+        series: series(row)?,
+        number: row.whole("run")?,
+        id: row.parsed("id")?,
+        recurrence: row.whole("recurrence")?,
+        is_probe: row.truth("is_probe")?,
+        batch_size: row.whole("batch_size")?,
+        start_size: row.whole("start_batch_size")?,
+        max_epochs: row.whole("max_epochs")?,
+        reason: row.parsed("reason")?,
+        started_at: row.parsed("started_at")?,
+        eta: row.real("eta")?,
+        top_power: power(row, "top_power_w")?,
+        found_limit: power(row, "found_limit_w")?,
+        energy_source: row.parsed("energy_source")?,
+        outcome: row.parsed_or_none("outcome")?,
+        power_limit: power(row, "power_limit_w")?,
+        epochs: row.whole("epochs")?,
+        usage: usage(row, "time_s", "energy_j")?,
+        cost: row.real_or_none("cost")?,
+        epoch_usage: usage_if_known(row, "epoch_time_s", "epoch_energy_j")?,
+        untuned_epoch_usage: usage_if_known(row, "untuned_epoch_time_s", "untuned_epoch_energy_j")?,
+        samples: row.whole_or_none("samples")?,
         curve: Vec::new(),
-        is_sound: row.get(23)?,
-        found_limit: power(row, 24)?,
+        is_sound: row.truth("is_sound")?,
+        warnings: row.text("warnings")?.split_whitespace().map(String::from).collect(),
     })
 }
 
-pub fn put_epoch(db: &Connection, job: &str, run: u64, epoch: &EpochRecord) -> Result<()> {
+pub fn series(row: Row) -> Result<Series> {
+    Ok(Series {
+        job: row.parsed("job")?,
+        hardware: row.parsed("hardware")?,
+        target: row.parsed("target")?,
+    })
+}
+
+pub fn of_epoch(run: &RunRecord, epoch: &EpochRecord) -> Fields {
     let device_energy: serde_json::Value = epoch.device_energy.iter().map(|part| part.0).collect();
-    let values = params![
-        job,
-        run as i64,
-        epoch.epoch as i64,
-        epoch.steps as i64,
-        epoch.usage.time.0,
-        joules(Some(epoch.usage)),
-        epoch.steps_usage.time.0,
-        joules(Some(epoch.steps_usage)),
-        epoch.metric,
-        watts(epoch.power_limit),
-        epoch.energy_source.name(),
-        device_energy.to_string(),
-        epoch.data_wait.map(|wait| wait.0),
-    ];
-    put(db, "epochs", values)
+    vec![
+        ("job", run.series.job.as_str().into()),
+        ("run", run.number.into()),
+        ("epoch", epoch.epoch.into()),
+        ("steps", epoch.steps.into()),
+        ("time_s", seconds(Some(epoch.usage))),
+        ("energy_j", joules(Some(epoch.usage))),
+        ("steps_time_s", seconds(Some(epoch.steps_usage))),
+        ("steps_energy_j", joules(Some(epoch.steps_usage))),
+        ("metric", epoch.metric.filter(|metric| metric.is_finite()).into()),
+        ("power_limit_w", watts(epoch.power_limit)),
+        ("energy_source", epoch.energy_source.name().into()),
+        ("device_energy_j", device_energy.to_string().into()),
+        ("data_wait_s", epoch.data_wait.map(|wait| wait.0).into()),
+    ]
 }
 
-pub fn epoch(row: &Row) -> Result<EpochRecord> {
-    let device_energy: Vec<f64> =
-        serde_json::from_str(&row.get::<_, String>(11)?).map_err(|error| unreadable(11, error))?;
+pub fn epoch(row: Row) -> Result<EpochRecord> {
     Ok(EpochRecord {
-        run: whole(row, 1)? as u64,
-        epoch: whole(row, 2)?,
-        steps: whole(row, 3)?,
-        usage: usage(row, 4)?,
-        steps_usage: usage(row, 6)?,
-        metric: row.get(8)?,
-        data_wait: row.get::<_, Option<f64>>(12)?.map(Seconds),
-        power_limit: power(row, 9)?,
-        energy_source: parsed(10, &row.get::<_, String>(10)?)?,
-        device_energy: device_energy.into_iter().map(Joules).collect(),
+        run: row.whole("run")?,
+        epoch: row.whole("epoch")?,
+        steps: row.whole("steps")?,
+        usage: usage(row, "time_s", "energy_j")?,
+        steps_usage: usage(row, "steps_time_s", "steps_energy_j")?,
+        metric: row.real_or_none("metric")?,
+        data_wait: row.real_or_none("data_wait_s")?.map(Seconds),
+        power_limit: power(row, "power_limit_w")?,
+        energy_source: row.parsed("energy_source")?,
+        device_energy: row.json::<Vec<f64>>("device_energy_j")?.into_iter().map(Joules).collect(),
     })
 }
 
-pub fn put_window(
-    db: &Connection,
-    job: &str,
-    run: u64,
-    profile: i64,
-    window: &WindowRecord,
-) -> Result<()> {
-    let values = params![
-        job,
-        run as i64,
-        window.epoch as i64,
-        window.first_step as i64,
-        window.warmup_steps as i64,
-        window.profile_steps as i64,
-        watts(window.power_limit),
-        window.usage.time.0,
-        joules(Some(window.usage)),
-        window.batch_size as i64,
-        window.samples as i64,
-        window.weight,
-        window.disturbance.map(|disturbance| disturbance.name()),
-        window.energy_source.name(),
-        profile,
-        window.generation as i64,
-    ];
-    put(db, "windows", values)
+pub fn of_window(run: &RunRecord, window: &WindowRecord) -> Fields {
+    vec![
+        ("job", run.series.job.as_str().into()),
+        ("run", run.number.into()),
+        ("epoch", window.epoch.into()),
+        ("first_step", window.first_step.into()),
+        ("warmup_steps", window.warmup_steps.into()),
+        ("profile_steps", window.profile_steps.into()),
+        ("power_limit_w", watts(window.power_limit)),
+        ("start_s", window.start.map(|start| start.0).into()),
+        ("time_s", seconds(Some(window.usage))),
+        ("energy_j", joules(Some(window.usage))),
+        ("batch_size", window.batch_size.into()),
+        ("samples", window.samples.into()),
+        ("weight", window.weight.into()),
+        ("disturbance", window.disturbance.map(Disturbance::name).into()),
+        ("energy_source", window.energy_source.name().into()),
+        ("generation", window.generation.into()),
+    ]
 }
 
-pub fn window(row: &Row) -> Result<WindowRecord> {
+pub fn window(row: Row) -> Result<WindowRecord> {
     Ok(WindowRecord {
-        run: whole(row, 1)? as u64,
-        epoch: whole(row, 2)?,
-        first_step: whole(row, 3)?,
-        warmup_steps: whole(row, 4)?,
-        profile_steps: whole(row, 5)?,
-        power_limit: power(row, 6)?,
-        usage: usage(row, 7)?,
-        batch_size: whole(row, 9)?,
-        samples: whole(row, 10)?,
-        weight: row.get(11)?,
-        disturbance: row.get::<_, Option<String>>(12)?.map(|name| parsed(12, &name)).transpose()?,
-        energy_source: parsed(13, &row.get::<_, String>(13)?)?,
-        generation: whole(row, 15)? as u64,
+        run: row.whole("run")?,
+        epoch: row.whole("epoch")?,
+        first_step: row.whole("first_step")?,
+        warmup_steps: row.whole("warmup_steps")?,
+        profile_steps: row.whole("profile_steps")?,
+        power_limit: power(row, "power_limit_w")?,
+        start: row.real_or_none("start_s")?.map(Seconds),
+        usage: usage(row, "time_s", "energy_j")?,
+        batch_size: row.whole("batch_size")?,
+        samples: row.whole("samples")?,
+        weight: row.real("weight")?,
+        disturbance: row.parsed_or_none("disturbance")?,
+        energy_source: row.parsed("energy_source")?,
+        generation: row.whole("generation")?,
     })
 }
 
-pub fn put(db: &Connection, table: &str, values: &[&dyn rusqlite::ToSql]) -> Result<()> {
-    let slots = vec!["?"; values.len()].join(", ");
-    db.prepare_cached(&format!("INSERT OR REPLACE INTO {table} VALUES ({slots})"))?
-        .execute(values)?;
-    Ok(())
+pub fn profile_key(run: &RunRecord) -> Fields {
+    vec![
+        ("job", run.series.job.as_str().into()),
+        ("hardware", run.series.hardware.as_str().into()),
+        ("batch_size", run.batch_size.into()),
+        ("found_limit_w", run.found_limit.unwrap_or_default().0.into()),
+    ]
 }
 
-pub fn watts(power: Option<Watts>) -> Option<f64> {
-    power.map(|power| power.0)
+pub fn of_profile(run: &RunRecord, profile: &Profile) -> Fields {
+    let (limit, sample) = profile.pace.unzip();
+    let mut fields = profile_key(run);
+    fields.extend([
+        ("generation", profile.generation.into()),
+        ("pace_limit_w", watts(limit)),
+        ("pace_sample_time_s", seconds(sample)),
+        ("pace_sample_energy_j", joules(sample)),
+    ]);
+    fields
 }
 
-pub fn seconds(usage: Option<Usage>) -> Option<f64> {
-    usage.map(|usage| usage.time.0)
+/// Without its windows.
+pub fn profile(row: Row) -> Result<Profile> {
+    let sample = usage_if_known(row, "pace_sample_time_s", "pace_sample_energy_j")?;
+    let pace = power(row, "pace_limit_w")?.zip(sample);
+    Ok(Profile { generation: row.whole("generation")?, windows: Vec::new(), pace })
 }
 
-pub fn joules(usage: Option<Usage>) -> Option<f64> {
-    usage?.energy.map(|energy| energy.0)
+fn watts(power: Option<Watts>) -> Cell {
+    power.map(|power| power.0).into()
 }
 
-pub fn whole(row: &Row, column: usize) -> Result<usize> {
-    usize::try_from(row.get::<_, i64>(column)?).map_err(|error| unreadable(column, error))
+fn seconds(usage: Option<Usage>) -> Cell {
+    usage.map(|usage| usage.time.0).into()
 }
 
-pub fn power(row: &Row, column: usize) -> Result<Option<Watts>> {
-    Ok(row.get::<_, Option<f64>>(column)?.map(Watts))
+fn joules(usage: Option<Usage>) -> Cell {
+    usage.and_then(|usage| usage.energy).map(|energy| energy.0).into()
 }
 
-/// A time, and the energy in the next column.
-fn usage(row: &Row, column: usize) -> Result<Usage> {
-    let energy = row.get::<_, Option<f64>>(column + 1)?.map(Joules);
-    Ok(Usage { time: Seconds(row.get(column)?), energy })
+fn power(row: Row, column: &str) -> Result<Option<Watts>> {
+    Ok(row.real_or_none(column)?.map(Watts))
 }
 
-pub fn usage_if_known(row: &Row, column: usize) -> Result<Option<Usage>> {
-    row.get::<_, Option<f64>>(column)?.map(|_| usage(row, column)).transpose()
+fn usage(row: Row, time: &str, energy: &str) -> Result<Usage> {
+    Ok(Usage { time: Seconds(row.real(time)?), energy: row.real_or_none(energy)?.map(Joules) })
 }
 
-pub fn parsed<T: FromStr<Err = Error>>(column: usize, name: &str) -> Result<T> {
-    name.parse().map_err(|error| unreadable(column, error))
-}
-
-pub fn unreadable(
-    column: usize,
-    error: impl std::error::Error + Send + Sync + 'static,
-) -> rusqlite::Error {
-    rusqlite::Error::FromSqlConversionFailure(column, Type::Text, Box::new(error))
+fn usage_if_known(row: Row, time: &str, energy: &str) -> Result<Option<Usage>> {
+    row.real_or_none(time)?.map(|_| usage(row, time, energy)).transpose()
 }

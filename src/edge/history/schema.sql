@@ -1,13 +1,22 @@
 -- Format 1. A NULL figure is unknown. Names end in their unit: seconds, joules or watts.
+-- PostgreSQL gets the same tables, with its own names for the types.
+
+-- One random id, so that records that wait on disk are delivered to the history that they are for.
+CREATE TABLE identity (
+    id TEXT PRIMARY KEY
+) STRICT, WITHOUT ROWID;
 
 CREATE TABLE runs (
     job TEXT NOT NULL,
     run INTEGER NOT NULL,
+    id TEXT NOT NULL UNIQUE, -- random, so that a run delivered twice is stored once
     hardware TEXT NOT NULL,
     target TEXT NOT NULL,
     recurrence INTEGER NOT NULL,
     is_probe INTEGER NOT NULL,
     batch_size INTEGER NOT NULL,
+    start_batch_size INTEGER NOT NULL,
+    max_epochs INTEGER NOT NULL,
     reason TEXT NOT NULL,
     started_at TEXT NOT NULL,
     eta REAL NOT NULL,
@@ -26,6 +35,7 @@ CREATE TABLE runs (
     samples INTEGER,
     is_sound INTEGER NOT NULL,
     found_limit_w REAL,
+    warnings TEXT NOT NULL, -- their kinds, with spaces between
     PRIMARY KEY (job, run)
 ) STRICT, WITHOUT ROWID;
 
@@ -47,7 +57,6 @@ CREATE TABLE epochs (
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE profiles (
-    id INTEGER PRIMARY KEY,
     job TEXT NOT NULL,
     hardware TEXT NOT NULL,
     batch_size INTEGER NOT NULL,
@@ -56,8 +65,8 @@ CREATE TABLE profiles (
     pace_limit_w REAL,
     pace_sample_time_s REAL,
     pace_sample_energy_j REAL,
-    UNIQUE (job, hardware, batch_size, found_limit_w)
-) STRICT;
+    PRIMARY KEY (job, hardware, batch_size, found_limit_w)
+) STRICT, WITHOUT ROWID;
 
 CREATE TABLE windows (
     job TEXT NOT NULL,
@@ -74,20 +83,16 @@ CREATE TABLE windows (
     weight REAL NOT NULL,
     disturbance TEXT,
     energy_source TEXT NOT NULL,
-    profile INTEGER NOT NULL REFERENCES profiles (id),
+    start_s REAL,
     generation INTEGER NOT NULL,
     PRIMARY KEY (job, run, epoch, first_step)
 ) STRICT, WITHOUT ROWID;
-
-CREATE INDEX windows_by_profile ON windows (profile, generation);
 
 -- What each job last ran with, on each hardware and to each target.
 CREATE TABLE settings (
     job TEXT NOT NULL,
     hardware TEXT NOT NULL,
     target TEXT NOT NULL,
-    target_value REAL,
-    lower_is_better INTEGER NOT NULL,
     batch_sizes TEXT NOT NULL, -- a JSON array, or null for the default
     start INTEGER NOT NULL,
     samples INTEGER,

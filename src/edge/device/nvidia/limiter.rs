@@ -274,7 +274,7 @@ pub fn state_fault(error: &io::Error) -> String {
 
 fn not_tuned(cause_and_remedy: &str) -> Warning {
     Warning::new(
-        "limit",
+        if cause_and_remedy.contains(PERMISSION_REMEDY) { "no_permission" } else { "limit" },
         format!("the power limit is not tuned: {cause_and_remedy}. Measuring goes on."),
     )
 }

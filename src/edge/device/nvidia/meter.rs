@@ -1,6 +1,7 @@
 //! The energy of several cards, and whether anything disturbed them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::card::Card;
 use super::cuda::Cuda;
@@ -16,17 +17,22 @@ const USUAL_PERIOD: Seconds = Seconds(0.1);
 
 pub struct NvmlMeter {
     cards: Vec<(Card, Sampler, Check)>,
+    children: Arc<AtomicUsize>,
 }
 
 impl NvmlMeter {
     /// Takes each card with its CUDA index. Returns once every card has given a rate, which takes
     /// two steps of its counter.
     pub fn start(cards: &[(usize, Card)], cuda: Option<Cuda>) -> Result<NvmlMeter, Warning> {
-        let began = host::now();
+        let (began, children) = (host::now(), Arc::<AtomicUsize>::default());
         let start = |(index, card): &(usize, Card)| {
-            let (index, watched) = (*index, card.clone());
+            let (index, watched, children) = (*index, card.clone(), Arc::clone(&children));
             let check: Check = Arc::new(move || {
-                disturbance(&watched, cuda.is_some_and(|cuda| cuda.is_active(index)))
+                disturbance(
+                    &watched,
+                    cuda.is_some_and(|cuda| cuda.is_active(index)),
+                    children.load(Ordering::Relaxed),
+                )
             });
             (
                 card.clone(),
@@ -34,7 +40,7 @@ impl NvmlMeter {
                 check,
             )
         };
-        let meter = NvmlMeter { cards: cards.iter().map(start).collect() };
+        let meter = NvmlMeter { cards: cards.iter().map(start).collect(), children };
         for (card, sampler, _) in &meter.cards {
             sampler.wait_for(2, began);
             let trace = sampler.trace();
@@ -92,6 +98,10 @@ impl Meter for NvmlMeter {
         self.cards.iter().for_each(|(_, sampler, _)| sampler.wait_for(3, at));
     }
 
+    fn expect_children(&self, count: usize) {
+        self.children.store(count, Ordering::Relaxed);
+    }
+
     fn disturbance(&self, since: Seconds) -> Option<Disturbance> {
         let _deferred = Deferred::new();
         self.cards.iter().find_map(|(_, sampler, check)| {
@@ -101,13 +111,27 @@ impl Meter for NvmlMeter {
     }
 }
 
-fn disturbance(card: &Card, we_compute_on_it: bool) -> Option<Disturbance> {
+fn disturbance(card: &Card, we_compute_on_it: bool, children: usize) -> Option<Disturbance> {
     let processes = card.processes();
-    // In a container NVML shows this process under another id, so one stranger may be ourselves.
-    let ours = usize::from(we_compute_on_it || processes.contains(&std::process::id()));
+    let ours = match processes.iter().filter(|&&process| is_ours(process, children > 0)).count() {
+        // In a container NVML shows our processes under other ids, so strangers may be ourselves.
+        0 => children.max(usize::from(we_compute_on_it)),
+        known => known,
+    };
     if processes.len() > ours {
         Some(Disturbance::Shared)
     } else {
         card.is_throttled().then_some(Disturbance::Throttled)
     }
+}
+
+fn is_ours(process: u32, with_descendants: bool) -> bool {
+    let parent = |process: &u32| {
+        let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+        status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
+    };
+    let generations = if with_descendants { 32 } else { 1 };
+    std::iter::successors(Some(process), parent)
+        .take(generations)
+        .any(|id| id == std::process::id())
 }

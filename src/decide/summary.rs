@@ -1,10 +1,11 @@
 //! What the tuner has chosen, and what that saves.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::data::job::Job;
 use crate::data::record::{EnergySource, Outcome, RunRecord};
-use crate::data::text::count;
+use crate::data::text::{amounts, count, or_dash};
 use crate::data::units::{Usage, Watts};
 use crate::decide::cost::CostModel;
 use crate::decide::policy::{self, Question};
@@ -15,22 +16,22 @@ use crate::decide::policy::{self, Question};
 /// the mean epochs that a size has taken, times the usage of one epoch at the limit.
 #[derive(Clone, Debug)]
 pub struct Summary {
-    tuned: Configuration,
-    untuned: Configuration,
-    untuned_total: Option<Usage>,
+    pub(crate) tuned: Configuration,
+    pub(crate) untuned: Configuration,
+    pub(crate) untuned_total: Option<Usage>,
     /// The starting size has given no model, so its epochs are inferred from other sizes.
-    is_start_untried: bool,
-    spent: Usage,
-    models: usize,
-    runs: usize,
+    pub(crate) is_start_untried: bool,
+    pub(crate) spent: Usage,
+    pub(crate) models: usize,
+    pub(crate) runs: usize,
     source: EnergySource,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Configuration {
-    batch_size: usize,
-    limit: Option<Watts>,
-    per_model: Option<Usage>,
+pub struct Configuration {
+    pub batch_size: usize,
+    pub limit: Option<Watts>,
+    pub per_model: Option<Usage>,
 }
 
 impl Summary {
@@ -70,55 +71,87 @@ impl Summary {
         self.source
     }
 
-    pub(super) fn of(job: &Job, cost_model: CostModel, runs: &[RunRecord]) -> Option<Summary> {
-        let latest = runs.last()?;
-        let appraisal =
-            policy::appraise(&Question { job, cost_model, runs, recurrence: 0, may_probe: false });
-        let (best, start) = (appraisal.best.unwrap_or(latest.batch_size), job.starting_size());
-        // A job's data may grow, so figures are scaled by the samples in an epoch.
-        let share = |run: &RunRecord| {
-            run.samples.zip(latest.samples).map_or(1.0, |(then, now)| then as f64 / now as f64)
+    /// From a series' runs alone, so that the history and the CSV files give the same.
+    pub(crate) fn of(runs: &[RunRecord]) -> Option<Summary> {
+        let ended = || runs.iter().filter(|run| run.outcome.is_some());
+        let models = || runs.iter().filter(|run| run.gave_a_model());
+        let latest = ended().next_back()?;
+        let (cost_model, start) = (CostModel::of_run(latest), latest.start_size);
+        let sizes: BTreeSet<usize> = runs.iter().map(|run| run.batch_size).chain([start]).collect();
+        let job = Job {
+            target: latest.series.parsed_target(),
+            batch_sizes: Some(sizes.into_iter().collect()),
+            ..Job::new("").start_at(start).max_epochs(latest.max_epochs.max(1))
         };
+        let appraisal = policy::appraise(&Question {
+            job: &job,
+            cost_model,
+            runs,
+            recurrence: 0,
+            may_probe: false,
+        });
+
         let per_model = |size: usize,
                          epochs: Option<f64>,
                          epoch: fn(&RunRecord) -> Option<Usage>| {
             let known = || {
-                runs.iter()
-                    .filter(|run| run.batch_size == size && run.is_sound && epoch(run).is_some())
+                ended().filter(|run| run.batch_size == size && run.is_sound && epoch(run).is_some())
             };
-            let run = known().rfind(|run| !run.is_probe).or_else(|| known().next_back())?;
-            Some(epoch(run)?.scaled(epochs? / share(run)))
+            let Some(run) = known().rfind(|run| !run.is_probe).or_else(|| known().next_back())
+            else {
+                // A script that never connects has no epochs, and nothing of it is tuned.
+                let whole = models().filter(|run| run.batch_size == size && run.epochs == 0);
+                return Usage::mean(&whole.map(|run| run.usage).collect::<Vec<_>>());
+            };
+            Some(epoch(run)?.scaled(epochs? / run.share_of(latest)))
         };
+        let tuned_at = |size| per_model(size, epochs_per_model(runs, size), |run| run.epoch_usage);
+        // With no target, only the runs of one sweep are known to have done the same work.
+        let cheapest_of_late = || {
+            let last = models().next_back()?.recurrence;
+            let alike = models()
+                .filter(|run| run.recurrence == last || run.outcome == Some(Outcome::Reached));
+            let cost =
+                |size| tuned_at(size).and_then(|usage| cost_model.of(usage)).unwrap_or(f64::MAX);
+            let sizes: BTreeSet<usize> = alike.map(|run| run.batch_size).collect();
+            sizes.into_iter().min_by(|&a, &b| cost(a).total_cmp(&cost(b)))
+        };
+        let best = appraisal
+            .best
+            .filter(|_| job.target.is_some())
+            .or_else(cheapest_of_late)
+            .unwrap_or(latest.batch_size);
         let start_epochs = epochs_per_model(runs, start);
         let untuned = per_model(start, start_epochs.or(appraisal.epochs_at_start), |run| {
             run.untuned_epoch_usage
         });
-        let models = || runs.iter().filter(|run| run.gave_a_model());
         // A run killed before its first epoch ended has no figures, and would blank the total.
-        let measured = runs.iter().filter(|run| run.usage.time.0 > 0.0);
+        let measured = ended().filter(|run| run.usage.time.0 > 0.0);
+        let spent = Usage::total(measured.map(|run| run.usage));
         Some(Summary {
             tuned: Configuration {
                 batch_size: best,
                 limit: models().rfind(|run| run.batch_size == best).and_then(|run| run.power_limit),
-                per_model: per_model(best, epochs_per_model(runs, best), |run| run.epoch_usage),
+                per_model: tuned_at(best),
             },
             untuned: Configuration {
                 batch_size: start,
                 limit: latest.found_limit,
                 per_model: untuned,
             },
-            untuned_total: untuned.map(|usage| usage.scaled(models().map(share).sum())),
+            untuned_total: untuned
+                .map(|usage| usage.scaled(models().map(|run| run.share_of(latest)).sum())),
             is_start_untried: untuned.is_some() && start_epochs.is_none(),
-            spent: Usage::total(measured.map(|run| run.usage)),
+            spent: Usage { energy: spent.energy.filter(|_| spent.time.0 > 0.0), ..spent },
             models: models().count(),
-            runs: runs.iter().filter(|run| !run.is_probe).count(),
+            runs: ended().filter(|run| !run.is_probe).count(),
             source: latest.energy_source,
         })
     }
 }
 
 /// With the runs that fell short. `None` if the size has given no model.
-fn epochs_per_model(runs: &[RunRecord], batch_size: usize) -> Option<f64> {
+pub fn epochs_per_model(runs: &[RunRecord], batch_size: usize) -> Option<f64> {
     let at_size = || runs.iter().filter(|run| run.batch_size == batch_size);
     let fell_short = |run: &RunRecord| {
         matches!(
@@ -173,23 +206,10 @@ impl fmt::Display for Summary {
     }
 }
 
-pub fn amounts(usage: Option<Usage>) -> [String; 2] {
-    let energy = usage.and_then(|usage| usage.energy).map(|energy| match energy.0 {
-        joules if joules < 1e4 => format!("{energy:.0}"),
-        joules if joules < 1e7 => format!("{:.1} kJ", joules / 1e3),
-        joules => format!("{:.1} MJ", joules / 1e6),
-    });
-    [energy, usage.map(|usage| format!("{:.1}", usage.time))].map(or_dash)
-}
-
 fn changes(before: Option<Usage>, after: Option<Usage>) -> [String; 2] {
     let pair = before.zip(after);
     let energy = pair.and_then(|(before, after)| Some(after.energy? / before.energy?));
     let percent = |ratio: f64| ratio.is_finite().then(|| format!("{:+.0}%", 100.0 * (ratio - 1.0)));
     [energy, pair.map(|(before, after)| after.time / before.time)]
         .map(|ratio| or_dash(ratio.and_then(percent)))
-}
-
-fn or_dash(text: Option<String>) -> String {
-    text.unwrap_or_else(|| "-".to_owned())
 }

@@ -1,0 +1,116 @@
+//! `leanburn export`.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use super::command::{say, warn};
+use super::results::Results;
+use crate::data::record::{EnergySource, Records};
+use crate::data::text::count;
+use crate::decide::findings::Findings;
+use crate::edge::handlers::csv_files::CsvFiles;
+use crate::edge::tables::TABLES;
+use crate::edge::trace_export;
+use crate::edge::whole_file::{self, unwritable};
+use crate::{Error, Result};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example: leanburn export --job cifar10 --format trace --output traces")]
+pub struct Args {
+    #[command(flatten)]
+    results: Results,
+
+    /// What to write
+    #[arg(long, default_value = "csv")]
+    format: Format,
+
+    /// The folder for one job's files. The default is the job's own
+    #[arg(long, value_name = "PATH")]
+    output: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// runs.csv, epochs.csv and windows.csv
+    Csv,
+    /// runs.json, epochs.json and windows.json
+    Json,
+    /// train_trace.csv and power_trace.csv, for `leanburn replay`
+    Trace,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let history = args.results.history()?;
+    let jobs = args.results.chosen(history.jobs()?)?;
+    match (jobs.len(), &args.output) {
+        (0, _) => say("No job has run yet."),
+        (2.., Some(_)) => {
+            return Err(Error::input("--output holds one job's files. Name the job with --job."));
+        }
+        _ => {}
+    }
+    for job in &jobs {
+        let folder = args.output.clone().unwrap_or_else(|| args.results.dir.join(job));
+        std::fs::create_dir_all(&folder).map_err(|error| unwritable(&folder, &error))?;
+        match args.format {
+            Format::Csv => {
+                CsvFiles::rebuild(&folder, &history, job)?;
+                TABLES
+                    .iter()
+                    .for_each(|table| say(folder.join(format!("{}.csv", table.name)).display()));
+            }
+            Format::Json => {
+                let records = history.records(job)?;
+                TABLES.iter().try_for_each(|table| {
+                    write(&folder.join(format!("{}.json", table.name)), table.json(&records))
+                })?;
+            }
+            Format::Trace => match write_traces(&history.records(job)?, &folder) {
+                Err(error) if error.is_invalid_input() && jobs.len() > 1 => warn(error),
+                result => result?,
+            },
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// One pair for each hardware and target. All but the latest are numbered.
+fn write_traces(records: &Records, folder: &Path) -> Result<()> {
+    let mut pairs = 0;
+    for findings in Findings::of(records) {
+        let Some(traces) =
+            trace_export::of(&findings).map_err(|error| unwritable(folder, &error))?
+        else {
+            continue;
+        };
+        pairs += 1;
+        let ending = if pairs == 1 { String::new() } else { format!("-{pairs}") };
+        write(&folder.join(format!("train_trace{ending}.csv")), Ok(traces.train))?;
+        write(&folder.join(format!("power_trace{ending}.csv")), Ok(traces.power))?;
+        if traces.left_out > 0 {
+            warn(format_args!(
+                "the traces leave out {} that stopped early or failed. A sweep runs every size to its end.",
+                count(traces.left_out, "run")
+            ));
+        }
+        if findings.latest().energy_source == EnergySource::Simulated {
+            warn("these traces are SIMULATED: no time or power in them was measured.");
+        }
+    }
+    if pairs == 0 {
+        return Err(Error::input(format!(
+            "the job {:?} has no finished run with epochs and energy, so it has no traces. Train it with --policy sweep on a GPU.",
+            records.job
+        )));
+    }
+    Ok(())
+}
+
+fn write(path: &Path, contents: io::Result<Vec<u8>>) -> Result<()> {
+    contents
+        .and_then(|contents| whole_file::write(path, &contents))
+        .map_err(|error| unwritable(path, &error))?;
+    say(path.display());
+    Ok(())
+}

@@ -1,0 +1,80 @@
+//! `leanburn report`.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use super::command::say;
+use super::results::Results;
+use crate::data::record::Records;
+use crate::edge::history::{FILE_NAME, History};
+use crate::edge::report::{Rates, Report};
+use crate::edge::result_files::{self, RUNS_FILE};
+use crate::{Error, Result};
+
+#[derive(clap::Args)]
+#[command(after_help = "With no history, it reads the CSV files in DIR/JOB, or in DIR itself.\n\n\
+    Example: leanburn report --job cifar10 --price 0.30 --carbon-intensity 380")]
+pub struct Args {
+    #[command(flatten)]
+    results: Results,
+
+    /// The price of a kilowatt-hour, in any currency
+    #[arg(long, value_name = "X", value_parser = parse_rate, allow_negative_numbers = true)]
+    price: Option<f64>,
+
+    /// The grams of CO2 emitted for a kilowatt-hour
+    #[arg(long, value_name = "GRAMS", value_parser = parse_rate, allow_negative_numbers = true)]
+    carbon_intensity: Option<f64>,
+}
+
+fn parse_rate(text: &str) -> Result<f64> {
+    let rate = text.trim().parse().ok().filter(|rate| (0.0..1e9).contains(rate));
+    rate.ok_or_else(|| {
+        Error::input("give a number from 0 to 10^9, with a decimal point and no unit, as in 0.30.")
+    })
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let (results, dir) = (&args.results, &args.results.dir);
+    let show = |records: Records, folder: &Path| {
+        let report = Report::of(
+            &records,
+            Rates { price: args.price, carbon_intensity: args.carbon_intensity },
+        );
+        report.lines().iter().for_each(say);
+        report.write(folder).map(|path| say(format_args!("Page: {}", path.display())))
+    };
+    let has_files = |folder: &Path| folder.join(RUNS_FILE).is_file();
+    if has_files(dir) && !dir.join(FILE_NAME).exists() {
+        let folder_name =
+            || Some(dir.canonicalize().ok()?.file_name()?.to_string_lossy().into_owned());
+        let job = results.job.clone().or_else(folder_name).unwrap_or_default();
+        return show(result_files::read(dir, &job)?, dir).map(|()| ExitCode::SUCCESS);
+    }
+
+    let history = History::exists(dir)?.then(|| results.history()).transpose()?;
+    let stored = history.as_ref().map(History::jobs).transpose()?.unwrap_or_default();
+    let mut known = stored.clone();
+    known.extend(results.folders().filter(|job| has_files(&dir.join(job))));
+    if history.is_none() && known.is_empty() {
+        return Err(Error::input(format!(
+            "there is no {FILE_NAME} or {RUNS_FILE} in {}. Train a job first, or give its folder with --dir.",
+            dir.display()
+        )));
+    }
+    let jobs = results.chosen(known)?;
+    if jobs.is_empty() {
+        say("No job has run yet.");
+    }
+    for (index, job) in jobs.iter().enumerate() {
+        if index > 0 {
+            say("");
+        }
+        let records = match &history {
+            Some(history) if stored.contains(job) => history.records(job)?,
+            _ => result_files::read(&dir.join(job), job)?,
+        };
+        show(records, &dir.join(job))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

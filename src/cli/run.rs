@@ -1,0 +1,139 @@
+//! `leanburn run`.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+
+use super::command::{complain, warn};
+use super::flags::Flags;
+use crate::data::job::check_name;
+use crate::data::text::printable;
+use crate::launcher::child::{self, Ended};
+use crate::launcher::{BATCH_SIZE, LEARNING_RATE, Launcher, Script};
+use crate::{Error, Job, LrScaling, Policy, Result, Tuner};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "In the command's arguments, {batch_size}, {learning_rate} and {seed} are filled in. \
+    No shell reads them. A Python script can `import leanburn` with nothing installed.\n\n\
+    Example: leanburn run --target 0.9 --batch-size 128 --recurrences 5 -- python3 train.py --batch-size {batch_size}"
+)]
+pub struct Args {
+    #[command(flatten)]
+    pub flags: Flags,
+
+    /// The learning rate that suits --batch-size, for {learning_rate}
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    learning_rate: Option<f64>,
+
+    /// How the learning rate follows the batch size: sqrt, linear or none
+    #[arg(long, value_name = "RULE", default_value_t)]
+    lr_scaling: LrScaling,
+
+    /// The training command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+impl Args {
+    /// The job that the flags and the command describe, if they make sense together.
+    pub fn job(&self) -> Result<Job> {
+        let uses =
+            |name| self.command.iter().any(|argument| argument.to_string_lossy().contains(name));
+        if uses(LEARNING_RATE)
+            && !self.learning_rate.is_some_and(|rate| rate.is_finite() && rate > 0.0)
+        {
+            return Err(Error::input(format!(
+                "the command has {LEARNING_RATE}. Give --learning-rate the one that suits --batch-size, above 0."
+            )));
+        }
+        if uses(BATCH_SIZE) && !self.flags.has_batch_size() {
+            return Err(Error::input(format!(
+                "the command has {BATCH_SIZE}. Give --batch-size the one that you train with."
+            )));
+        }
+        if let Some(slip) = ["{batch-size}", "{learning-rate}"].into_iter().find(|slip| uses(slip))
+        {
+            return Err(Error::input(format!(
+                "the command has {slip}. Write it as {}.",
+                slip.replace('-', "_")
+            )));
+        }
+        let mut job =
+            self.flags.apply(Job::new(self.default_name()).lr_scaling(self.lr_scaling))?;
+        if !self.flags.has_batch_size() {
+            job = job.batch_sizes([1]);
+        }
+        job.check().map(|()| job)
+    }
+
+    /// The script's name, or else the program's.
+    fn default_name(&self) -> String {
+        let paths = || self.command.iter().map(Path::new);
+        let script = paths()
+            .find(|path| path.extension().is_some_and(|ending| ending == "py" || ending == "sh"));
+        let module =
+            self.command.windows(2).find(|pair| pair[0] == "-m").map(|pair| pair[1].as_os_str());
+        let name =
+            script.and_then(Path::file_stem).or(module).or_else(|| paths().next()?.file_name());
+        name.and_then(|name| name.to_str())
+            .filter(|name| check_name(name).is_ok())
+            .unwrap_or("script")
+            .to_owned()
+    }
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let job = args.job()?;
+    if let Err(missing) = child::check_exists(&args.command[0]) {
+        return Ok(exit_as(&missing));
+    }
+    let must_reach = job.target.filter(|_| job.policy != Policy::Sweep);
+    let mut tuner = args.flags.open_as_is(job)?.for_script();
+    let mut launcher = Launcher::open(Script {
+        command: args.command.clone(),
+        learning_rate: args.learning_rate.unwrap_or(1.0),
+        has_batch_size: args.flags.has_batch_size(),
+    })?;
+    for _ in 0..args.flags.recurrences().unwrap_or(1) {
+        if let Err(cancelled) = launcher.check_cancelled() {
+            return Ok(exit_as(&cancelled));
+        }
+        match (tuner.train(|run| launcher.launch(run)), must_reach) {
+            (Ok(None), Some(target)) => {
+                return Err(Error::not_reached(format!(
+                    "the script ended before it reported a metric of {target}. Loop over all of \
+                     `run.epochs()` and call `epoch.report` in each, or leave --target out."
+                )));
+            }
+            (Ok(_), _) => {}
+            (Err(error), _) => {
+                return error
+                    .training_error()
+                    .and_then(|cause| cause.downcast_ref())
+                    .map(exit_as)
+                    .ok_or(error);
+            }
+        }
+    }
+    sum_up(&tuner);
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn exit_as(ended: &Ended) -> ExitCode {
+    complain(ended);
+    ended.code.into()
+}
+
+/// On standard error, since standard output is the script's.
+fn sum_up(tuner: &Tuner) {
+    let mut errors = std::io::stderr();
+    if let Some(summary) = tuner.summary() {
+        let _ = writeln!(errors, "\n{summary}");
+    }
+    match tuner.write_report() {
+        Ok(path) => _ = writeln!(errors, "Report: {}", printable(&path.display().to_string())),
+        Err(error) => warn(format_args!("there is no report: {error}")),
+    }
+}

@@ -1,0 +1,103 @@
+//! The questions that the history answers.
+
+use std::collections::BTreeSet;
+
+use super::sql::Cell;
+use super::{History, Numbers, Settings, rows, settings};
+use crate::data::error::Result;
+use crate::data::record::{CURVES_KEPT, Profile, Records, RunRecord, Series};
+
+/// Enough to tell whether a CSV file has a table's rows: their count, and the sum of their runs.
+pub type Tally = (u64, u64);
+
+impl History {
+    pub fn next_numbers(&self, job: &str) -> Result<Numbers> {
+        let query = "SELECT coalesce(max(run), 0) + 1 AS run, coalesce(max(recurrence), 0) + 1 AS recurrence FROM runs WHERE job = ?1";
+        let numbers = self.one(query, &[job.into()], |row| {
+            Ok(Numbers { run: row.whole("run")?, recurrence: row.whole("recurrence")? })
+        })?;
+        Ok(numbers.unwrap_or_default())
+    }
+
+    /// The runs of a series, oldest first. The latest come with their curves.
+    pub fn series(&self, series: &Series) -> Result<Vec<RunRecord>> {
+        let query =
+            "SELECT * FROM runs WHERE job = ?1 AND hardware = ?2 AND target = ?3 ORDER BY run";
+        let key = [&series.job, &series.hardware, &series.target].map(|text| text.as_str().into());
+        let mut runs = self.all(query, &key, rows::run)?;
+        let Some(first) = runs.get(runs.len().saturating_sub(CURVES_KEPT)) else { return Ok(runs) };
+        let query = "SELECT run, epoch, metric FROM epochs WHERE job = ?1 AND run >= ?2 AND metric IS NOT NULL ORDER BY run, epoch";
+        self.db.each(query, &[series.job.as_str().into(), first.number.into()], &mut |row| {
+            if let Ok(place) = runs.binary_search_by_key(&row.whole("run")?, |run| run.number) {
+                runs[place].curve.push((row.whole("epoch")?, row.real("metric")?));
+            }
+            Ok(())
+        })?;
+        Ok(runs)
+    }
+
+    /// One for each series, in order of job.
+    pub fn settings(&self) -> Result<Vec<Settings>> {
+        let mut all = self.all("SELECT * FROM settings", &[], settings::read)?;
+        // The two stores order text differently.
+        all.sort_by(|a, b| a.series.cmp(&b.series));
+        Ok(all)
+    }
+
+    pub fn jobs(&self) -> Result<BTreeSet<String>> {
+        Ok(self
+            .all("SELECT DISTINCT job FROM runs", &[], |row| row.parsed("job"))?
+            .into_iter()
+            .collect())
+    }
+
+    /// Of the rows that the CSV file of `table` should have.
+    pub fn tally(&self, job: &str, table: &str) -> Result<Tally> {
+        let ended = if table == "runs" { "AND outcome IS NOT NULL" } else { "" };
+        let query = format!(
+            "SELECT count(*) AS count, CAST(coalesce(sum(run), 0) AS BIGINT) AS sum FROM {table} WHERE job = ?1 {ended}"
+        );
+        Ok(self
+            .one(&query, &[job.into()], |row| Ok((row.whole("count")?, row.whole("sum")?)))?
+            .unwrap_or_default())
+    }
+
+    pub fn records(&self, job: &str) -> Result<Records> {
+        let key = [job.into()];
+        // Runs first, so that one that ends meanwhile is seen as unfinished, not as short of epochs.
+        Ok(Records {
+            job: job.to_owned(),
+            runs: self.all("SELECT * FROM runs WHERE job = ?1 ORDER BY run", &key, rows::run)?,
+            epochs: self.all(
+                "SELECT * FROM epochs WHERE job = ?1 ORDER BY run, epoch",
+                &key,
+                rows::epoch,
+            )?,
+            windows: self.all(
+                "SELECT * FROM windows WHERE job = ?1 ORDER BY run, epoch, first_step",
+                &key,
+                rows::window,
+            )?,
+        })
+    }
+
+    /// What is known of the limits for this run's job, hardware, batch size and limit found.
+    pub fn profile(&self, run: &RunRecord) -> Result<Profile> {
+        let profile = self.bare_profile(run)?;
+        let query = "SELECT windows.* FROM windows JOIN runs USING (job, run)
+                     WHERE job = ?1 AND hardware = ?2 AND windows.batch_size = ?3
+                         AND coalesce(found_limit_w, 0) = ?4 AND generation = ?5
+                     ORDER BY run, epoch, first_step";
+        let key = [profile_key(run), vec![profile.generation.into()]].concat();
+        Ok(Profile { windows: self.all(query, &key, rows::window)?, ..profile })
+    }
+
+    pub(super) fn bare_profile(&self, run: &RunRecord) -> Result<Profile> {
+        let query = "SELECT * FROM profiles WHERE job = ?1 AND hardware = ?2 AND batch_size = ?3 AND found_limit_w = ?4";
+        Ok(self.one(query, &profile_key(run), rows::profile)?.unwrap_or_default())
+    }
+}
+
+fn profile_key(run: &RunRecord) -> Vec<Cell> {
+    rows::profile_key(run).into_iter().map(|(_, cell)| cell).collect()
+}

@@ -1,0 +1,129 @@
+//! Reads the URL of a PostgreSQL history. No message here repeats any of it but the host, the port
+//! and the database, since a mistyped URL can have its password anywhere.
+
+use std::path::Path;
+use std::time::Duration;
+
+use postgres::Config;
+use postgres::config::{Host, SslMode};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::tls;
+use crate::data::error::{Error, Result};
+
+pub const VARIABLE: &str = "LEANBURN_STORE";
+const SCHEMES: [&str; 2] = ["postgres://", "postgresql://"];
+
+#[derive(Clone)]
+pub struct Address {
+    pub name: String,
+    pub config: Config,
+    pub tls: MakeRustlsConnect,
+}
+
+impl Address {
+    /// `None` if the variable is not set, and the history is a file.
+    pub fn from_environment() -> Result<Option<Address>> {
+        let url = std::env::var_os(VARIABLE).unwrap_or_default();
+        let url = url.to_string_lossy();
+        (!url.trim().is_empty()).then(|| Address::parse(url.trim())).transpose()
+    }
+
+    fn parse(url: &str) -> Result<Address> {
+        let malformed = || {
+            Error::input(format!(
+                "{VARIABLE} is not a PostgreSQL URL. Write it as \
+                 postgresql://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=verify-full, with any of \
+                 @ / ? & % in the password percent-encoded, or give the password in PGPASSWORD."
+            ))
+        };
+        let rest =
+            SCHEMES.iter().find_map(|scheme| url.strip_prefix(scheme)).ok_or_else(malformed)?;
+        if rest.rsplit_once('@').is_some_and(|(login, _)| login.contains(['@', '?'])) {
+            return Err(malformed());
+        }
+        // The client library knows neither the modes that verify nor where the roots are.
+        let (base, query) = url.split_once('?').unwrap_or((url, ""));
+        let option =
+            |name| query.split('&').filter_map(|pair: &str| pair.strip_prefix(name)).next_back();
+        let (mode, roots) = (option("sslmode=").unwrap_or("prefer"), option("sslrootcert="));
+        let others: Vec<&str> = query
+            .split('&')
+            .filter(|pair| !pair.starts_with("sslmode=") && !pair.starts_with("sslrootcert="))
+            .collect();
+        let mut config: Config =
+            format!("{base}?{}", others.join("&")).parse().map_err(|_| malformed())?;
+        config.ssl_mode(match mode {
+            "disable" => SslMode::Disable,
+            "allow" | "prefer" if roots.is_none() => SslMode::Prefer,
+            "allow" | "prefer" | "require" | "verify-ca" | "verify-full" => SslMode::Require,
+            _ => {
+                return Err(Error::input(format!(
+                    "{VARIABLE} has an unknown sslmode. Use disable, prefer, require or verify-full."
+                )));
+            }
+        });
+        if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
+            config.password(password);
+        }
+        config.application_name("leanburn").keepalives_idle(Duration::from_secs(60));
+        config.tcp_user_timeout(Duration::from_secs(60)).connect_timeout(Duration::from_secs(10));
+
+        let host = match config.get_hosts().first().ok_or_else(malformed)? {
+            Host::Tcp(name) => name.clone(),
+            Host::Unix(folder) => folder.display().to_string(),
+        };
+        let port = config.get_ports().first().unwrap_or(&5432);
+        let name =
+            format!("postgresql://{host}:{port}/{}", config.get_dbname().unwrap_or_default());
+        let roots_file = roots.filter(|roots| *roots != "system").map(|path| {
+            percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned()
+        });
+        let tls = tls::connector(
+            mode.starts_with("verify") || roots.is_some(),
+            roots_file.as_deref().map(Path::new),
+        )?;
+        Ok(Address { name, config, tls })
+    }
+}
+
+/// Whether `text` has a PostgreSQL URL with a password in it.
+pub fn shows_a_password(text: &str) -> bool {
+    let rests = SCHEMES.iter().filter_map(|scheme| Some(text.split_once(scheme)?.1));
+    text.contains("PGPASSWORD=")
+        || rests.into_iter().any(|rest| {
+            rest.contains("password=")
+                || rest.rsplit_once('@').is_some_and(|(login, _)| login.contains(':'))
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_form_of_url_shows_its_password() {
+        for url in [
+            "postgres://me:s3cr3t@db/runs",
+            "postgresql://db:5432/runs?user=me&password=s3cr3t&sslmode=require",
+            "postgres://me:s3/cr3t@db/runs",
+        ] {
+            assert_eq!(Address::parse(url).unwrap().name, "postgresql://db:5432/runs");
+            assert!(shows_a_password(&format!("--export=STORE={url}")));
+        }
+        for url in [
+            "postgres://me:s3@cr3t@db/runs",
+            "postgres://me:s3?cr3t@db/runs",
+            "postgres://me:s3cr3t/runs",
+            "postgres://db/runs?password=s3@cr3t",
+            "postgres://db/runs?password=s3&cr3t=1",
+            "postgres://db/runs?sslmode=s3cr3t",
+            "mysql://me:s3cr3t@db/runs",
+            "host=db password=s3cr3t",
+        ] {
+            let message = Address::parse(url).err().expect(url).to_string();
+            assert!(message.contains(VARIABLE) && !message.contains("cr3t"), "{message}");
+        }
+        assert!(!shows_a_password("postgres://me@db:5432/runs"));
+    }
+}

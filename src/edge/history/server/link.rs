@@ -1,0 +1,85 @@
+//! One connection, on a thread of its own. A server that hangs then costs the training only a
+//! timeout, and the client's runtime never meets one that the user's program has.
+
+use std::sync::mpsc::{self, Sender};
+use std::time::Duration;
+
+use postgres::Client;
+use postgres::types::{ToSql, Type};
+
+use super::Address;
+use crate::data::error::with_causes;
+use crate::edge::history::sql::Cell;
+
+type Task = Box<dyn FnOnce(Result<&mut Client, &postgres::Error>) + Send>;
+
+/// Dropping it closes the connection, which rolls back an open transaction.
+pub struct Link(Sender<Task>);
+
+pub enum Fault {
+    Silent,
+    Failed(String),
+}
+
+impl Link {
+    pub fn open(address: &Address) -> Link {
+        let (sender, tasks) = mpsc::channel::<Task>();
+        let Address { config, tls, .. } = address.clone();
+        // With no thread the channel is closed, which the first call reports.
+        let _ = std::thread::Builder::new().name("leanburn-store".into()).spawn(move || {
+            let mut client = config.connect(tls);
+            tasks.into_iter().for_each(|task| task(client.as_mut().map_err(|error| &*error)));
+        });
+        Link(sender)
+    }
+
+    pub fn call<T: Send + 'static>(
+        &self,
+        patience: Duration,
+        work: impl FnOnce(&mut Client) -> Result<T, postgres::Error> + Send + 'static,
+    ) -> Result<T, Fault> {
+        let (sender, answer) = mpsc::channel();
+        let task: Task = Box::new(move |client| {
+            let client = client.map_err(|error| with_causes(error));
+            let _ = sender
+                .send(client.and_then(|client| work(client).map_err(|error| with_causes(&error))));
+        });
+        self.0.send(task).map_err(|_| Fault::Failed("no thread could be started for it".into()))?;
+        answer.recv_timeout(patience).map_err(|_| Fault::Silent)?.map_err(Fault::Failed)
+    }
+}
+
+/// The names of the columns, and the rows.
+pub fn query(
+    client: &mut Client,
+    sql: &str,
+    values: &[Cell],
+) -> Result<(Vec<String>, Vec<Vec<Cell>>), postgres::Error> {
+    let values: Vec<(&(dyn ToSql + Sync), Type)> = values
+        .iter()
+        .map(|cell| -> (&(dyn ToSql + Sync), Type) {
+            match cell {
+                Cell::Whole(number) => (number, Type::INT8),
+                Cell::Real(number) => (number, Type::FLOAT8),
+                Cell::Text(text) => (text, Type::TEXT),
+            }
+        })
+        .collect();
+    let rows = client.query_typed(&sql.replace('?', "$"), &values)?;
+    let columns = rows
+        .first()
+        .map_or(&[][..], |row| row.columns())
+        .iter()
+        .map(|column| column.name().to_owned())
+        .collect();
+    let cells = |row: postgres::Row| {
+        let cell = |(place, column): (usize, &postgres::Column)| match *column.type_() {
+            Type::INT8 => row.try_get(place).map(Cell::Whole),
+            Type::FLOAT8 => row.try_get(place).map(Cell::Real),
+            Type::TEXT => row.try_get(place).map(Cell::Text),
+            _ => Ok(Cell::Text(None)),
+        };
+        row.columns().iter().enumerate().map(cell).collect()
+    };
+    Ok((columns, rows.into_iter().map(cells).collect::<Result<_, _>>()?))
+}

@@ -1,0 +1,174 @@
+//! The history on a PostgreSQL server, which many machines may share.
+
+mod address;
+mod link;
+mod tls;
+
+use std::cell::RefCell;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+pub use address::{Address, VARIABLE, shows_a_password};
+use link::{Fault, Link};
+use postgres::Client;
+
+use super::PATIENCE;
+use super::sql::{self, Cell, Database, Row, SCHEMA, VERSION};
+use crate::data::error::{Error, Result};
+
+/// After a timeout, a training loop does not wait for the server again this soon.
+const REST_AFTER_SILENCE: Duration = Duration::from_secs(30);
+const HEARTBEAT: Duration = Duration::from_secs(60);
+
+pub const HEARD_NOW: &str =
+    "INSERT INTO heartbeats VALUES (?1, now()) ON CONFLICT (id) DO UPDATE SET heard_at = now()";
+pub const FORGET_HEARTBEAT: &str = "DELETE FROM heartbeats WHERE id = ?1";
+/// Gives a row if the run may be alive. A server that has just come back cannot have heard from it.
+pub const HEARD_LATELY: &str =
+    "SELECT id FROM heartbeats WHERE id = ?1 AND heard_at > now() - interval '1 day'
+    AND greatest(heard_at, pg_postmaster_start_time()) > now() - interval '10 minutes'";
+
+pub struct Server {
+    address: Address,
+    state: RefCell<State>,
+}
+
+struct State {
+    /// `None` until it is needed, and after any fault.
+    link: Option<Link>,
+    is_in_transaction: bool,
+    patience: Duration,
+    fell_silent: Option<Instant>,
+}
+
+impl Server {
+    pub fn open(address: Address) -> Result<Server> {
+        let server = Server::unconnected(address);
+        match server.call(set_up)? {
+            VERSION => Ok(server),
+            version => Err(sql::too_new(server.name(), version)),
+        }
+    }
+
+    fn unconnected(address: Address) -> Server {
+        let state =
+            State { link: None, is_in_transaction: false, patience: PATIENCE, fell_silent: None };
+        Server { address, state: RefCell::new(state) }
+    }
+
+    fn call<T: Send + 'static>(
+        &self,
+        work: impl Fn(&mut Client) -> Result<T, postgres::Error> + Clone + Send + 'static,
+    ) -> Result<T> {
+        let state = &mut *self.state.borrow_mut();
+        let is_resting = state.patience < PATIENCE
+            && state.fell_silent.is_some_and(|at| at.elapsed() < REST_AFTER_SILENCE);
+        let answer = match state.link.as_ref().map(|link| link.call(state.patience, work.clone())) {
+            // A connection may have broken while it lay idle. Nothing is lost with it.
+            None | Some(Err(Fault::Failed(_))) if !state.is_in_transaction && !is_resting => {
+                state.link.insert(Link::open(&self.address)).call(state.patience, move |client| {
+                    // A machine that freezes with the job's lock must not hold up the others.
+                    client.batch_execute("SET search_path = leanburn; SET idle_in_transaction_session_timeout = '20s'")?;
+                    work(client)
+                })
+            }
+            answer => answer.unwrap_or(Err(Fault::Failed("the connection was lost".into()))),
+        };
+        answer.map_err(|fault| {
+            state.link = None;
+            let cause = match fault {
+                Fault::Failed(cause) => cause.replace('\n', " "),
+                Fault::Silent => {
+                    state.fell_silent = Some(Instant::now());
+                    format!("no answer in {} s", state.patience.as_secs())
+                }
+            };
+            Error::storage(format!(
+                "cannot use the history at {}: {cause}. Check the server, and {VARIABLE}.",
+                self.address.name
+            ))
+        })
+    }
+}
+
+impl Database for Server {
+    fn name(&self) -> &str {
+        &self.address.name
+    }
+
+    fn each(
+        &self,
+        sql: &str,
+        values: &[Cell],
+        take: &mut dyn FnMut(Row) -> Result<()>,
+    ) -> Result<()> {
+        let (statement, values) = (sql.to_owned(), values.to_vec());
+        let answer = self.call(move |client| link::query(client, &statement, &values));
+        if matches!(sql, "COMMIT" | "ROLLBACK") {
+            let state = &mut *self.state.borrow_mut();
+            (state.is_in_transaction, state.patience) = (false, PATIENCE);
+        }
+        let (columns, rows) = answer?;
+        rows.iter()
+            .try_for_each(|cells| take(Row { origin: self.name(), columns: &columns, cells }))
+    }
+
+    fn begin(&self, job: &str, patience: Duration) -> Result<()> {
+        self.state.borrow_mut().patience = patience;
+        let job = [job.into()];
+        self.call(move |client| {
+            client.batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED")?;
+            link::query(
+                client,
+                "SELECT pg_advisory_xact_lock(hashtext('leanburn'), hashtext(?1))",
+                &job,
+            )
+        })?;
+        self.state.borrow_mut().is_in_transaction = true;
+        Ok(())
+    }
+}
+
+/// Tells the server each minute that a run is alive, until the result is dropped.
+pub fn keep_alive(address: Address, run_id: String) -> Sender<()> {
+    let (sender, dropped) = mpsc::channel();
+    let _ = std::thread::Builder::new().name("leanburn-heartbeat".into()).spawn(move || {
+        while dropped.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
+            // The next save tells the user if the server is away.
+            let _ = Server::unconnected(address.clone()).run(HEARD_NOW, &[run_id.as_str().into()]);
+        }
+    });
+    sender
+}
+
+/// Makes the tables if they are not there, and returns their format.
+fn set_up(client: &mut Client) -> Result<i64, postgres::Error> {
+    let mut transaction = client.transaction()?;
+    transaction.batch_execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(hashtext('leanburn'))")?;
+    let found = transaction.query_one(
+        "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'leanburn'),
+                EXISTS (SELECT FROM pg_tables WHERE schemaname = 'leanburn' AND tablename = 'format')",
+        &[],
+    )?;
+    // An administrator may have made the schema, for a user who may not.
+    if !found.try_get::<_, bool>(0)? {
+        transaction.batch_execute("CREATE SCHEMA leanburn")?;
+    }
+    if !found.try_get::<_, bool>(1)? {
+        let tables = SCHEMA
+            .replace(" STRICT, WITHOUT ROWID", "")
+            .replace(" INTEGER", " BIGINT")
+            .replace(" REAL", " DOUBLE PRECISION");
+        transaction.batch_execute(&format!(
+            "{tables}
+             CREATE TABLE heartbeats (id TEXT PRIMARY KEY, heard_at TIMESTAMPTZ NOT NULL);
+             CREATE TABLE format (version BIGINT NOT NULL);
+             INSERT INTO format VALUES ({VERSION});
+             INSERT INTO identity VALUES ('{}');",
+            sql::new_id()
+        ))?;
+    }
+    let version = transaction.query_one("SELECT version FROM format", &[])?.try_get(0)?;
+    transaction.commit()?;
+    Ok(version)
+}

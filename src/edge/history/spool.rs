@@ -1,0 +1,93 @@
+//! Keeps on disk what could not be saved in the history, one file for each run, until it can be.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::sql::{self, Cell, Fields, Row, VERSION};
+use super::{Update, rows};
+use crate::data::error::Result;
+use crate::edge::whole_file;
+
+type Object = BTreeMap<String, Cell>;
+
+/// The rows are as the history would have them.
+#[derive(Serialize, Deserialize)]
+struct Unsent {
+    format: i64,
+    history: String,
+    run: Object,
+    epochs: Vec<Object>,
+    windows: Vec<Object>,
+    profile: Object,
+}
+
+pub fn keep(job_folder: &Path, history_id: &str, update: &Update) -> io::Result<()> {
+    let object = |fields: Fields| {
+        fields.into_iter().map(|(column, cell)| (column.to_owned(), cell)).collect()
+    };
+    let run = &update.run;
+    let unsent = Unsent {
+        format: VERSION,
+        history: history_id.to_owned(),
+        run: object(rows::of_run(run)),
+        epochs: update.epochs.iter().map(|epoch| object(rows::of_epoch(run, epoch))).collect(),
+        windows: update.windows.iter().map(|window| object(rows::of_window(run, window))).collect(),
+        profile: object(rows::of_profile(run, &update.profile)),
+    };
+    whole_file::write(&path_of(job_folder, &run.id), &serde_json::to_vec(&unsent)?)
+}
+
+pub fn discard(job_folder: &Path, run_id: &str) {
+    // One that stays is delivered again, which changes nothing.
+    let _ = fs::remove_file(path_of(job_folder, run_id));
+}
+
+/// The ids of the runs that have a file here.
+pub fn waiting(job_folder: &Path) -> Vec<String> {
+    let id_of = |entry: fs::DirEntry| {
+        Some(entry.file_name().to_str()?.strip_prefix("unsent-")?.strip_suffix(".json")?.to_owned())
+    };
+    fs::read_dir(job_folder).into_iter().flatten().flatten().filter_map(id_of).collect()
+}
+
+/// `None` if the file has gone meanwhile, or is for another history.
+pub fn read(job_folder: &Path, run_id: &str, history_id: &str) -> Result<Option<Update>> {
+    let path = path_of(job_folder, run_id);
+    let origin = format!("file {}", path.display());
+    let unsent: Unsent = match fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?))
+    {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        unsent => unsent.map_err(|error| sql::damaged(&origin, &error.to_string()))?,
+    };
+    if unsent.format > VERSION {
+        return Err(sql::too_new(&origin, unsent.format));
+    }
+    let update = Update {
+        run: record(&origin, unsent.run, rows::run)?,
+        epochs: unsent
+            .epochs
+            .into_iter()
+            .map(|one| record(&origin, one, rows::epoch))
+            .collect::<Result<_>>()?,
+        windows: unsent
+            .windows
+            .into_iter()
+            .map(|one| record(&origin, one, rows::window))
+            .collect::<Result<_>>()?,
+        profile: record(&origin, unsent.profile, rows::profile)?,
+    };
+    Ok((unsent.history == history_id).then_some(update))
+}
+
+fn record<T>(origin: &str, object: Object, read: fn(Row) -> Result<T>) -> Result<T> {
+    let (columns, cells): (Vec<String>, Vec<Cell>) = object.into_iter().unzip();
+    read(Row { origin, columns: &columns, cells: &cells })
+}
+
+fn path_of(job_folder: &Path, run_id: &str) -> PathBuf {
+    job_folder.join(format!("unsent-{}.json", run_id.replace('/', "")))
+}

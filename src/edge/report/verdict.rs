@@ -1,0 +1,230 @@
+//! The report's answer in words and figures: what was chosen, and what that has saved.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::Rates;
+use crate::data::record::RunRecord;
+use crate::data::text::{count, duration, energy, figure};
+use crate::data::units::{Joules, Usage};
+use crate::decide::findings::{Findings, Payback};
+use crate::decide::summary::Configuration;
+
+#[derive(Serialize)]
+pub struct Verdict {
+    pub headline: String,
+    /// A label and a sentence each.
+    pub points: Vec<(&'static str, String)>,
+}
+
+/// One line of the table of figures.
+#[derive(Serialize)]
+pub struct Figures {
+    pub label: String,
+    pub is_estimate: bool,
+    pub cells: Vec<String>,
+    pub joules: Option<f64>,
+    pub seconds: Option<f64>,
+}
+
+pub fn of(findings: &Findings, rates: Rates) -> Verdict {
+    let summary = &findings.summary;
+    let probes = findings.runs.len() - summary.runs;
+    let work = match probes {
+        0 => count(summary.runs, "run"),
+        _ => format!("{} and {}", count(summary.runs, "run"), count(probes, "probe")),
+    };
+    let spent = (
+        "Spent",
+        format!("{} in {work}{}.", both(summary.spent), worth(summary.spent.energy, rates)),
+    );
+    if summary.models == 0 {
+        let remedy = "The runs' outcomes and logs say why. If they ran out of epochs, allow more or ease the target.";
+        let points = vec![("Outcomes", format!("{}. {remedy}", outcomes(&findings.runs))), spent];
+        return Verdict {
+            headline: "No run has given a model yet, so nothing is chosen or saved.".into(),
+            points,
+        };
+    }
+
+    let (tuned, untuned) = (setting(summary.tuned), setting(summary.untuned));
+    let headline = match tuned == untuned {
+        true => format!("Chosen: {tuned}, the same as without tuning."),
+        false => format!("Chosen: {tuned}, in place of {untuned}."),
+    };
+    let now = match (summary.tuned.per_model, summary.untuned.per_model) {
+        (Some(now), Some(before)) if tuned != untuned => {
+            format!("about {}: {} than not tuning (estimated).", both(now), changes(before, now))
+        }
+        (Some(now), _) => format!("about {} (estimated).", both(now)),
+        (None, _) => "unknown, since no epoch has been measured.".to_owned(),
+    };
+    let mut points = vec![("One model now", now), ("Net in total", net(findings, rates)), spent];
+    if summary.is_start_untried {
+        let size = summary.untuned.batch_size;
+        points.push(("Less sure", format!("batch size {size} has given no model, so the epochs without tuning are inferred from other sizes.")));
+    }
+    Verdict { headline, points }
+}
+
+fn net(findings: &Findings, rates: Rates) -> String {
+    let summary = &findings.summary;
+    let (Some(payback), Some(baseline)) = (findings.payback(), summary.untuned_total) else {
+        return format!(
+            "unknown, until batch size {} has been measured at the limit found.",
+            summary.untuned.batch_size
+        );
+    };
+    let spent = summary.spent;
+    let over = format!(
+        "{} over {}, with all profiling, probes and stopped runs (estimated)",
+        changes(baseline, spent),
+        count(summary.models, "model")
+    );
+    let gap = baseline
+        .energy
+        .zip(spent.energy)
+        .filter(|_| findings.has_energy())
+        .map(|(before, now)| Joules((before - now).0.abs()));
+    let size = gap.map_or(
+        duration((baseline.time - spent.time) * (baseline.time - spent.time).0.signum()),
+        energy,
+    ) + &worth(gap, rates);
+    match payback {
+        Payback::Even => "nothing has been changed yet, so nothing is saved or lost.".to_owned(),
+        Payback::Paid => format!("{over}. Tuning has saved {size}."),
+        Payback::AfterModels(models) => {
+            format!(
+                "{over}. Tuning has not paid yet: it is {size} behind, and should pay after about {}.",
+                count(models as usize, "more model")
+            )
+        }
+        Payback::Never => format!(
+            "{over}. Tuning has not paid: it is {size} behind, and will not catch up unless it finds a better choice."
+        ),
+    }
+}
+
+pub fn columns(rates: Rates) -> Vec<&'static str> {
+    let optional = [rates.price.map(|_| "money"), rates.carbon_intensity.map(|_| "CO₂")];
+    ["energy", "time", "kWh"].into_iter().chain(optional.into_iter().flatten()).collect()
+}
+
+pub fn figures(findings: &Findings, rates: Rates) -> Vec<Figures> {
+    let summary = &findings.summary;
+    let line = |label: String, is_estimate, usage: Option<Usage>| {
+        let joules = usage.and_then(|usage| usage.energy);
+        let mut cells = vec![
+            joules.map(energy),
+            usage.map(|usage| duration(usage.time)),
+            joules.map(|joules| figure(kilowatt_hours(joules), 3)),
+        ];
+        cells.extend(rates.price.map(|price| joules.map(|joules| money(joules, price))));
+        cells.extend(
+            rates.carbon_intensity.map(|intensity| joules.map(|joules| carbon(joules, intensity))),
+        );
+        let cells = cells.into_iter().map(|cell| cell.unwrap_or_else(|| "–".to_owned())).collect();
+        Figures {
+            label,
+            is_estimate,
+            cells,
+            joules: joules.map(|joules| joules.0),
+            seconds: usage.map(|usage| usage.time.0),
+        }
+    };
+    let part = |label: &str, belongs: fn(&RunRecord) -> bool| {
+        let usages: Vec<Usage> = findings
+            .runs
+            .iter()
+            .filter(|run| belongs(run) && run.usage.time.0 > 0.0)
+            .map(|run| run.usage)
+            .collect();
+        (!usages.is_empty())
+            .then(|| line(format!("of which {label}"), false, Some(Usage::total(usages))))
+    };
+    let mut lines = Vec::new();
+    if summary.models > 0 {
+        lines.push(line("One model, not tuned".into(), true, summary.untuned.per_model));
+        lines.push(line("One model, tuned".into(), true, summary.tuned.per_model));
+        lines.push(line("All models, not tuned".into(), true, summary.untuned_total));
+    }
+    lines.push(line("Spent in total".into(), false, Some(summary.spent)));
+    lines.extend(part("probes", |run| run.is_probe));
+    lines.extend(part("runs with no model", |run| !run.is_probe && !run.gave_a_model()));
+    lines
+}
+
+pub fn setting(one: Configuration) -> String {
+    match one.limit {
+        Some(limit) => format!("batch size {} at {limit:.0}", one.batch_size),
+        None => format!("batch size {}", one.batch_size),
+    }
+}
+
+fn both(usage: Usage) -> String {
+    match usage.energy {
+        Some(joules) if usage.time.0 > 0.0 => {
+            format!("{} and {}", energy(joules), duration(usage.time))
+        }
+        _ => duration(usage.time),
+    }
+}
+
+/// "40% less energy and 5% more time".
+fn changes(before: Usage, after: Usage) -> String {
+    let change = |ratio: f64, what: &str| {
+        let percent = (100.0 * (ratio - 1.0).abs()).round();
+        ratio.is_finite().then(|| match () {
+            () if percent == 0.0 => format!("no more {what}"),
+            () => format!("{percent}% {} {what}", if ratio < 1.0 { "less" } else { "more" }),
+        })
+    };
+    let of_energy = after
+        .energy
+        .zip(before.energy)
+        .and_then(|(after, before)| change(after / before, "energy"));
+    let parts: Vec<String> =
+        of_energy.into_iter().chain(change(after.time / before.time, "time")).collect();
+    if parts.is_empty() { "no more time".to_owned() } else { parts.join(" and ") }
+}
+
+/// " (2 kWh, 0.60 in money, 800 g of CO₂)".
+fn worth(joules: Option<Joules>, rates: Rates) -> String {
+    let Some(joules) = joules.filter(|joules| joules.0 > 0.0) else { return String::new() };
+    let mut parts = vec![format!("{} kWh", figure(kilowatt_hours(joules), 3))];
+    parts.extend(rates.price.map(|price| format!("{} in money", money(joules, price))));
+    parts.extend(
+        rates.carbon_intensity.map(|intensity| format!("{} of CO₂", carbon(joules, intensity))),
+    );
+    format!(" ({})", parts.join(", "))
+}
+
+fn kilowatt_hours(joules: Joules) -> f64 {
+    joules.0 / 3.6e6
+}
+
+fn money(joules: Joules, price: f64) -> String {
+    match kilowatt_hours(joules) * price {
+        small if small < 0.1 => figure(small, 2),
+        amount => format!("{amount:.2}"),
+    }
+}
+
+fn carbon(joules: Joules, intensity: f64) -> String {
+    match kilowatt_hours(joules) * intensity {
+        grams if grams < 1e3 => format!("{} g", figure(grams, 3)),
+        grams => format!("{} kg", figure(grams / 1e3, 3)),
+    }
+}
+
+/// "2 failed, 1 out of memory".
+fn outcomes(runs: &[RunRecord]) -> String {
+    let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
+    for outcome in runs.iter().filter(|run| !run.is_probe).filter_map(|run| run.outcome) {
+        *counts.entry(outcome.name()).or_default() += 1;
+    }
+    let parts: Vec<String> =
+        counts.iter().map(|(name, runs)| format!("{runs} {}", name.replace('_', " "))).collect();
+    if parts.is_empty() { "only probes so far".to_owned() } else { parts.join(", ") }
+}

@@ -1,0 +1,128 @@
+//! The three tables of a job's results, as CSV and as JSON.
+
+use std::io;
+
+use serde::Serializer;
+
+use crate::data::event::{Event, Value, names};
+use crate::data::record::{EpochRecord, Records, RunRecord, WindowRecord};
+use crate::data::text::FORMULA_STARTS;
+
+/// Columns are the event's fields of the same name. They are only ever appended.
+pub struct Table {
+    pub name: &'static str,
+    pub event: &'static str,
+    pub header: &'static str,
+}
+
+pub const TABLES: [Table; 3] = [
+    Table {
+        name: "runs",
+        event: names::RUN_ENDED,
+        header: "run,batch_size,power_limit_w,epochs,outcome,time_s,energy_j,cost,energy_source,\
+                 recurrence,kind,started_at,hardware,target,eta,top_power_w,reason,\
+                 start_batch_size,max_epochs,found_limit_w,samples,epoch_time_s,epoch_energy_j,\
+                 untuned_epoch_time_s,untuned_epoch_energy_j,sound,warnings",
+    },
+    Table {
+        name: "epochs",
+        event: names::EPOCH_ENDED,
+        header: "run,epoch,steps,time_s,energy_j,metric,\
+                 energy_source,power_limit_w,steps_time_s,steps_energy_j,device_energy_j,data_wait_s",
+    },
+    Table {
+        name: "windows",
+        event: names::WINDOW_ENDED,
+        header: "run,epoch,first_step,warmup_steps,profile_steps,power_limit_w,time_s,energy_j,\
+                 energy_source,batch_size,samples,weight,disturbance,start_s,generation",
+    },
+];
+
+impl Table {
+    pub fn columns(&self) -> Vec<&'static str> {
+        self.header.split(',').collect()
+    }
+
+    /// Its rows, as the events that first wrote them.
+    pub fn rows<'a>(&self, records: &'a Records) -> Box<dyn Iterator<Item = Event> + 'a> {
+        match self.event {
+            names::EPOCH_ENDED => Box::new(records.epochs.iter().map(EpochRecord::event)),
+            names::WINDOW_ENDED => Box::new(records.windows.iter().map(WindowRecord::event)),
+            _ => Box::new(
+                records.runs.iter().filter(|run| run.outcome.is_some()).map(RunRecord::event),
+            ),
+        }
+    }
+
+    pub fn csv(&self, records: &Records) -> io::Result<Vec<u8>> {
+        csv(&self.columns(), true, self.rows(records))
+    }
+
+    /// An array of objects, one on each line.
+    pub fn json(&self, records: &Records) -> io::Result<Vec<u8>> {
+        let (columns, mut text) = (self.columns(), b"[".to_vec());
+        for (index, event) in self.rows(records).enumerate() {
+            text.extend(if index == 0 { &b"\n"[..] } else { b",\n" });
+            let fields = columns.iter().map(|column| (column, json_value(&event, column)));
+            serde_json::Serializer::new(&mut text).collect_map(fields)?;
+        }
+        text.extend(b"\n]\n");
+        Ok(text)
+    }
+}
+
+/// One row for each event, of its fields that `columns` names.
+pub fn csv(
+    columns: &[&str],
+    with_header: bool,
+    events: impl IntoIterator<Item = Event>,
+) -> io::Result<Vec<u8>> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    if with_header {
+        writer.write_record(columns)?;
+    }
+    for event in events {
+        writer.write_record(columns.iter().map(|column| cell(event.get(column))))?;
+    }
+    writer.into_inner().map_err(csv::IntoInnerError::into_error)
+}
+
+fn json_value(event: &Event, column: &str) -> serde_json::Value {
+    match event.get(column) {
+        list if column == "device_energy_j" => list
+            .and_then(Value::as_str)
+            .unwrap_or("")
+            .split(' ')
+            .filter_map(|part| part.parse::<f64>().ok())
+            .collect(),
+        Some(Value::Float(number)) => (*number).into(),
+        Some(Value::Integer(number)) => (*number).into(),
+        Some(other) => other.to_string().into(),
+        None => serde_json::Value::Null,
+    }
+}
+
+fn cell(value: Option<&Value>) -> String {
+    match value {
+        None => String::new(),
+        Some(Value::Float(number)) if !number.is_finite() => String::new(),
+        Some(Value::Text(text)) if text.trim_start_matches(' ').starts_with(FORMULA_STARTS) => {
+            format!("'{text}")
+        }
+        Some(value) => value.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_stays_text_and_unknown_stays_empty() {
+        assert_eq!(cell(Some(&"=1+1".into())), "'=1+1");
+        assert_eq!(cell(Some(&" @x".into())), "' @x");
+        assert_eq!(cell(Some(&(-1.5).into())), "-1.5");
+        assert_eq!(cell(Some(&f64::NAN.into())), "");
+        assert_eq!(cell(None), "");
+    }
+}

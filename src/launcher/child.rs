@@ -1,0 +1,81 @@
+//! Running another program: finding it, passing signals on to it, and reading how it ended.
+
+use std::ffi::{OsStr, c_int};
+use std::io::{self, ErrorKind};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{Child, ExitStatus};
+
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+
+use crate::edge::device::nvidia::signals::is_ignored;
+
+/// The ways to ask a program to end.
+pub const ENDING_SIGNALS: [c_int; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
+
+#[derive(Clone, Copy)]
+pub struct Signal {
+    pub number: c_int,
+    is_from_keyboard: bool,
+}
+
+/// The signals to pass on, and the one that tells of a child's end.
+pub fn signals() -> io::Result<SignalsInfo<WithRawSiginfo>> {
+    // What is ignored here, as under nohup, has to stay so for the command to inherit it.
+    let passed_on =
+        ENDING_SIGNALS.into_iter().chain([SIGUSR1, SIGUSR2]).filter(|&signal| !is_ignored(signal));
+    SignalsInfo::new(passed_on.chain([SIGCHLD]))
+}
+
+impl Signal {
+    pub fn of(info: &libc::siginfo_t) -> Signal {
+        let is_from_keyboard =
+            info.si_code == libc::SI_KERNEL && [SIGINT, SIGQUIT].contains(&info.si_signo);
+        Signal { number: info.si_signo, is_from_keyboard }
+    }
+
+    /// Returns the child's status instead, if it has ended.
+    pub fn pass_to(self, child: &mut Child) -> io::Result<Option<ExitStatus>> {
+        let status = child.try_wait()?;
+        // The terminal sends Ctrl-C to the command itself, and twice would read as impatience.
+        if status.is_none() && self.number != SIGCHLD && !self.is_from_keyboard {
+            // SAFETY: the child has not been reaped, so the id is still its own.
+            unsafe { libc::kill(child.id().cast_signed(), self.number) };
+        }
+        Ok(status)
+    }
+}
+
+/// As a shell reports it.
+pub fn exit_code(status: ExitStatus) -> u8 {
+    status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8
+}
+
+/// A command that ended badly or never began, with the code to exit with.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Ended {
+    pub code: u8,
+    pub message: String,
+}
+
+impl Ended {
+    pub fn unstarted(program: &OsStr, error: &io::Error) -> Ended {
+        let code = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
+        Ended {
+            code,
+            message: format!("cannot run {program:?}: {error}. Check its name and permissions."),
+        }
+    }
+}
+
+pub fn check_exists(program: &OsStr) -> Result<(), Ended> {
+    let exists =
+        match std::env::var_os("PATH").filter(|_| !program.as_encoded_bytes().contains(&b'/')) {
+            Some(path) => std::env::split_paths(&path).any(|folder| folder.join(program).is_file()),
+            None => Path::new(program).is_file() || !program.as_encoded_bytes().contains(&b'/'),
+        };
+    if exists { Ok(()) } else { Err(Ended::unstarted(program, &ErrorKind::NotFound.into())) }
+}

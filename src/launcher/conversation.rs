@@ -1,0 +1,264 @@
+//! Answers the processes of one launched command.
+//!
+//! Rank 0 drives the run, as a Rust loop would. The other ranks move in step with it through their
+//! own collectives, and ask only whether there is another epoch. No rank waits here for one that may
+//! be waiting for it there.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+
+use serde_json::{Value, json};
+
+use super::protocol::{Request, VERSION};
+use crate::data::event::Warning;
+use crate::driver::active_run::{ActiveRun, Admission};
+use crate::driver::data_wait::DataWait;
+use crate::driver::profiler::{NO_EDGE, Position};
+use crate::driver::run::Run;
+use crate::edge::history::new_id;
+
+pub struct Conversation<'a> {
+    pub token: String,
+    /// The first fault of the command's own.
+    pub fault: Option<String>,
+    /// If memory ran out, whether that was in a training step.
+    pub out_of_memory: Option<bool>,
+    run: &'a Run,
+    has_batch_size: bool,
+    peers: BTreeMap<u64, Peer>,
+    ranks_seen: BTreeSet<u16>,
+    ranks: u16,
+    /// The latest epoch that rank 0 has been given.
+    granted: usize,
+    is_over: bool,
+    steps: Option<Steps>,
+}
+
+struct Peer {
+    stream: UnixStream,
+    /// `None` until its hello.
+    rank: Option<u16>,
+    /// The epochs that it has asked for, and whether it waits for the last.
+    asked: usize,
+    is_waiting: bool,
+}
+
+struct Steps {
+    next_edge: usize,
+    last_edge: usize,
+    /// `None` for a second loader in one epoch, which is not measured.
+    wait: Option<DataWait>,
+}
+
+/// `None` if the answer comes later.
+type Answer = Result<Option<Value>, String>;
+
+impl<'a> Conversation<'a> {
+    pub fn new(run: &'a Run, has_batch_size: bool) -> Self {
+        Conversation {
+            token: new_id(),
+            fault: None,
+            out_of_memory: None,
+            run,
+            has_batch_size,
+            peers: BTreeMap::new(),
+            ranks_seen: BTreeSet::new(),
+            ranks: 1,
+            granted: 0,
+            is_over: false,
+            steps: None,
+        }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.ranks_seen.contains(&0)
+    }
+
+    pub fn has_peers(&self) -> bool {
+        !self.peers.is_empty()
+    }
+
+    pub fn join(&mut self, id: u64, stream: UnixStream) {
+        self.peers.insert(id, Peer { stream, rank: None, asked: 0, is_waiting: false });
+    }
+
+    pub fn leave(&mut self, id: u64) {
+        if self.peers.remove(&id).is_some_and(|peer| peer.rank == Some(0)) {
+            self.is_over = true;
+            self.active(ActiveRun::restore_limit);
+            self.answer_the_waiting();
+        }
+    }
+
+    pub fn hear(&mut self, id: u64, request: Result<Request, String>) {
+        let Some(rank) = self.peers.get(&id).map(|peer| peer.rank) else { return };
+        let is_ours = rank.is_some()
+            || matches!(&request, Ok(Request::Hello { token, .. }) if *token == self.token);
+        let answer = request.and_then(|request| self.answer(id, rank, request));
+        let Some(peer) = self.peers.get_mut(&id) else { return };
+        match answer {
+            Ok(answer) => answer.iter().for_each(|answer| peer.tell(answer)),
+            Err(cause) => {
+                peer.dismiss(&cause);
+                self.leave(id);
+                // A stranger cannot fail the run.
+                if is_ours {
+                    self.fault.get_or_insert(cause);
+                } else {
+                    self.run.events().warn(Warning::new(
+                        "refused_connection",
+                        format!("a connection was refused: {cause}."),
+                    ));
+                }
+            }
+        }
+        self.answer_the_waiting();
+    }
+
+    /// Tells what the command has left behind that it is not to train on.
+    pub fn end(&mut self) {
+        self.peers.values_mut().for_each(|peer| peer.dismiss("the launched command has ended"));
+    }
+
+    fn answer(&mut self, id: u64, rank: Option<u16>, request: Request) -> Answer {
+        match (rank, request) {
+            (None, Request::Hello { protocol, token, rank, ranks }) => {
+                self.greet(id, protocol, &token, rank, ranks)
+            }
+            (None, _) | (_, Request::Hello { .. }) => {
+                Err("hello must be a connection's first line, and no other".into())
+            }
+            (_, Request::OutOfMemory { in_steps }) => {
+                *self.out_of_memory.get_or_insert(in_steps) |= in_steps;
+                Ok(Some(json!({})))
+            }
+            (Some(0), request) => self.lead(request).map(Some),
+            (_, Request::Epoch) => {
+                self.peers
+                    .entry(id)
+                    .and_modify(|peer| (peer.asked, peer.is_waiting) = (peer.asked + 1, true));
+                Ok(None)
+            }
+            _ => {
+                Err("only rank 0 tells of steps and metrics. The others only ask for each epoch"
+                    .into())
+            }
+        }
+    }
+
+    fn greet(&mut self, id: u64, protocol: u64, token: &str, rank: u16, ranks: u16) -> Answer {
+        if token != self.token {
+            return Err("the token is not this run's. Connect from the launched command".into());
+        }
+        if protocol != VERSION {
+            return Err(format!(
+                "the script speaks protocol {protocol}, and this leanburn speaks {VERSION}. Use the launcher's own Python module, or upgrade leanburn"
+            ));
+        }
+        if rank >= ranks || !self.ranks_seen.insert(rank) {
+            return Err(format!(
+                "rank {rank} of {ranks} is out of range, or has connected before. Connect once in each rank, and leave restarts to the launcher"
+            ));
+        }
+        self.ranks = ranks;
+        self.peers.entry(id).and_modify(|peer| peer.rank = Some(rank));
+        Ok(Some(json!({
+            "protocol": VERSION,
+            "run": self.run.number(),
+            "batch_size": self.has_batch_size.then(|| self.run.batch_size()),
+            "learning_rate_factor": self.run.learning_rate(1.0),
+            "seed": self.run.seed(),
+            "max_epochs": self.run.max_epochs(),
+        })))
+    }
+
+    fn lead(&mut self, request: Request) -> Result<Value, String> {
+        let refused = |error: crate::Error| error.to_string().trim_end_matches('.').to_owned();
+        let next_edge = match (request, self.steps.take()) {
+            (Request::Epoch, None) => {
+                let epoch =
+                    self.active(ActiveRun::next_epoch).transpose().map_err(refused)?.flatten();
+                (self.granted, self.is_over) = (epoch.unwrap_or(self.granted), epoch.is_none());
+                return Ok(
+                    json!({ "epoch": epoch, "outcome": self.run.outcome().map(|outcome| outcome.name()) }),
+                );
+            }
+            (Request::Report { metric }, None) if self.granted > self.run.epochs_done() => {
+                self.active(|run| run.end_epoch(Some(metric.unwrap_or(f64::NAN))))
+                    .transpose()
+                    .map_err(refused)?;
+                return Ok(json!({}));
+            }
+            (Request::Steps { steps, gpus }, None) if self.granted > self.run.epochs_done() => {
+                let admission = self.active(|run| {
+                    run.confirm_gpus(usize::from(gpus), usize::from(self.ranks));
+                    run.begin_steps(steps as usize, None)
+                });
+                let (next_edge, wait) = match admission {
+                    Some(Admission::Measure { first_edge }) => (first_edge, Some(DataWait::new())),
+                    _ => (NO_EDGE, None),
+                };
+                self.steps.insert(Steps { next_edge, last_edge: 0, wait }).next_edge
+            }
+            (Request::Edge { step }, Some(steps)) if step as usize == steps.next_edge => {
+                let next_edge = self.active(|run| run.edge(self.position(step))).unwrap_or(NO_EDGE);
+                self.steps.insert(Steps { next_edge, last_edge: step as usize, ..steps }).next_edge
+            }
+            (Request::StepsEnd { step, exhausted, first_fetch_s, mean_fetch_s }, Some(steps))
+                if (steps.last_edge..=steps.next_edge).contains(&(step as usize)) =>
+            {
+                if let Some(wait) = steps.wait {
+                    let wait = wait.as_told(first_fetch_s, mean_fetch_s, step as usize);
+                    self.active(|run| run.end_steps(self.position(step), exhausted, &wait));
+                }
+                return Ok(json!({}));
+            }
+            (request, _) => {
+                return Err(format!(
+                    "{request:?} is out of turn. An epoch goes: epoch, steps, an edge at each next_edge, steps_end, and at most one report"
+                ));
+            }
+        };
+        Ok(json!({ "next_edge": Some(next_edge).filter(|&edge| edge != NO_EDGE) }))
+    }
+
+    fn answer_the_waiting(&mut self) {
+        let outcome = self.run.outcome().map(|outcome| outcome.name());
+        for peer in self.peers.values_mut().filter(|peer| peer.is_waiting) {
+            let epoch = Some(peer.asked).filter(|&asked| asked <= self.granted);
+            if epoch.is_some() || self.is_over || outcome.is_some() {
+                peer.is_waiting = false;
+                peer.tell(
+                    &json!({ "epoch": epoch, "outcome": outcome.filter(|_| epoch.is_none()) }),
+                );
+            }
+        }
+    }
+
+    fn position(&self, step: u32) -> Position {
+        Position {
+            step: step as usize,
+            samples: (step as usize).saturating_mul(self.run.batch_size()),
+        }
+    }
+
+    fn active<T>(&self, work: impl FnOnce(&mut ActiveRun) -> T) -> Option<T> {
+        self.run.handle().with(work)
+    }
+}
+
+impl Peer {
+    fn tell(&mut self, answer: &Value) {
+        if self.stream.write_all(format!("{answer}\n").as_bytes()).is_err() {
+            // Its reader then tells that it has left.
+            let _ = self.stream.shutdown(Shutdown::Both);
+        }
+    }
+
+    fn dismiss(&mut self, cause: &str) {
+        self.tell(&json!({ "error": cause }));
+        let _ = self.stream.shutdown(Shutdown::Write);
+    }
+}

@@ -1,0 +1,99 @@
+//! The lines that a script sends to the launcher. `docs/launcher.md` describes them.
+
+use serde::Deserialize;
+
+use crate::data::text::printable;
+
+pub const VERSION: u64 = 1;
+/// With the line feed.
+pub const LONGEST_LINE: usize = 4096;
+pub const SOCKET_VARIABLE: &str = "LEANBURN_SOCKET";
+pub const TOKEN_VARIABLE: &str = "LEANBURN_TOKEN";
+
+/// Unknown fields are passed over, so that a later script can send more.
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Request {
+    Hello {
+        protocol: u64,
+        token: String,
+        #[serde(default)]
+        rank: u16,
+        #[serde(default = "one")]
+        ranks: u16,
+    },
+    Epoch,
+    Steps {
+        steps: u32,
+        #[serde(default)]
+        gpus: u16,
+    },
+    Edge {
+        step: u32,
+    },
+    StepsEnd {
+        step: u32,
+        exhausted: bool,
+        #[serde(default)]
+        first_fetch_s: f64,
+        #[serde(default)]
+        mean_fetch_s: Option<f64>,
+    },
+    Report {
+        /// Null stands for NaN and infinity, which JSON lacks. It may not be left out.
+        #[serde(deserialize_with = "Option::deserialize")]
+        metric: Option<f64>,
+    },
+    OutOfMemory {
+        in_steps: bool,
+    },
+}
+
+fn one() -> u16 {
+    1
+}
+
+/// The error gives the cause and the remedy.
+pub fn parse(line: &[u8]) -> Result<Request, String> {
+    if line.len() > LONGEST_LINE {
+        return Err(format!(
+            "a line is over {LONGEST_LINE} bytes long. Send one short JSON object on each line"
+        ));
+    }
+    let malformed = |cause: &str| {
+        let cause: String = printable(cause).chars().take(200).collect();
+        format!(
+            "a line is malformed: {cause}. Send one JSON object on each line, as docs/launcher.md shows"
+        )
+    };
+    // serde would take an array for an object too.
+    if !line.trim_ascii_start().starts_with(b"{") {
+        return Err(malformed("it is not a JSON object"));
+    }
+    serde_json::from_slice(line).map_err(|error| malformed(&error.to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_is_read_or_refused_with_its_cause() {
+        assert_eq!(parse(b"{\"type\": \"epoch\", \"later\": 1}\r\n"), Ok(Request::Epoch));
+        assert_eq!(
+            parse(br#"{"type":"report","metric":null}"#),
+            Ok(Request::Report { metric: None })
+        );
+        for (line, cause) in [
+            (&br#"{"type":"report"}"#[..], "missing field `metric`"),
+            (br#"{"type":"report","metric":NaN}"#, "malformed"),
+            (br#"{"type":"edge","step":-1}"#, "expected u32"),
+            (br#"{"type":"\u001b[2J"}"#, "unknown variant `\u{fffd}[2J`"),
+            (br#"["epoch"]"#, "not a JSON object"),
+            (b"\xff\n", "not a JSON object"),
+            (&[b' '; LONGEST_LINE + 1], "over 4096 bytes"),
+        ] {
+            assert!(parse(line).unwrap_err().contains(cause), "{:?}", parse(line));
+        }
+    }
+}

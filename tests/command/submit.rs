@@ -1,0 +1,115 @@
+use super::common::site::{Runs, Site, TOY, left_out, wait_for};
+use super::common::{assert_says, column};
+
+/// Only the cluster that `.ci/with-slurm` starts, never one that the machine belongs to.
+fn has_own_slurm() -> bool {
+    std::env::var_os("TEST_SLURM").is_some() || {
+        left_out("Slurm");
+        false
+    }
+}
+
+#[test]
+fn a_dry_run_prints_the_script_with_each_option_where_it_belongs() {
+    let site = Site::new();
+    let mut command = site.leanburn("submit --recurrences 20 --gres gpu:1 --parallel=4 --gpu sim -t5 --dry-run --batch-size 8 --comment");
+    let ran =
+        command.args(["a \"b\" #c", "--", "python3", "my train.py", "{batch_size}", "$(id)"]).ok();
+    let directives = "#SBATCH --job-name=\"my train\"\n#SBATCH --array=1-20%4\n#SBATCH --gres gpu:1\n#SBATCH -t5\n#SBATCH --comment \"a \\\"b\\\" #c\"\n";
+    assert_says(
+        ran.output,
+        &[
+            directives,
+            "leanburn run --gpu sim --batch-size 8 -- python3 'my train.py' '{batch_size}' '$(id)'\n",
+        ],
+    );
+    assert_says(ran.errors, &["several nodes would share one SQLite file"]);
+
+    let direct = site
+        .leanburn("submit --recurrences 2 --dry-run --no-launcher -w node1 -- ./trainer --eta 1")
+        .ok();
+    assert!(
+        direct.output.ends_with("\nexec ./trainer --eta 1\n") && direct.errors.is_empty(),
+        "{direct:?}"
+    );
+    for (words, remedy) in [
+        ("-- true", "--recurrences"),
+        ("--recurrences 2 --array 1-5 -- true", "set by submit"),
+        ("--recurrences 2 --eta 7 -- true", "eta is 7"),
+        ("--recurrences 2 --no-launcher --eta 1 -- true", "after the --"),
+    ] {
+        let ran = site.leanburn(&format!("submit --dry-run {words}")).ran();
+        assert_eq!(ran.code, 2);
+        assert_says(ran.errors, &[remedy]);
+    }
+}
+
+#[test]
+fn a_password_never_reaches_the_script() {
+    let url = "postgresql://me:s3cr3t@127.0.0.1/runs";
+    let site = Site::on(url);
+    let ran = site.leanburn("submit --recurrences 2 --dry-run -- true").ok();
+    assert!(
+        ran.output.contains("${LEANBURN_STORE:?")
+            && !ran.output.contains("s3cr3t")
+            && ran.errors.is_empty()
+    );
+    for words in [
+        format!("--export=LEANBURN_STORE={url} -- true"),
+        format!("-- env LEANBURN_STORE={url} true"),
+    ] {
+        let ran = site.leanburn(&format!("submit --recurrences 2 --dry-run {words}")).ran();
+        assert!(ran.code == 2 && !format!("{ran:?}").contains("s3cr3t"), "{ran:?}");
+    }
+}
+
+#[test]
+fn an_array_spreads_over_both_nodes_and_shares_one_server() {
+    let Some(server) = has_own_slurm().then(super::common::postgres::Postgres::start).flatten()
+    else {
+        return;
+    };
+    let site = Site::on(&server.url());
+    let mut command = site.leanburn("submit --recurrences 6 --parallel 2 --job job --gpu sim --target 1 --batch-size 32 --wait --comment");
+    let script = format!(
+        "echo $SLURMD_NODENAME >> nodes; scontrol show job $SLURM_JOB_ID > shown; exec python3 {TOY}"
+    );
+    command.args(["a \"b\" #c", "--", "sh", "-c", &script]).env("STEP_SECONDS", "0.0002").ok();
+    assert_says(site.read("nodes"), &["node1", "node2"]);
+    assert_says(site.read("shown"), &["Comment=a \"b\" #c", "ArrayTaskThrottle=2"]);
+    assert_eq!(site.table("runs").iter().filter(|run| run.text("outcome") == "reached").count(), 6);
+    assert_eq!(server.count("runs WHERE outcome = 'reached'"), 6);
+    assert!(!site.path("results/history.db").exists());
+}
+
+#[test]
+fn cancelling_or_requeueing_a_task_restores_its_gpu_and_blames_no_size() {
+    if !has_own_slurm() {
+        return;
+    }
+    for stop in [&["scancel"][..], &["scontrol", "requeuehold"]] {
+        let machine = super::stand_ins::Machine::new(2);
+        let mut command = machine.command(env!("CARGO_BIN_EXE_leanburn"));
+        let words = "submit --recurrences 1 --job job --batch-size 8 --eta 1 --gres gpu:1 --parsable --requeue -- python3";
+        let submitted =
+            command.args(words.split(' ')).arg(TOY).env("STEP_SECONDS", "0.01").output().unwrap();
+        let id = String::from_utf8(submitted.stdout).unwrap();
+        wait_for(|| !machine.calls("set").is_empty());
+        let site = Site::new();
+        site.program(stop[0]).args(&stop[1..]).arg(id.trim()).ok();
+        let runs = || super::common::table(machine.path("results"), "runs");
+        wait_for(|| !runs().is_empty());
+        site.program("scancel").arg(id.trim()).ran();
+
+        assert_eq!([machine.get(0, "LIMIT"), machine.get(1, "LIMIT")], [260.0; 2]);
+        let given = machine.calls("set")[0].0;
+        assert!(
+            machine.calls("set").iter().all(|call| call.0 == given)
+                && runs()[0].text("hardware").ends_with("x1")
+        );
+        assert_eq!(
+            [column(&runs(), "outcome"), column(&runs(), "warnings")],
+            [["abandoned"], ["cancelled"]]
+        );
+    }
+}
