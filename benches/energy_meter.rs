@@ -1,6 +1,8 @@
 //! The energy meter on the NVML stand-in, beside two bare readings of the same counter, with a draw
 //! that varies. Fails if it errs by over 3% in 0.25 s or 1% in 1 s, or uses 1% of a core.
 
+#[path = "../tests/common/mod.rs"]
+mod common;
 #[path = "../tests/stand_ins/mod.rs"]
 mod stand_ins;
 

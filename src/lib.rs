@@ -4,6 +4,8 @@
 //! ```
 //! use leanburn::{Job, SimulatedGpu, Target, Tuner};
 //!
+//! # // SAFETY: no other thread has started.
+//! # unsafe { std::env::remove_var("LEANBURN_STORE") };
 //! # let results = tempfile::tempdir()?;
 //! let samples = vec![0.0_f32; 10_000];
 //! let job = Job::new("demo")
@@ -64,14 +66,18 @@ pub use edge::device::training_device::TrainingDevice;
 pub use edge::events::{Events, HandlerId};
 pub use edge::pipeline::{Pipeline, Prefetch, Runner, Stages};
 
-/// What this crate's own benchmarks and command need. It is no part of the API, and may change in
+/// What this crate's own command, benchmarks and fuzzing need. It is no part of the API, and may change in
 /// any release.
 #[doc(hidden)]
 pub mod unstable {
-    #[cfg(feature = "cli")]
-    pub use crate::cli::command::main;
     pub use crate::driver::command_meter::CommandMeter;
+    pub use crate::edge::device::nvidia::visible::{Entry, parse as parse_visible_devices};
     pub use crate::edge::device::simulated::model::{Workload, exact_step, with_workload};
+    pub use crate::edge::report::{Rates, Report};
+    pub use crate::edge::result_files::read as read_result_files;
+    pub use crate::edge::traces::{Selection, read as read_traces};
     pub use crate::replay::Replay;
     pub use crate::replay::generated::{exact as exact_task, random as random_task};
+    #[cfg(feature = "cli")]
+    pub use crate::{cli::command::main, launcher::conversation::Conversation, launcher::protocol};
 }

@@ -21,14 +21,14 @@ pub struct Archive<'a> {
 
 pub const CIFAR_10: Archive = Archive {
     file: "cifar-10-binary.tar.gz",
-    folder: super::cifar::CIFAR_10.folder,
+    folder: super::cifar_files::CIFAR_10.folder,
     bytes: 170_052_171,
     sha256: "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
 };
 
 pub const CIFAR_100: Archive = Archive {
     file: "cifar-100-binary.tar.gz",
-    folder: super::cifar::CIFAR_100.folder,
+    folder: super::cifar_files::CIFAR_100.folder,
     bytes: 168_513_733,
     sha256: "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec",
 };

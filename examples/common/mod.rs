@@ -4,6 +4,7 @@
 #![allow(dead_code)]
 
 pub mod cifar;
+pub mod cifar_files;
 pub mod download;
 pub mod fashion_mnist;
 pub mod image_folder;

@@ -15,6 +15,8 @@ use crate::{Error, Gpu, Job, Policy, PowerControl, Result, Target, Tuner};
 ///     tuner: leanburn::cli::Flags,
 /// }
 ///
+/// # // SAFETY: no other thread has started.
+/// # unsafe { std::env::remove_var("LEANBURN_STORE") };
 /// # let dir = tempfile::tempdir()?;
 /// # let results = dir.path().to_str().unwrap();
 /// let args = Args::parse_from(["train", "--eta", "0.8", "--dir", results]);

@@ -130,6 +130,8 @@ impl Tuner {
     /// They start once the length of the dataset is known, from [`Job::samples`] or from a run.
     ///
     /// ```
+    /// # // SAFETY: no other thread has started.
+    /// # unsafe { std::env::remove_var("LEANBURN_STORE") };
     /// # let results = tempfile::tempdir()?;
     /// # let job = leanburn::Job::new("demo").start_at(64);
     /// let tuner = leanburn::Tuner::open(&results, job)?.probe_with(|batch_size| {

@@ -17,6 +17,7 @@ const LARGEST_FIGURE: f64 = 1e15;
 /// With more, the model of the sizes would take long to fit.
 const MOST_SIZES: usize = 256;
 
+#[doc(hidden)]
 pub fn read(folder: &Path, job: &str) -> Result<Records> {
     let numeric = ["run", "batch_size", "power_limit_w", "epochs", "time_s", "energy_j", "cost"];
     let sheet = Sheet::read(&folder.join(RUNS_FILE), &["outcome", "energy_source"], &numeric)?;

@@ -10,6 +10,7 @@ use crate::data::target::Target;
 use crate::data::units::{Seconds, Usage, Watts};
 
 /// Which of the traces' tasks to read. What is left out must be the only one there.
+#[doc(hidden)]
 pub struct Selection<'a> {
     pub dataset: Option<&'a str>,
     pub optimizer: Option<&'a str>,
@@ -21,6 +22,7 @@ pub struct Selection<'a> {
 /// One run's targets, each with the epoch at which it was first reached.
 type Passes = Vec<(f64, Option<usize>)>;
 
+#[doc(hidden)]
 pub fn read(train_path: &Path, power_path: &Path, selection: &Selection) -> Result<Recording> {
     let names = ["dataset", "optimizer"];
     let train = Sheet::read(

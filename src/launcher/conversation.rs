@@ -19,6 +19,7 @@ use crate::driver::profiler::{NO_EDGE, Position};
 use crate::driver::run::Run;
 use crate::edge::history::new_id;
 
+#[doc(hidden)]
 pub struct Conversation<'a> {
     pub token: String,
     /// The first fault of the command's own.

@@ -1,8 +1,9 @@
 //! Runs another program as the training closure, so that any script gets the same tuner.
 
 pub mod child;
-mod conversation;
+pub mod conversation;
 mod inbox;
+#[doc(hidden)]
 pub mod protocol;
 
 use std::ffi::{OsStr, OsString};

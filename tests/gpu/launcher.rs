@@ -69,7 +69,7 @@ fn a_slurm_task_measures_only_the_gpus_that_it_was_given() {
 
 #[test]
 fn the_report_tells_of_a_missing_permission() {
-    let machine = Machine::new(1).with(0, "SET_STATUS", 4.0);
+    let machine = Machine::new(1).with(0, "SET_ERROR", 4.0);
     run(leanburn(&machine, &TUNE)
         .args(["--gpu=0", "--", "python3", TOY])
         .env("STEP_SECONDS", "0.008"));

@@ -29,12 +29,14 @@ pub const SIMULATED: &str = "SIMULATED GPU: no time or energy here was measured.
 
 /// What a kilowatt-hour costs, in money and in grams of CO2.
 #[derive(Clone, Copy, Default)]
+#[doc(hidden)]
 pub struct Rates {
     pub price: Option<f64>,
     pub carbon_intensity: Option<f64>,
 }
 
 #[derive(Serialize)]
+#[doc(hidden)]
 pub struct Report {
     job: String,
     notes: Vec<String>,

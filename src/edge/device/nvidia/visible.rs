@@ -129,13 +129,14 @@ fn is_prefix(id: &str, uuid: &str) -> bool {
 }
 
 #[derive(Debug, PartialEq)]
-enum Entry {
+#[doc(hidden)]
+pub enum Entry {
     Card(usize),
     Mig(String),
 }
 
 /// Reads the variable as CUDA does: the first bad entry ends the list.
-fn parse(variable: Option<&str>, uuids: &[&str]) -> Vec<Entry> {
+pub fn parse(variable: Option<&str>, uuids: &[&str]) -> Vec<Entry> {
     let Some(variable) = variable else { return (0..uuids.len()).map(Entry::Card).collect() };
     let entry = |text: &str| {
         if text.starts_with("MIG-") {
