@@ -108,6 +108,7 @@ pub struct RunRecord {
     /// RFC 3339, in UTC.
     pub started_at: String,
     pub eta: f64,
+    pub max_slowdown: Option<f64>,
     pub top_power: Option<Watts>,
     pub found_limit: Option<Watts>,
     pub energy_source: EnergySource,
@@ -226,6 +227,7 @@ impl RunRecord {
             reason: String::new(),
             started_at: String::new(),
             eta: 0.0,
+            max_slowdown: None,
             top_power: None,
             found_limit: None,
             energy_source: EnergySource::None,
@@ -276,6 +278,7 @@ impl RunRecord {
             .with("hardware", self.series.hardware.as_str())
             .with_known("target", Some(self.series.target.as_str()).filter(|text| !text.is_empty()))
             .with("eta", self.eta)
+            .with_known("max_slowdown", self.max_slowdown)
             .with_known("top_power_w", self.top_power.map(|power| power.0))
             .with("reason", self.reason.as_str())
             .with("start_batch_size", self.start_size)

@@ -65,6 +65,7 @@ impl Session {
                 reason: plan.reason.clone(),
                 started_at: format!("{:.0}", jiff::Timestamp::now()),
                 eta: cost_model.eta,
+                max_slowdown: self.job.max_slowdown,
                 top_power: cost_model.top_power,
                 found_limit: self.rig.hardware.found,
                 energy_source: self.rig.source(),
@@ -83,13 +84,17 @@ impl Session {
     pub fn resume_run(&mut self) -> Result<Option<RunRecord>> {
         let run = self.journal.resume(&self.series)?;
         match &run {
-  Some(run) => {
-   self.recurrence = Some(run.recurrence);
-   self.rig.is_sound &= run.is_sound;
-   self.events.emit(run.event().with("epochs", run.epochs));
-  }
-  None => self.events.warn(Warning::new("nothing_to_resume", "no run of this job was interrupted on this hardware and target, so a new one starts. `leanburn history` lists the runs.")),
- }
+            Some(run) => {
+                self.recurrence = Some(run.recurrence);
+                self.rig.is_sound &= run.is_sound;
+                self.events.emit(run.event().with("epochs", run.epochs));
+            }
+            None => self.events.warn(Warning::new(
+                "nothing_to_resume",
+                "no run of this job was interrupted on this hardware and target, so a new one \
+                 starts. `leanburn history` lists the runs.",
+            )),
+        }
         Ok(run)
     }
 

@@ -135,6 +135,7 @@ fn run(row: Row, job: &str) -> Result<RunRecord> {
         reason: row.plain_text("reason").to_owned(),
         started_at: row.plain_text("started_at").to_owned(),
         eta,
+        max_slowdown: amount(row, "max_slowdown")?,
         top_power: power(row, "top_power_w")?,
         found_limit: power(row, "found_limit_w")?,
         energy_source: named(row, "energy_source")?.unwrap_or(EnergySource::None),

@@ -125,7 +125,7 @@ impl<'a> Row<'a> {
             return Ok(None);
         }
         let unreadable = |remedy: &str| self.fault(&format!("{column} is {text:?}, {remedy}"));
-        let mark = match self.sheet.decimal_mark {
+        let mark = match self.sheet.decimal_mark.or_else(|| decimal_mark_of(text)) {
             None if text.contains([',', '.']) => {
                 return Err(unreadable(
                     "where the mark could be a decimal or a thousands mark. Save numbers with no thousands marks",

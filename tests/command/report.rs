@@ -105,6 +105,7 @@ fn the_totals_are_the_sums_of_the_rows() {
             "in place of batch size 16 at 250 W",
             "Tuning has saved",
             "over 7 models",
+            "sizes tried, this one has the lowest expected cost (eta = 0.5)",
             &money,
             &grams,
         ],
@@ -228,6 +229,15 @@ fn another_eta_is_foretold_from_the_stored_windows() {
         assert_says(&page, &[&format!("<tr><td>{eta}</td><td>128</td><td>{limit} W</td>")]);
         assert_ne!(limit, own);
     }
+}
+
+#[test]
+fn it_says_what_a_limit_was_chosen_by() {
+    let site = Site::new();
+    site.toy("--max-slowdown 1.2 --max-epochs 1").ok();
+    let says = ["Chosen: a limit of", "the lowest energy within a slowdown of 20%"];
+    assert_says(site.leanburn("report").ok().output, &says);
+    assert_says(copy_of(&site, String::into_bytes).leanburn("report").ok().output, &says);
 }
 
 #[test]

@@ -14,7 +14,7 @@ fn the_limit_is_back_when_the_script_is_killed() {
     let script = format!("echo $$ > script.pid; exec python3 {TOY}");
     let mut command = leanburn(&machine, &TUNE);
     let mut launcher = command
-        .args(["--gpu=1", "--", "sh", "-c", &script])
+        .args(["--gpu=GPU-b0b1", "--", "sh", "-c", &script])
         .env("STEP_SECONDS", "0.05")
         .spawn()
         .unwrap();

@@ -20,6 +20,7 @@ CREATE TABLE runs (
     reason TEXT NOT NULL,
     started_at TEXT NOT NULL,
     eta REAL NOT NULL,
+    max_slowdown REAL,
     top_power_w REAL,
     energy_source TEXT NOT NULL,
     outcome TEXT, -- NULL while it runs

@@ -44,7 +44,11 @@ pub fn all(findings: &Findings) -> Vec<Plot> {
             "Fewer than two limits have been measured.",
         ),
         Plot::new("Cost by batch size", by_size(findings), "No training run has a cost."),
-        Plot::new("Progress", progress(findings), "No run has reported a metric."),
+        Plot::new(
+            if findings.has_energy() { "Metric against energy" } else { "Metric against time" },
+            progress(findings),
+            "No run has reported a metric.",
+        ),
         Plot::new(
             "Timeline of a run",
             timeline::draw(findings),

@@ -1,6 +1,6 @@
 //! The report's answer in words and figures: what was chosen, and what that has saved.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
@@ -48,7 +48,9 @@ pub fn of(findings: &Findings, rates: Rates) -> Verdict {
         };
     }
 
-    let (tuned, untuned) = (setting(summary.tuned), setting(summary.untuned));
+    // A script that was given no batch size has the size 1.
+    let has_size = findings.runs.iter().any(|run| run.batch_size > 1);
+    let [tuned, untuned] = [summary.tuned, summary.untuned].map(|one| setting(one, has_size));
     let headline = match tuned == untuned {
         true => format!("Chosen: {tuned}, the same as without tuning."),
         false => format!("Chosen: {tuned}, in place of {untuned}."),
@@ -61,11 +63,40 @@ pub fn of(findings: &Findings, rates: Rates) -> Verdict {
         (None, _) => "unknown, since no epoch has been measured.".to_owned(),
     };
     let mut points = vec![("One model now", now), ("Net in total", net(findings, rates)), spent];
+    points.extend(why(findings).map(|why| ("Why", why)));
     if summary.is_start_untried {
         let size = summary.untuned.batch_size;
         points.push(("Less sure", format!("batch size {size} has given no model, so the epochs without tuning are inferred from other sizes.")));
     }
     Verdict { headline, points }
+}
+
+/// `None` if there was nothing to choose from.
+fn why(findings: &Findings) -> Option<String> {
+    let sizes: BTreeSet<usize> = findings.runs.iter().map(|run| run.batch_size).collect();
+    let curve = findings.curves.get(&findings.summary.tuned.batch_size);
+    let limits = curve.map_or(0, |curve| curve.limits.len());
+    let cost = match findings.has_energy() {
+        true => format!("cost (eta = {})", figure(findings.cost_model.eta, 3)),
+        false => "time".to_owned(),
+    };
+    let aim = findings.latest().max_slowdown.map_or(cost.clone(), |factor| {
+        format!("energy within a slowdown of {}%", figure(100.0 * (factor - 1.0), 3))
+    });
+    let of_size = (sizes.len() > 1).then(|| {
+        format!(
+            "of {} sizes tried, this one has the lowest expected {cost} for a model",
+            sizes.len()
+        )
+    });
+    let of_limit = (limits > 1).then(|| {
+        match curve.is_some_and(|curve| curve.run.power_limit == curve.run.found_limit) {
+            true => format!("of {limits} limits measured, the one found was kept"),
+            false => format!("of {limits} limits measured, this one has the lowest {aim}"),
+        }
+    });
+    let parts: Vec<String> = of_size.into_iter().chain(of_limit).collect();
+    (!parts.is_empty()).then(|| parts.join("; ") + ".")
 }
 
 fn net(findings: &Findings, rates: Rates) -> String {
@@ -155,8 +186,10 @@ pub fn figures(findings: &Findings, rates: Rates) -> Vec<Figures> {
     lines
 }
 
-pub fn setting(one: Configuration) -> String {
+fn setting(one: Configuration, has_size: bool) -> String {
     match one.limit {
+        Some(limit) if !has_size => format!("a limit of {limit:.0}"),
+        None if !has_size => "no change".to_owned(),
         Some(limit) => format!("batch size {} at {limit:.0}", one.batch_size),
         None => format!("batch size {}", one.batch_size),
     }
