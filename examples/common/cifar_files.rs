@@ -80,10 +80,14 @@ fn find(dir: &Path) -> Result<(&'static Layout, PathBuf), BoxError> {
     };
     match (place(&CIFAR_10), place(&CIFAR_100)) {
         (Some(found), None) | (None, Some(found)) => Ok(found),
-        (Some(_), Some(_)) => Err(format!("{} holds both CIFAR-10 and CIFAR-100. Give the folder of one.", dir.display()).into()),
+        (Some(_), Some(_)) => Err(format!(
+            "{} holds both CIFAR-10 and CIFAR-100. Give the folder of one.",
+            dir.display()
+        )
+        .into()),
         (None, None) => Err(format!(
-            "{} holds neither data_batch_1.bin (CIFAR-10) nor train.bin (CIFAR-100). Give the folder of \
-             the binary version, not the Python one.",
+            "{} holds neither data_batch_1.bin (CIFAR-10) nor train.bin (CIFAR-100). Give the \
+             folder of the binary version, not the Python one.",
             dir.display()
         )
         .into()),

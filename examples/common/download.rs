@@ -57,8 +57,8 @@ impl Archive<'_> {
             );
             self.fetch(&url, &draft).and_then(|()| self.check(&draft)).map_err(|cause| {
                 format!(
-                    "cannot download {url}: {cause}. Fetch that file some other way and put it at {}, \
-                     or give the unpacked folder with --data.",
+                    "cannot download {url}: {cause}. Fetch that file some other way and put it at \
+                     {}, or give the unpacked folder with --data.",
                     packed.display()
                 )
             })?;

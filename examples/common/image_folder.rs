@@ -89,7 +89,11 @@ impl ImageFolder {
             }
         }
         if files.is_empty() {
-            return Err(format!("{dir:?} has no JPEG or PNG files in class folders. Put each image in a folder named for its class.").into());
+            return Err(format!(
+                "{dir:?} has no JPEG or PNG files in class folders. Put each image in a folder \
+                 named for its class."
+            )
+            .into());
         }
         Ok(ImageFolder { classes, files, side, device, skipped: Mutex::default() })
     }

@@ -66,7 +66,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         if card.is_split_by_mig() {
             line(
                 "  MIG",
-                "on: a slice has no energy or limit of its own, so only time is measured. Use a whole GPU.",
+                "on: a slice has no energy or limit of its own, so only time is measured. Use a \
+                 whole GPU.",
             );
             continue;
         }
@@ -103,9 +104,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     if cards.is_empty() {
         say("");
-        say(
-            "No GPU was found. Training can still tune for time, or try the simulated GPU with `--gpu sim`.",
-        );
+        say("No GPU was found. Training can still tune for time, or try the simulated GPU with \
+             `--gpu sim`.");
     }
     if args.self_test && tested == 0 {
         say("The self-test did not run: no whole GPU is visible.");
@@ -128,7 +128,8 @@ fn energy(card: &Card) -> String {
             format!("by sampling the instant power (the counter: {error})")
         }
         Err(error) if card.mean_power().is_ok() => format!(
-            "by sampling the power, which may be a mean over a second (the counter: {error}). A newer driver may give the instant value."
+            "by sampling the power, which may be a mean over a second (the counter: {error}). A \
+             newer driver may give the instant value."
         ),
         Err(error) => {
             format!("no ({error}), so only time is measured. Use a newer card or driver.")

@@ -90,7 +90,8 @@ fn write_traces(records: &Records, folder: &Path) -> Result<()> {
         write(&folder.join(format!("power_trace{ending}.csv")), Ok(traces.power))?;
         if traces.left_out > 0 {
             warn(format_args!(
-                "the traces leave out {} that stopped early or failed. A sweep runs every size to its end.",
+                "the traces leave out {} that stopped early or failed. A sweep runs every size to \
+                 its end.",
                 count(traces.left_out, "run")
             ));
         }
@@ -100,7 +101,8 @@ fn write_traces(records: &Records, folder: &Path) -> Result<()> {
     }
     if pairs == 0 {
         return Err(Error::input(format!(
-            "the job {:?} has no finished run with epochs and energy, so it has no traces. Train it with --policy sweep on a GPU.",
+            "the job {:?} has no finished run with epochs and energy, so it has no traces. Train \
+             it with --policy sweep on a GPU.",
             records.job
         )));
     }

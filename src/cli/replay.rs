@@ -31,9 +31,10 @@ const DEMO_SIZES: [usize; 7] = [16, 32, 64, 128, 256, 512, 1024];
 const DEMO_START: usize = 32;
 
 #[derive(clap::Args)]
-#[command(after_help = "With no traces named, it replays a small simulated one.\n\n\
-    Example: leanburn replay --train-trace summary_train.csv --power-trace summary_power_v100.csv \\\n    \
-    --dataset cifar100 --target 0.6 --batch-size 1024")]
+#[command(after_help = "With no traces named, it replays a small simulated one.\n\nExample: \
+                        leanburn replay --train-trace summary_train.csv --power-trace \
+                        summary_power_v100.csv \\\n    --dataset cifar100 --target 0.6 \
+                        --batch-size 1024")]
 pub struct Args {
     /// The epochs that recorded runs took to reach their targets
     #[arg(long, value_name = "FILE", requires = "power_trace")]
@@ -207,12 +208,10 @@ fn print_comparison(args: &Args, recording: &Recording, results: &[(Policy, Resu
     say("");
     aligned(&rows).lines().for_each(say);
     say("");
-    say(
-        "Wasted runs: the total cost, in runs at the best batch size and limit, less the recurrences.",
-    );
-    say(
-        "That yardstick pays for all epochs of a run that fails, so stopping early can take it below 0.",
-    );
+    say("Wasted runs: the total cost, in runs at the best batch size and limit, less the \
+         recurrences.");
+    say("That yardstick pays for all epochs of a run that fails, so stopping early can take it \
+         below 0.");
 }
 
 fn figures(replays: &[Replay]) -> Vec<String> {

@@ -12,8 +12,9 @@ use crate::edge::result_files::{self, RUNS_FILE};
 use crate::{Error, Result};
 
 #[derive(clap::Args)]
-#[command(after_help = "With no history, it reads the CSV files in DIR/JOB, or in DIR itself.\n\n\
-    Example: leanburn report --job cifar10 --price 0.30 --carbon-intensity 380")]
+#[command(after_help = "With no history, it reads the CSV files in DIR/JOB, or in DIR \
+                        itself.\n\nExample: leanburn report --job cifar10 --price 0.30 \
+                        --carbon-intensity 380")]
 pub struct Args {
     #[command(flatten)]
     results: Results,
@@ -58,7 +59,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     known.extend(results.folders().filter(|job| has_files(&dir.join(job))));
     if history.is_none() && known.is_empty() {
         return Err(Error::input(format!(
-            "there is no {FILE_NAME} or {RUNS_FILE} in {}. Train a job first, or give its folder with --dir.",
+            "there is no {FILE_NAME} or {RUNS_FILE} in {}. Train a job first, or give its folder \
+             with --dir.",
             dir.display()
         )));
     }

@@ -25,7 +25,8 @@ impl Results {
         if !History::exists(&self.dir)? {
             let dir = self.dir.display();
             return Err(Error::input(format!(
-                "there is no {FILE_NAME} in {dir}. Train a job first, or give its folder with --dir."
+                "there is no {FILE_NAME} in {dir}. Train a job first, or give its folder with \
+                 --dir."
             )));
         }
         let history = History::open(&self.dir, Access::Read)?;

@@ -14,11 +14,11 @@ use crate::launcher::{BATCH_SIZE, LEARNING_RATE, Launcher, Script};
 use crate::{Error, Job, LrScaling, Policy, Result, Tuner};
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "In the command's arguments, {batch_size}, {learning_rate} and {seed} are filled in. \
-    No shell reads them. A Python script can `import leanburn` with nothing installed.\n\n\
-    Example: leanburn run --target 0.9 --batch-size 128 --recurrences 5 -- python3 train.py --batch-size {batch_size}"
-)]
+#[command(after_help = "In the command's arguments, {batch_size}, {learning_rate} and {seed} are \
+                        filled in. No shell reads them. A Python script can `import leanburn` \
+                        with nothing installed.\n\nExample: leanburn run --target 0.9 \
+                        --batch-size 128 --recurrences 5 -- python3 train.py --batch-size \
+                        {batch_size}")]
 pub struct Args {
     #[command(flatten)]
     pub flags: Flags,
@@ -45,7 +45,8 @@ impl Args {
             && !self.learning_rate.is_some_and(|rate| rate.is_finite() && rate > 0.0)
         {
             return Err(Error::input(format!(
-                "the command has {LEARNING_RATE}. Give --learning-rate the one that suits --batch-size, above 0."
+                "the command has {LEARNING_RATE}. Give --learning-rate the one that suits \
+                 --batch-size, above 0."
             )));
         }
         if uses(BATCH_SIZE) && !self.flags.has_batch_size() {

@@ -19,9 +19,11 @@ const MOST_TASKS: usize = 4_000_000;
 
 #[derive(clap::Args)]
 #[command(
-    override_usage = "leanburn submit --recurrences N --parallel K [OPTIONS] [SBATCH OPTIONS] -- COMMAND...",
-    after_help = "Each task is one `leanburn run` of the command. Any option not listed here goes to sbatch.\n\n\
-    Example: leanburn submit --recurrences 20 --parallel 4 --target 0.9 --batch-size 128 --gres gpu:1 -- python3 train.py"
+    override_usage = "leanburn submit --recurrences N --parallel K [OPTIONS] [SBATCH OPTIONS] -- \
+                      COMMAND...",
+    after_help = "Each task is one `leanburn run` of the command. Any option not listed here goes \
+                  to sbatch.\n\nExample: leanburn submit --recurrences 20 --parallel 4 --target \
+                  0.9 --batch-size 128 --gres gpu:1 -- python3 train.py"
 )]
 pub struct Args {
     /// How many tasks may run at once
@@ -80,8 +82,8 @@ pub fn run(args: &Args, sorted: &Sorted) -> Result<ExitCode> {
     let script = script(args, sorted, &options, has_server)?;
     if server::shows_a_password(&script) {
         return Err(Error::input(format!(
-            "an argument holds a PostgreSQL password, and Slurm keeps job scripts where others may \
-             read them. Export {VARIABLE} in this shell instead: the tasks inherit it."
+            "an argument holds a PostgreSQL password, and Slurm keeps job scripts where others \
+             may read them. Export {VARIABLE} in this shell instead: the tasks inherit it."
         )));
     }
     let names_one_node = |option: &String| {
@@ -107,7 +109,8 @@ pub fn run(args: &Args, sorted: &Sorted) -> Result<ExitCode> {
         Ok(status) => child::exit_code(status).into(),
         Err(error) => exit_as(&Ended {
             message: format!(
-                "cannot run sbatch: {error}. Submit from a machine with Slurm, or see the script with --dry-run."
+                "cannot run sbatch: {error}. Submit from a machine with Slurm, or see the script \
+                 with --dry-run."
             ),
             ..Ended::unstarted("sbatch".as_ref(), &error)
         }),
@@ -125,7 +128,8 @@ fn script(args: &Args, sorted: &Sorted, options: &[String], has_server: bool) ->
         || Path::new(&command[0]).file_name().is_some_and(|name| name == "leanburn");
     if let Some(option) = sorted.for_run.first().filter(|_| is_direct) {
         return Err(Error::input(format!(
-            "{option:?} is for the launcher, and this command has its own tuner. Put it after the --."
+            "{option:?} is for the launcher, and this command has its own tuner. Put it after the \
+             --."
         )));
     }
     let (mut words, mut name) = (Vec::new(), "leanburn".to_owned());

@@ -135,8 +135,8 @@ impl Job {
         let largest = listed.copied().fold(self.starting_size(), usize::max);
         refuse_if(largest > samples, || {
             format!(
-                "batch size {largest} is above the dataset's {samples} samples. \
-                 Use batch sizes of {samples} or less, or a larger dataset."
+                "batch size {largest} is above the dataset's {samples} samples. Use batch sizes \
+                 of {samples} or less, or a larger dataset."
             )
         })
     }
@@ -224,8 +224,8 @@ impl Job {
         let start = self.starting_size();
         refuse_if(!sizes.contains(&start), || {
             format!(
-                "the starting batch size {start} is not among {sizes:?}. \
-                 Add it to the list, or start at one of those."
+                "the starting batch size {start} is not among {sizes:?}. Add it to the list, or \
+                 start at one of those."
             )
         })
     }
@@ -246,8 +246,8 @@ pub fn check_name(name: &str) -> Result<()> {
         return Ok(());
     };
     Err(Error::input(format!(
-        "the job name {name:?} {fault}. It names a folder among the results: \
-         use a plain name such as \"cifar10\"."
+        "the job name {name:?} {fault}. It names a folder among the results: use a plain name \
+         such as \"cifar10\"."
     )))
 }
 

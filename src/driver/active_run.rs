@@ -99,8 +99,8 @@ impl ActiveRun {
 
     pub fn begin_steps(&mut self, length: usize, samples: Option<usize>) -> Admission {
         let Some(epoch) = self.epoch.as_mut().filter(|epoch| epoch.length.is_none()) else {
-            let message = "`batches` was called twice in one epoch, and only the first call is profiled. \
-                           Wrap the training loader alone.";
+            let message = "`batches` was called twice in one epoch, and only the first call is \
+                           profiled. Wrap the training loader alone.";
             self.session.events.warn(Warning::new("second_loader", message));
             return Admission::PassThrough;
         };
@@ -133,8 +133,8 @@ impl ActiveRun {
         let length = epoch.length.unwrap_or(0);
         if is_exhausted && at.step != length {
             let message = format!(
-                "the loader gave {} batches where {length} were expected at batch size {}. Build it \
-                 with `run.batch_size()`, and check that none of its workers failed.",
+                "the loader gave {} batches where {length} were expected at batch size {}. Build \
+                 it with `run.batch_size()`, and check that none of its workers failed.",
                 at.step, self.record.batch_size
             );
             self.session.events.warn(Warning::new("loader_length", message));
@@ -163,8 +163,8 @@ impl ActiveRun {
         self.record.outcome = self.referee.judge(&standing);
         if self.record.outcome == Some(Outcome::OutOfEpochs) && self.record.curve.is_empty() {
             self.refusal = Some(
-                "the job has a target, but a whole run reported no metric. Call `epoch.report(metric)` \
-                 after validating, or leave the target out."
+                "the job has a target, but a whole run reported no metric. Call \
+                 `epoch.report(metric)` after validating, or leave the target out."
                     .to_owned(),
             );
             self.record.outcome = Some(Outcome::Failed);

@@ -18,7 +18,8 @@ use super::run::Handle;
 /// outside this crate: implement `ExactSizeIterator` for a loader of your own.
 #[diagnostic::on_unimplemented(
     message = "the tuner cannot tell how many batches `{Self}` gives",
-    note = "pass an `ExactSizeIterator`, such as `(0..steps).map(|_| next_batch())`, or `&loader` for a burn loader"
+    note = "pass an `ExactSizeIterator`, such as `(0..steps).map(|_| next_batch())`, or `&loader` \
+            for a burn loader"
 )]
 pub trait BatchSource<Kind> {
     /// The iterator over one epoch's batches.

@@ -30,7 +30,8 @@ impl CommandMeter {
     pub fn open(gpu: &Gpu) -> Result<CommandMeter> {
         if matches!(gpu, Gpu::Simulated(_)) {
             return Err(Error::input(
-                "the simulated GPU cannot see another program's work. Use --gpu auto, none or an ID.",
+                "the simulated GPU cannot see another program's work. Use --gpu auto, none or an \
+                 ID.",
             ));
         }
         let events = console::warnings();

@@ -78,9 +78,9 @@ impl DataWait {
         let share = (self.after_first(steps) / time.as_secs_f64()).min(1.0);
         (time >= LEAST_TIME && self.timed >= LEAST_TIMED && share >= INPUT_BOUND_SHARE).then(|| {
             let message = format!(
-                "the job is bound by its input: the loop waited for data about {:.0}% of the time. \
-                 A GPU that waits burns energy and hides the effect of its limit. Add loader \
-                 workers, or use faster storage.",
+                "the job is bound by its input: the loop waited for data about {:.0}% of the \
+                 time. A GPU that waits burns energy and hides the effect of its limit. Add \
+                 loader workers, or use faster storage.",
                 100.0 * share
             );
             Warning::new("input_bound", message)

@@ -161,8 +161,8 @@ impl Journal {
         let latest = self.open.last().and_then(|entry| entry.unsaved.as_ref());
         if let Some(Err(error)) = latest.map(|update| self.history.keep_unsent(update)) {
             let message = format!(
-                "records that the history did not take cannot be kept on disk either ({error}), so a \
-                 crash would lose them. Free some space in the results folder."
+                "records that the history did not take cannot be kept on disk either ({error}), \
+                 so a crash would lose them. Free some space in the results folder."
             );
             self.events.warn(Warning::new("spool", message));
         }
@@ -188,7 +188,8 @@ impl Journal {
 
     fn warn(&self, error: &Error) {
         let message = format!(
-            "{error} Training goes on. Its records are kept on disk, and saving is tried again after each epoch."
+            "{error} Training goes on. Its records are kept on disk, and saving is tried again \
+             after each epoch."
         );
         self.events.warn(Warning::new("history", message));
     }

@@ -210,8 +210,8 @@ fn lasting_disturbance(disturbance: Option<Disturbance>) -> Warning {
         ),
         None => Warning::new(
             "no_draw",
-            "the meter shows no energy in the windows, so profiling waits for a later run. \
-             Use longer windows, and check the meter with `leanburn doctor --self-test`.",
+            "the meter shows no energy in the windows, so profiling waits for a later run. Use \
+             longer windows, and check the meter with `leanburn doctor --self-test`.",
         ),
     }
 }

@@ -54,8 +54,8 @@ impl Prober {
             Err(cause) if is_out_of_memory(&cause) => Outcome::OutOfMemory,
             Err(cause) => {
                 let message = format!(
-                    "the probe of batch size {} failed ({cause}), so tuning goes on without probes. \
-                     Mend the step given to `Tuner::probe_with`.",
+                    "the probe of batch size {} failed ({cause}), so tuning goes on without \
+                     probes. Mend the step given to `Tuner::probe_with`.",
                     record.batch_size
                 );
                 session.events.warn(Warning::new("probe", message));

@@ -118,8 +118,9 @@ impl Profiler {
     pub fn begin(&mut self, rig: &mut Rig, epoch_number: usize, length: usize) -> usize {
         if length < SHORTEST_EPOCH && self.limits.wanted().is_some() {
             let message = format!(
-                "an epoch of {length} steps is too short for any window, so the power limit is not \
-                 tuned. Use a smaller batch size or more data, for at least {SHORTEST_EPOCH} steps."
+                "an epoch of {length} steps is too short for any window, so the power limit is \
+                 not tuned. Use a smaller batch size or more data, for at least {SHORTEST_EPOCH} \
+                 steps."
             );
             self.events.warn(Warning::new("short_epoch", message));
         }
@@ -269,7 +270,11 @@ impl Profiler {
             ..window
         });
         if self.limits.is_ignored(&window) {
-            rig.give_up_control(Warning::new("limit", "the power limit is not tuned: the GPU accepts a limit and draws as before, as laptops may. Use `--power-control off` to stop trying. Measuring goes on."));
+            rig.give_up_control(Warning::new(
+                "limit",
+                "the power limit is not tuned: the GPU accepts a limit and draws as before, as \
+                 laptops may. Use `--power-control off` to stop trying. Measuring goes on.",
+            ));
             self.limits.lose_control();
         }
         epoch.windows.push(window);

@@ -64,7 +64,8 @@ impl Tuner {
         job.check()?;
         let unusable = |path: &Path, error| {
             Error::storage(format!(
-                "cannot make the folder {path:?}: {error}. Choose a results folder that you can write to."
+                "cannot make the folder {path:?}: {error}. Choose a results folder that you can \
+                 write to."
             ))
         };
         // The program may change its working directory while it trains.

@@ -169,8 +169,8 @@ impl Events {
         }
         if missed {
             let message = format!(
-                "a handler is {MOST_QUEUED} events behind and is missing new ones. \
-                 Make it faster, or log fewer events."
+                "a handler is {MOST_QUEUED} events behind and is missing new ones. Make it \
+                 faster, or log fewer events."
             );
             self.warn(Warning::new("handler_behind", message));
         }

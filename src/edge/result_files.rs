@@ -102,7 +102,11 @@ fn in_order<T: PartialEq, Key: Ord>(
     if let Some([(_, first), (_, second)]) =
         rows.array_windows().find(|[a, b]| key(&a.0) == key(&b.0))
     {
-        return Err(second.fault(&format!("it has the same numbers as line {}, and other figures. Remove one, or report each job's files apart", first.line())));
+        return Err(second.fault(&format!(
+            "it has the same numbers as line {}, and other figures. Remove one, or report each \
+             job's files apart",
+            first.line()
+        )));
     }
     Ok(rows.into_iter().map(|(record, _)| record).collect())
 }

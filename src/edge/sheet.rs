@@ -128,7 +128,8 @@ impl<'a> Row<'a> {
         let mark = match self.sheet.decimal_mark.or_else(|| decimal_mark_of(text)) {
             None if text.contains([',', '.']) => {
                 return Err(unreadable(
-                    "where the mark could be a decimal or a thousands mark. Save numbers with no thousands marks",
+                    "where the mark could be a decimal or a thousands mark. Save numbers with no \
+                     thousands marks",
                 ));
             }
             mark => mark.unwrap_or('.'),

@@ -27,8 +27,8 @@ pub const TABLES: [Table; 3] = [
     Table {
         name: "epochs",
         event: names::EPOCH_ENDED,
-        header: "run,epoch,steps,time_s,energy_j,metric,\
-                 energy_source,power_limit_w,steps_time_s,steps_energy_j,device_energy_j,data_wait_s",
+        header: "run,epoch,steps,time_s,energy_j,metric,energy_source,power_limit_w,steps_time_s,\
+                 steps_energy_j,device_energy_j,data_wait_s",
     },
     Table {
         name: "windows",

@@ -73,7 +73,8 @@ pub fn read(train_path: &Path, power_path: &Path, selection: &Selection) -> Resu
     let sizes: Vec<RecordedSize> = runs.iter().filter_map(size).collect();
     if sizes.is_empty() {
         return Err(Error::input(format!(
-            "{} has no row for a batch size that {} has for {} with {}. Give traces of the same task.",
+            "{} has no row for a batch size that {} has for {} with {}. Give traces of the same \
+             task.",
             power_path.display(),
             train_path.display(),
             task[0].1,

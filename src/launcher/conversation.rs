@@ -155,12 +155,14 @@ impl<'a> Conversation<'a> {
         }
         if protocol != VERSION {
             return Err(format!(
-                "the script speaks protocol {protocol}, and this leanburn speaks {VERSION}. Use the launcher's own Python module, or upgrade leanburn"
+                "the script speaks protocol {protocol}, and this leanburn speaks {VERSION}. Use \
+                 the launcher's own Python module, or upgrade leanburn"
             ));
         }
         if rank >= ranks || !self.ranks_seen.insert(rank) {
             return Err(format!(
-                "rank {rank} of {ranks} is out of range, or has connected before. Connect once in each rank, and leave restarts to the launcher"
+                "rank {rank} of {ranks} is out of range, or has connected before. Connect once in \
+                 each rank, and leave restarts to the launcher"
             ));
         }
         self.ranks = ranks;
@@ -218,7 +220,8 @@ impl<'a> Conversation<'a> {
             }
             (request, _) => {
                 return Err(format!(
-                    "{request:?} is out of turn. An epoch goes: epoch, steps, an edge at each next_edge, steps_end, and at most one report"
+                    "{request:?} is out of turn. An epoch goes: epoch, steps, an edge at each \
+                     next_edge, steps_end, and at most one report"
                 ));
             }
         };

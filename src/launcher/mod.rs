@@ -46,7 +46,10 @@ pub struct Launcher {
 impl Launcher {
     pub fn open(script: Script) -> Result<Launcher> {
         let inbox = Inbox::open().map_err(|error| {
-            Error::storage(format!("cannot make a socket for the script: {error}. Set TMPDIR to a folder that you can write to."))
+            Error::storage(format!(
+                "cannot make a socket for the script: {error}. Set TMPDIR to a folder that you \
+                 can write to."
+            ))
         })?;
         Ok(Launcher { script, inbox, cancelled_by: None })
     }
@@ -104,7 +107,8 @@ impl Launcher {
             }
             _ => {
                 if !talk.has_begun() {
-                    let message = "the script never connected, so it was measured and not tuned. Call `leanburn.connect()` in it, as docs/launcher.md shows.";
+                    let message = "the script never connected, so it was measured and not tuned. \
+                                   Call `leanburn.connect()` in it, as docs/launcher.md shows.";
                     run.events().warn(Warning::new("never_connected", message));
                 }
                 return Ok(run.outcome());

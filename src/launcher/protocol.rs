@@ -63,7 +63,8 @@ pub fn parse(line: &[u8]) -> Result<Request, String> {
     let malformed = |cause: &str| {
         let cause: String = printable(cause).chars().take(200).collect();
         format!(
-            "a line is malformed: {cause}. Send one JSON object on each line, as docs/launcher.md shows"
+            "a line is malformed: {cause}. Send one JSON object on each line, as docs/launcher.md \
+             shows"
         )
     };
     // serde would take an array for an object too.

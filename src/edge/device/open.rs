@@ -133,7 +133,8 @@ fn timer(
     let host = || HostTimer { devices: devices.to_vec() };
     let warn = |cause: String| {
         let message = format!(
-            "windows are timed by the host clock, since {cause}. Update the NVIDIA driver for CUDA events."
+            "windows are timed by the host clock, since {cause}. Update the NVIDIA driver for \
+             CUDA events."
         );
         request.events.warn(Warning::new("host_clock", message));
     };
@@ -158,13 +159,14 @@ fn cpu_rig(request: &Request, timer: Box<dyn Timer>) -> Rig {
     if matches!(request.subject, Subject::Training([]))
         && card::all().is_ok_and(|cards| !cards.is_empty())
     {
-        let message = "the training uses no GPU yet, so none is measured or tuned. \
-                       If it will use one, name it with `Tuner::on` or `--gpu`.";
+        let message = "the training uses no GPU yet, so none is measured or tuned. If it will use \
+                       one, name it with `Tuner::on` or `--gpu`.";
         request.events.warn(Warning::new("no_device", message));
     }
     if matches!(request.subject, Subject::Training(devices) if devices.iter().any(|device| !device.is_cpu))
     {
-        let message = "only time is measured: the training device is neither the CPU nor an NVIDIA GPU under CUDA. If it is an NVIDIA GPU, name it with `--gpu`.";
+        let message = "only time is measured: the training device is neither the CPU nor an \
+                       NVIDIA GPU under CUDA. If it is an NVIDIA GPU, name it with `--gpu`.";
         request.events.warn(Warning::new("no_energy", message));
         return Rig::new(Hardware::unmetered("unmetered"), timer, None, None);
     }
@@ -178,7 +180,8 @@ fn cpu_rig(request: &Request, timer: Box<dyn Timer>) -> Rig {
         ),
         Err(cause) => {
             let message = format!(
-                "only time is measured: no GPU is in use, and {cause}. `--gpu none` asks for time alone."
+                "only time is measured: no GPU is in use, and {cause}. `--gpu none` asks for time \
+                 alone."
             );
             request.events.warn(Warning::new("no_energy", message));
             Rig::new(hardware, timer, None, None)
@@ -206,8 +209,8 @@ fn gpu_rig(request: &Request, timer: Box<dyn Timer>, cuda: Option<Cuda>, gpus: &
             Refusal::Fault(warning) => request.events.warn(warning),
             Refusal::OtherJob => request.events.warn(Warning::new(
                 "limit",
-                "the power limit is not tuned: another leanburn job controls this GPU's. \
-                 Give each job a GPU of its own. Measuring goes on.",
+                "the power limit is not tuned: another leanburn job controls this GPU's. Give \
+                 each job a GPU of its own. Measuring goes on.",
             )),
         });
         refused.ok().map(|limiter| Box::new(limiter) as Box<dyn Limiter>)
@@ -227,7 +230,8 @@ fn gpu_rig(request: &Request, timer: Box<dyn Timer>, cuda: Option<Cuda>, gpus: &
         hardware.found = found.into_iter().min().map(Watts::from).filter(|_| !is_moved_by_another);
     }
     if is_moved_by_another {
-        let message = "another leanburn job has lowered this GPU's limit. If that job is gone, run `leanburn restore`.";
+        let message = "another leanburn job has lowered this GPU's limit. If that job is gone, \
+                       run `leanburn restore`.";
         request.events.warn(Warning::new("limit", message));
     }
     let limiter = limiter.filter(|_| hardware.found.is_some());

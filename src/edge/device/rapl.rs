@@ -94,7 +94,8 @@ impl Meter for RaplMeter {
             Some(cause) => Err(Warning::new(
                 "rapl_lost",
                 format!(
-                    "the CPU's energy counter failed ({cause}), so energy is unknown from here on. Check {}.",
+                    "the CPU's energy counter failed ({cause}), so energy is unknown from here \
+                     on. Check {}.",
                     package.folder.display()
                 ),
             )),

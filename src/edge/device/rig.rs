@@ -155,7 +155,9 @@ impl Rig {
         self.meter.iter().for_each(|meter| meter.expect_children(ranks));
         let is_unconfirmed = self.is_guess && gpus_of_a_rank * ranks < self.hardware.devices;
         if std::mem::take(&mut self.awaits_use) && is_unconfirmed && self.limiter.is_some() {
-            let message = "the power limit is not tuned: the script is not known to use every visible GPU. Name its GPUs with `--gpu` or CUDA_VISIBLE_DEVICES. Measuring goes on.";
+            let message = "the power limit is not tuned: the script is not known to use every \
+                           visible GPU. Name its GPUs with `--gpu` or CUDA_VISIBLE_DEVICES. \
+                           Measuring goes on.";
             self.give_up_control(Warning::new("unconfirmed_gpu", message));
         }
     }

@@ -35,7 +35,8 @@ impl CsvFiles {
         match CsvFiles::lock(folder)? {
             (files, true) => files.mend(history, job, |_, _| Ok(true)),
             _ => Err(Error::storage(format!(
-                "a training is writing the files in {}. Wait for it, or give another folder with --output.",
+                "a training is writing the files in {}. Wait for it, or give another folder with \
+                 --output.",
                 folder.display()
             ))),
         }

@@ -99,7 +99,8 @@ impl History {
             self.server.clone().map(|address| server::keep_alive(address, run_id.to_owned()));
         Lease::take(&folder, run_id, heartbeat).map_err(|error| {
             Error::storage(format!(
-                "cannot lock a file in {}: {error}. Use a writable folder on a file system with locks.",
+                "cannot lock a file in {}: {error}. Use a writable folder on a file system with \
+                 locks.",
                 folder.display()
             ))
         })

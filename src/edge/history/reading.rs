@@ -12,7 +12,8 @@ pub type Tally = (u64, u64);
 
 impl History {
     pub fn next_numbers(&self, job: &str) -> Result<Numbers> {
-        let query = "SELECT coalesce(max(run), 0) + 1 AS run, coalesce(max(recurrence), 0) + 1 AS recurrence FROM runs WHERE job = ?1";
+        let query = "SELECT coalesce(max(run), 0) + 1 AS run, coalesce(max(recurrence), 0) + 1 AS \
+                     recurrence FROM runs WHERE job = ?1";
         let numbers = self.one(query, &[job.into()], |row| {
             Ok(Numbers { run: row.whole("run")?, recurrence: row.whole("recurrence")? })
         })?;
@@ -26,7 +27,8 @@ impl History {
         let key = [&series.job, &series.hardware, &series.target].map(|text| text.as_str().into());
         let mut runs = self.all(query, &key, rows::run)?;
         let Some(first) = runs.get(runs.len().saturating_sub(CURVES_KEPT)) else { return Ok(runs) };
-        let query = "SELECT run, epoch, metric FROM epochs WHERE job = ?1 AND run >= ?2 AND metric IS NOT NULL ORDER BY run, epoch";
+        let query = "SELECT run, epoch, metric FROM epochs WHERE job = ?1 AND run >= ?2 AND \
+                     metric IS NOT NULL ORDER BY run, epoch";
         self.db.each(query, &[series.job.as_str().into(), first.number.into()], &mut |row| {
             if let Ok(place) = runs.binary_search_by_key(&row.whole("run")?, |run| run.number) {
                 runs[place].curve.push((row.whole("epoch")?, row.real("metric")?));
@@ -55,7 +57,8 @@ impl History {
     pub fn tally(&self, job: &str, table: &str) -> Result<Tally> {
         let ended = if table == "runs" { "AND outcome IS NOT NULL" } else { "" };
         let query = format!(
-            "SELECT count(*) AS count, CAST(coalesce(sum(run), 0) AS BIGINT) AS sum FROM {table} WHERE job = ?1 {ended}"
+            "SELECT count(*) AS count, CAST(coalesce(sum(run), 0) AS BIGINT) AS sum FROM {table} \
+             WHERE job = ?1 {ended}"
         );
         Ok(self
             .one(&query, &[job.into()], |row| Ok((row.whole("count")?, row.whole("sum")?)))?
@@ -93,7 +96,8 @@ impl History {
     }
 
     pub(super) fn bare_profile(&self, run: &RunRecord) -> Result<Profile> {
-        let query = "SELECT * FROM profiles WHERE job = ?1 AND hardware = ?2 AND batch_size = ?3 AND found_limit_w = ?4";
+        let query = "SELECT * FROM profiles WHERE job = ?1 AND hardware = ?2 AND batch_size = ?3 \
+                     AND found_limit_w = ?4";
         Ok(self.one(query, &profile_key(run), rows::profile)?.unwrap_or_default())
     }
 }

@@ -156,14 +156,14 @@ pub fn new_id() -> String {
 
 pub fn damaged(name: &str, cause: &str) -> Error {
     Error::storage(format!(
-        "the history {name} is damaged: {cause}. It was left as it is. Restore it from a backup, or \
-         move it away to start afresh."
+        "the history {name} is damaged: {cause}. It was left as it is. Restore it from a backup, \
+         or move it away to start afresh."
     ))
 }
 
 pub fn too_new(name: &str, version: i64) -> Error {
     Error::storage(format!(
-        "{name} has format {version}, and this leanburn reads up to {VERSION}. It was left as it is. \
-         Upgrade leanburn, or keep these results elsewhere."
+        "{name} has format {version}, and this leanburn reads up to {VERSION}. It was left as it \
+         is. Upgrade leanburn, or keep these results elsewhere."
     ))
 }

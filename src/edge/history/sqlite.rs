@@ -52,7 +52,8 @@ impl SqliteFile {
         match (number("PRAGMA application_id")?, number("PRAGMA user_version")?) {
             (0, 0) if tables == 0 => {
                 let script = format!(
-                    "{SCHEMA} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION};"
+                    "{SCHEMA} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = \
+                     {VERSION};"
                 );
                 self.checked(self.connection.execute_batch(&script))?;
                 self.run("INSERT INTO identity VALUES (?1)", &[sql::new_id().into()])

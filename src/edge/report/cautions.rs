@@ -44,7 +44,8 @@ const KINDS: [Kind; 9] = [
         warnings: &["input_bound"],
         shows_in: |records, run| is_bound_by_input(records.epochs_of(run)),
         title: "Bound by input",
-        remedy: "A GPU that waits for data burns energy and hides the effect of its limit. Add loader workers, or use faster storage.",
+        remedy: "A GPU that waits for data burns energy and hides the effect of its limit. Add \
+                 loader workers, or use faster storage.",
     },
     Kind {
         warnings: &["throttled"],
@@ -64,25 +65,29 @@ const KINDS: [Kind; 9] = [
             records.windows_of(run).iter().any(|window| window.usage.time < BRIEF_WINDOW)
         },
         title: "Windows too brief",
-        remedy: "Under 0.3 s they are noisy, so the limit is less sure. Use more data in an epoch, or longer windows.",
+        remedy: "Under 0.3 s they are noisy, so the limit is less sure. Use more data in an \
+                 epoch, or longer windows.",
     },
     Kind {
         warnings: &["no_energy", "no_device"],
         shows_in: |_, run| run.energy_source == EnergySource::None,
         title: "No energy readings",
-        remedy: "Only time counts there. `leanburn doctor` says what can be measured, and how to get the rest.",
+        remedy: "Only time counts there. `leanburn doctor` says what can be measured, and how to \
+                 get the rest.",
     },
     Kind {
         warnings: &["gpu_lost", "rapl_lost", "device_wait"],
         shows_in: |_, run| !run.is_sound,
         title: "Measuring failed",
-        remedy: "Such a run counts in the totals, and teaches the tuner nothing. Check the GPU with `leanburn doctor --self-test`.",
+        remedy: "Such a run counts in the totals, and teaches the tuner nothing. Check the GPU \
+                 with `leanburn doctor --self-test`.",
     },
     Kind {
         warnings: &["never_connected"],
         shows_in: |_, _| false,
         title: "The script did not connect",
-        remedy: "It was measured as a whole, and nothing was tuned. Call `leanburn.connect()` in it, and loop over `run.epochs()`.",
+        remedy: "It was measured as a whole, and nothing was tuned. Call `leanburn.connect()` in \
+                 it, and loop over `run.epochs()`.",
     },
 ];
 

@@ -118,7 +118,8 @@ fn net_saving(findings: &Findings) -> Option<(Picture, String)> {
         Layer::new("tuned", Shape::Line, GREEN, [(first, 0.0)].into_iter().chain(line)),
     ];
     let y = Axis::new(unit.label(&format!("{what} saved")), Scale::Fitted);
-    let caption = "Estimated. Each model earns what it would have taken untuned, and every run and probe is paid for.";
+    let caption = "Estimated. Each model earns what it would have taken untuned, and every run \
+                   and probe is paid for.";
     Some((chart::draw(&Axis::new("run", Scale::Whole), &y, layers)?, caption.into()))
 }
 
@@ -188,7 +189,8 @@ fn by_size(findings: &Findings) -> Option<(Picture, String)> {
     ];
     let caption = match cost_model.top_power {
         Some(_) => format!(
-            "Each run's cost, which weighs energy against time by eta = {}. The large marks are estimated.",
+            "Each run's cost, which weighs energy against time by eta = {}. The large marks are \
+             estimated.",
             figure(cost_model.eta, 3)
         ),
         None => "Each run's cost, which is its time. The large marks are estimated.".to_owned(),

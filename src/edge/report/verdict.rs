@@ -40,7 +40,8 @@ pub fn of(findings: &Findings, rates: Rates) -> Verdict {
         format!("{} in {work}{}.", both(summary.spent), worth(summary.spent.energy, rates)),
     );
     if summary.models == 0 {
-        let remedy = "The runs' outcomes and logs say why. If they ran out of epochs, allow more or ease the target.";
+        let remedy = "The runs' outcomes and logs say why. If they ran out of epochs, allow more \
+                      or ease the target.";
         let points = vec![("Outcomes", format!("{}. {remedy}", outcomes(&findings.runs))), spent];
         return Verdict {
             headline: "No run has given a model yet, so nothing is chosen or saved.".into(),
@@ -66,7 +67,13 @@ pub fn of(findings: &Findings, rates: Rates) -> Verdict {
     points.extend(why(findings).map(|why| ("Why", why)));
     if summary.is_start_untried {
         let size = summary.untuned.batch_size;
-        points.push(("Less sure", format!("batch size {size} has given no model, so the epochs without tuning are inferred from other sizes.")));
+        points.push((
+            "Less sure",
+            format!(
+                "batch size {size} has given no model, so the epochs without tuning are inferred \
+                 from other sizes."
+            ),
+        ));
     }
     Verdict { headline, points }
 }
@@ -127,12 +134,14 @@ fn net(findings: &Findings, rates: Rates) -> String {
         Payback::Paid => format!("{over}. Tuning has saved {size}."),
         Payback::AfterModels(models) => {
             format!(
-                "{over}. Tuning has not paid yet: it is {size} behind, and should pay after about {}.",
+                "{over}. Tuning has not paid yet: it is {size} behind, and should pay after about \
+                 {}.",
                 count(models as usize, "more model")
             )
         }
         Payback::Never => format!(
-            "{over}. Tuning has not paid: it is {size} behind, and will not catch up unless it finds a better choice."
+            "{over}. Tuning has not paid: it is {size} behind, and will not catch up unless it \
+             finds a better choice."
         ),
     }
 }

@@ -148,7 +148,8 @@ fn explore_or_exploit(
     match trial {
         Some((index, prospect)) => {
             let reason = format!(
-                "a trial: it has a {:.0}% chance to beat {}, for an expected gain of {:.2} runs over the next {horizon:.0} and a loss of {:.2} now",
+                "a trial: it has a {:.0}% chance to beat {}, for an expected gain of {:.2} runs \
+                 over the next {horizon:.0} and a loss of {:.2} now",
                 100.0 * prospect.chance_better,
                 model.axis.sizes[best],
                 horizon * prospect.gain_per_run,

@@ -140,7 +140,8 @@ impl Drop for NvmlLimiter {
             if let Err(cause) = one.restore() {
                 let found = Watts::from(one.found);
                 let message = format!(
-                    "the limit of {found} could not be put back: {cause}. Then run `leanburn restore`."
+                    "the limit of {found} could not be put back: {cause}. Then run `leanburn \
+                     restore`."
                 );
                 (self.warn)(Warning::new("limit_not_restored", message));
             }
@@ -246,7 +247,8 @@ fn set_and_read_back(card: &Card, limit: Milliwatts) -> Result<(), String> {
         std::thread::sleep(READ_BACK_PAUSE);
     }
     Err(format!(
-        "{card} accepts a limit and ignores it, as laptops may. Use `--power-control off` to stop trying"
+        "{card} accepts a limit and ignores it, as laptops may. Use `--power-control off` to stop \
+         trying"
     ))
 }
 
@@ -266,7 +268,8 @@ fn explain(card: &Card, error: &NvmlError) -> String {
 
 pub fn state_fault(error: &io::Error) -> String {
     format!(
-        "{} cannot hold the record of the limit found: {error}. Set {} to a folder that only you can write to",
+        "{} cannot hold the record of the limit found: {error}. Set {} to a folder that only you \
+         can write to",
         StateDir::path().display(),
         limit_record::VARIABLE
     )

@@ -75,8 +75,8 @@ impl Meter for NvmlMeter {
             let trace = sampler.trace();
             trace.steps.energy_at(at).filter(|_| trace.fault.is_none()).ok_or_else(|| {
                 let message = format!(
-                    "{card} stopped answering ({}). Its energy is unknown from here on, and this run \
-                     will not teach the tuner. Check the card with `nvidia-smi` and `dmesg`.",
+                    "{card} stopped answering ({}). Its energy is unknown from here on, and this \
+                     run will not teach the tuner. Check the card with `nvidia-smi` and `dmesg`.",
                     trace.fault.as_deref().unwrap_or("no readings")
                 );
                 Warning::new("gpu_lost", message)

@@ -107,7 +107,8 @@ fn not_visible(id: &str, visible: usize) -> Error {
             card::NO_DRIVER_REMEDY
         ),
         Ok(_) => format!(
-            "there is no GPU {id:?} among the {visible} visible{setting}. `leanburn doctor` lists them."
+            "there is no GPU {id:?} among the {visible} visible{setting}. `leanburn doctor` lists \
+             them."
         ),
     })
 }

@@ -89,8 +89,8 @@ impl SimulatedGpu {
             return Ok(());
         }
         Err(Error::input(format!(
-            "the simulated GPU has noise {} and a sample time of {sample_time} s. \
-             Use noise from 0 to 0.2, and a time above 0 and up to 60 s.",
+            "the simulated GPU has noise {} and a sample time of {sample_time} s. Use noise from \
+             0 to 0.2, and a time above 0 and up to 60 s.",
             self.noise
         )))
     }

@@ -33,8 +33,8 @@ impl Address {
         let malformed = || {
             Error::input(format!(
                 "{VARIABLE} is not a PostgreSQL URL. Write it as \
-                 postgresql://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=verify-full, with any of \
-                 @ / ? & % in the password percent-encoded, or give the password in PGPASSWORD."
+                 postgresql://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=verify-full, with any of @ \
+                 / ? & % in the password percent-encoded, or give the password in PGPASSWORD."
             ))
         };
         let rest =
@@ -59,7 +59,8 @@ impl Address {
             "allow" | "prefer" | "require" | "verify-ca" | "verify-full" => SslMode::Require,
             _ => {
                 return Err(Error::input(format!(
-                    "{VARIABLE} has an unknown sslmode. Use disable, prefer, require or verify-full."
+                    "{VARIABLE} has an unknown sslmode. Use disable, prefer, require or \
+                     verify-full."
                 )));
             }
         });

@@ -24,8 +24,8 @@ pub const HEARD_NOW: &str =
     "INSERT INTO heartbeats VALUES (?1, now()) ON CONFLICT (id) DO UPDATE SET heard_at = now()";
 pub const FORGET_HEARTBEAT: &str = "DELETE FROM heartbeats WHERE id = ?1";
 /// Gives a row if the run may be alive. A server that has just come back cannot have heard from it.
-pub const HEARD_LATELY: &str =
-    "SELECT id FROM heartbeats WHERE id = ?1 AND heard_at > now() - interval '1 day'
+pub const HEARD_LATELY: &str = "SELECT id FROM heartbeats WHERE id = ?1 AND heard_at > now() - \
+                                interval '1 day'
     AND greatest(heard_at, pg_postmaster_start_time()) > now() - interval '10 minutes'";
 
 pub struct Server {
@@ -68,7 +68,10 @@ impl Server {
             None | Some(Err(Fault::Failed(_))) if !state.is_in_transaction && !is_resting => {
                 state.link.insert(Link::open(&self.address)).call(state.patience, move |client| {
                     // A machine that freezes with the job's lock must not hold up the others.
-                    client.batch_execute("SET search_path = leanburn; SET idle_in_transaction_session_timeout = '20s'")?;
+                    client.batch_execute(
+                        "SET search_path = leanburn; SET idle_in_transaction_session_timeout = \
+                         '20s'",
+                    )?;
                     work(client)
                 })
             }
@@ -144,10 +147,14 @@ pub fn keep_alive(address: Address, run_id: String) -> Sender<()> {
 /// Makes the tables if they are not there, and returns their format.
 fn set_up(client: &mut Client) -> Result<i64, postgres::Error> {
     let mut transaction = client.transaction()?;
-    transaction.batch_execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(hashtext('leanburn'))")?;
+    transaction.batch_execute(
+        "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT \
+         pg_advisory_xact_lock(hashtext('leanburn'))",
+    )?;
     let found = transaction.query_one(
         "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'leanburn'),
-                EXISTS (SELECT FROM pg_tables WHERE schemaname = 'leanburn' AND tablename = 'format')",
+                EXISTS (SELECT FROM pg_tables WHERE schemaname = 'leanburn' AND tablename = \
+         'format')",
         &[],
     )?;
     // An administrator may have made the schema, for a user who may not.
