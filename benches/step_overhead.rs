@@ -44,7 +44,7 @@ fn with_batches(
     let profile_steps = if in_window { usize::MAX / 4 } else { 10 };
     let tuner =
         Tuner::open(dir, Job::new("bench").start_at(1).max_epochs(1)).expect("a new folder");
-    let trained = tuner.gpu(Gpu::None).window(1, profile_steps).quiet().train(|run| {
+    let trained = tuner.gpu(Gpu::None).window_steps(1, profile_steps).quiet().train(|run| {
         let epoch = run.next_epoch()?.ok_or("no epoch")?;
         let mut batches = epoch.batches(0..usize::MAX / 2);
         batches.nth(100);

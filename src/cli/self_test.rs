@@ -73,7 +73,9 @@ fn period(counter: &Sampler) -> Verdict {
         }
         (_, _, Some(period)) => (
             Some(false),
-            format!("it moves only every {period:.2}. Fix longer windows with `Tuner::window`."),
+            format!(
+                "it moves only every {period:.2}. Fix longer windows with `Tuner::window_steps`."
+            ),
         ),
         _ => (
             Some(false),

@@ -14,6 +14,26 @@ use crate::decide::policy::{self, Question};
 ///
 /// Not tuning means the starting batch size at the limit found. Figures per model are estimates:
 /// the mean epochs that a size has taken, times the usage of one epoch at the limit.
+///
+/// ```
+/// use leanburn::{Job, SimulatedGpu, Tuner, Watts};
+///
+/// # // SAFETY: no other thread has started.
+/// # unsafe { std::env::remove_var("LEANBURN_STORE") };
+/// # let results = tempfile::tempdir()?;
+/// let job = Job::new("demo").start_at(128).max_epochs(2).eta(1.0);
+/// let mut tuner = Tuner::open(&results, job)?.gpu(SimulatedGpu::v100());
+/// tuner.train(|run| {
+///     while let Some(epoch) = run.next_epoch()? {
+///         for _step in epoch.batches(0..500) {}
+///     }
+///     Ok(())
+/// })?;
+/// let summary = tuner.summary().ok_or("no model")?;
+/// assert!(summary.power_limit().is_some_and(|limit| limit < Watts(250.0)));
+/// println!("{summary}");
+/// # Ok::<(), leanburn::BoxError>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Summary {
     pub(crate) tuned: Configuration,

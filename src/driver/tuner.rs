@@ -120,7 +120,7 @@ impl Tuner {
 
     /// Fixes the steps in a window. By default they are sized from the measured step time, for
     /// 0.3 s of warm-up and 1 s of profile.
-    pub fn window(self, warmup_steps: usize, profile_steps: usize) -> Tuner {
+    pub fn window_steps(self, warmup_steps: usize, profile_steps: usize) -> Tuner {
         Tuner { window: Some(Counts { warmup: warmup_steps, profile: profile_steps }), ..self }
     }
 

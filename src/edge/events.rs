@@ -19,6 +19,18 @@ const PATIENCE_WITH_OURS: Duration = Duration::from_secs(30);
 const PATIENCE_WITH_USERS: Duration = Duration::from_secs(2);
 
 /// Logs events and manages their handlers. Clones share one stream, and work from any thread.
+///
+/// ```
+/// # // SAFETY: no other thread has started.
+/// # unsafe { std::env::remove_var("LEANBURN_STORE") };
+/// # let results = tempfile::tempdir()?;
+/// # let tuner = leanburn::Tuner::open(&results, leanburn::Job::new("demo").start_at(64))?;
+/// let (events, (sender, heard)) = (tuner.events(), std::sync::mpsc::channel());
+/// events.add_handler(move |event| _ = sender.send(event.name().to_owned()));
+/// events.log(leanburn::Event::new("checkpoint").with("loss", 0.31));
+/// assert_eq!(heard.recv()?, "checkpoint");
+/// # Ok::<(), leanburn::BoxError>(())
+/// ```
 #[derive(Clone)]
 pub struct Events(Arc<Bus>);
 

@@ -139,7 +139,7 @@ fn program() {
     } else {
         job
     };
-    let mut tuner = Tuner::open("results", job).unwrap().window(5, PROFILE_STEPS);
+    let mut tuner = Tuner::open("results", job).unwrap().window_steps(5, PROFILE_STEPS);
     tuner = tuner.gpu(plan.gpu.as_deref().unwrap_or("auto").parse::<leanburn::Gpu>().unwrap());
     let framework = Framework::new(&plan.on);
     if !plan.hides_devices {

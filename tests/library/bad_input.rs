@@ -53,8 +53,10 @@ fn a_folder_that_cannot_be_written_is_refused() {
 #[test]
 fn an_empty_window_is_refused_before_training() {
     let results = results();
-    let error =
-        simulated(&results, power_job(1)).window(5, 0).train::<()>(|_| unreachable!()).unwrap_err();
+    let error = simulated(&results, power_job(1))
+        .window_steps(5, 0)
+        .train::<()>(|_| unreachable!())
+        .unwrap_err();
     assert_says(error, &["0 steps to profile"]);
 }
 

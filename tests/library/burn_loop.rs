@@ -69,7 +69,7 @@ fn losses_are_the_same_with_and_without_the_tuner() {
 #[test]
 fn with_workers_every_item_arrives_and_windows_count_real_samples() {
     let results = results();
-    let mut tuner = simulated(&results, power_job(6).start_at(16)).window(1, 8);
+    let mut tuner = simulated(&results, power_job(6).start_at(16)).window_steps(1, 8);
     let heard = Heard::from(&tuner);
     let epochs = tuner.train(|run| {
         let (loader, mut epochs) = (loader(1001, run.batch_size(), 3), Vec::new());

@@ -60,7 +60,7 @@ fn a_panicking_handler_is_removed_with_one_warning() {
 #[test]
 fn no_handler_starts_while_a_window_is_profiled() {
     let results = results();
-    let mut tuner = simulated(&results, power_job(1)).gpu(Gpu::None).window(0, 10);
+    let mut tuner = simulated(&results, power_job(1)).gpu(Gpu::None).window_steps(0, 10);
     let (events, (sender, receiver)) = (tuner.events(), mpsc::channel());
     events.add_handler(move |event| {
         if event.name() == "mine" {

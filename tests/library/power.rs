@@ -111,7 +111,7 @@ fn max_slowdown_bounds_the_step_time() {
 #[test]
 fn with_no_gpu_energy_is_empty_and_cost_is_time() {
     let results = results();
-    train_steps(&mut simulated(&results, power_job(2)).gpu(Gpu::None).window(2, 5), 50);
+    train_steps(&mut simulated(&results, power_job(2)).gpu(Gpu::None).window_steps(2, 5), 50);
     for name in ["runs", "epochs", "windows"] {
         let row = &table(&results, name)[0];
         assert_eq!(

@@ -29,7 +29,7 @@ proptest! {
         let mut tuner = simulated(&results, power_job(plan.len()))
             .gpu(SimulatedGpu::h100().sample_time(Seconds(sample_time)));
         if let Some((warmup, profile)) = counts {
-            tuner = tuner.window(warmup, profile);
+            tuner = tuner.window_steps(warmup, profile);
         }
         let heard = Heard::from(&tuner);
         let seen = tuner.train(|run| {
@@ -65,7 +65,7 @@ fn short_epochs_finish_tuning() {
         for fixed in [false, true] {
             let results = results();
             let tuner = simulated(&results, power_job(40));
-            let mut tuner = if fixed { tuner.window(10, 40) } else { tuner };
+            let mut tuner = if fixed { tuner.window_steps(10, 40) } else { tuner };
             let heard = Heard::from(&tuner);
             assert_eq!(train_steps(&mut tuner, steps), 40 * steps);
             let chosen = heard.named("leanburn.limit_chosen");
@@ -77,7 +77,7 @@ fn short_epochs_finish_tuning() {
 #[test]
 fn brief_windows_are_pooled_over_epochs() {
     let results = results();
-    train_steps(&mut simulated(&results, power_job(8)).window(10, 40), 7);
+    train_steps(&mut simulated(&results, power_job(8)).window_steps(10, 40), 7);
     let windows = table(&results, "windows");
     let limits: Vec<f64> = windows.iter().map(|window| window.number("power_limit_w")).collect();
     assert_eq!(limits[..3], [250.0; 3]);
@@ -98,7 +98,7 @@ fn an_epoch_too_short_for_any_window_is_told_once() {
 #[test]
 fn a_break_discards_the_open_window_and_later_windows_fit_before_it() {
     let results = results();
-    let trained = simulated(&results, power_job(2)).window(10, 40).train(|run| {
+    let trained = simulated(&results, power_job(2)).window_steps(10, 40).train(|run| {
         while let Some(epoch) = run.next_epoch()? {
             epoch.batches(0..1000).take(30).for_each(drop);
         }
@@ -119,12 +119,14 @@ fn the_device_is_waited_for_at_both_edges_and_not_between() {
         Ok(())
     });
     let trained =
-        simulated(&results, power_job(1)).gpu(Gpu::None).on(device).window(10, 40).train(|run| {
-            while let Some(epoch) = run.next_epoch()? {
-                epoch.batches(1..101).for_each(|done| step.store(done, SeqCst));
-            }
-            Ok(())
-        });
+        simulated(&results, power_job(1)).gpu(Gpu::None).on(device).window_steps(10, 40).train(
+            |run| {
+                while let Some(epoch) = run.next_epoch()? {
+                    epoch.batches(1..101).for_each(|done| step.store(done, SeqCst));
+                }
+                Ok(())
+            },
+        );
     trained.unwrap();
     waits.lock().unwrap().dedup();
     assert_eq!(*waits.lock().unwrap(), [0, 5, 15, 55, 100]);

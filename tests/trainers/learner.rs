@@ -50,7 +50,12 @@ fn fit(run: &Run, devices: usize, stop_at: usize) -> Result<(), BoxError> {
 }
 
 fn tuner(results: &tempfile::TempDir, job: Job) -> Tuner {
-    Tuner::open(results, job).unwrap().on(&device()).gpu(SimulatedGpu::v100()).window(2, 10).quiet()
+    Tuner::open(results, job)
+        .unwrap()
+        .on(&device())
+        .gpu(SimulatedGpu::v100())
+        .window_steps(2, 10)
+        .quiet()
 }
 
 fn job(target: f64) -> Job {

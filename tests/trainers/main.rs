@@ -8,6 +8,7 @@ mod examples;
 mod image_folder;
 mod learner;
 mod models;
+mod readme;
 
 use burn::prelude::*;
 use examples::images::{Batch, Key};

@@ -12,6 +12,11 @@ type Wait = dyn Fn() -> Result<(), BoxError> + Send + Sync;
 /// A device that the training runs on, for [`Tuner::on`](crate::Tuner::on).
 ///
 /// A reference to a burn `Device` converts into one. Build one yourself for another framework.
+///
+/// ```
+/// # fn synchronize() -> std::io::Result<()> { Ok(()) }
+/// let device = leanburn::TrainingDevice::cuda(0).wait_with(|| Ok(synchronize()?));
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct TrainingDevice {

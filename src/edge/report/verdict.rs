@@ -87,7 +87,8 @@ fn why(findings: &Findings) -> Option<String> {
         true => format!("cost (eta = {})", figure(findings.cost_model.eta, 3)),
         false => "time".to_owned(),
     };
-    let aim = findings.latest().max_slowdown.map_or(cost.clone(), |factor| {
+    let again = if sizes.len() > 1 { "cost".to_owned() } else { cost.clone() };
+    let aim = findings.latest().max_slowdown.map_or(again, |factor| {
         format!("energy within a slowdown of {}%", figure(100.0 * (factor - 1.0), 3))
     });
     let of_size = (sizes.len() > 1).then(|| {
