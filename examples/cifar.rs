@@ -59,7 +59,7 @@ fn train(args: &Args) -> Result<(), BoxError> {
         .clone()
         .map_or_else(|| archive.ensure(&args.mirror, Path::new("datasets")), Ok)?;
     let (device, runner) = (common::training_device(), args.options.runner()?);
-    let (training, test) = cifar::open(&dir, &device)?;
+    let (training, test) = cifar::open(&dir, &device).map_err(common::BadInput)?;
     let (name, classes) = (training.layout.name, training.layout.classes);
     common::say(format_args!(
         "{name}: {} training and {} test images",

@@ -49,7 +49,8 @@ fn main() -> ExitCode {
 
 fn train(args: &Args) -> Result<(), BoxError> {
     let (device, runner) = (common::training_device(), args.options.runner()?);
-    let (training, validation) = image_folder::open(&args.data, args.image_size.into(), &device)?;
+    let (training, validation) = image_folder::open(&args.data, args.image_size.into(), &device)
+        .map_err(common::BadInput)?;
     let classes = training.classes.len();
     common::say(format_args!(
         "{classes} classes: {} training and {} validation images",

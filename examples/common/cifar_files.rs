@@ -85,6 +85,9 @@ fn find(dir: &Path) -> Result<(&'static Layout, PathBuf), BoxError> {
             dir.display()
         )
         .into()),
+        (None, None) if !dir.is_dir() => {
+            Err(format!("there is no folder {}. Check --data.", dir.display()).into())
+        }
         (None, None) => Err(format!(
             "{} holds neither data_batch_1.bin (CIFAR-10) nor train.bin (CIFAR-100). Give the \
              folder of the binary version, not the Python one.",

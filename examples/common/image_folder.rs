@@ -140,7 +140,22 @@ fn decode(bytes: &[u8]) -> Result<RgbImage, BoxError> {
         )
         .into());
     }
+    if is_cut_off_jpeg(bytes) {
+        return Err("it is cut off".into());
+    }
     Ok(DynamicImage::from_decoder(decoder)?.into_rgb8())
+}
+
+/// The decoder would fill what is missing with grey.
+fn is_cut_off_jpeg(bytes: &[u8]) -> bool {
+    const START_OF_SCAN: u8 = 0xda;
+    const END_OF_IMAGE: [u8; 2] = [0xff, 0xd9];
+    let Some(mut rest) = bytes.strip_prefix(&[0xff, 0xd8]) else { return false };
+    // The header may hold a thumbnail, with an end of its own.
+    while let [0xff, 0xc0..START_OF_SCAN | 0xdb..0xff, high, low, ..] = *rest {
+        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
+    }
+    !rest.array_windows().rev().any(|pair| *pair == END_OF_IMAGE)
 }
 
 /// From 8% to all of the area, with sides from 3:4 to 4:3. `None` for a very long image.

@@ -65,12 +65,18 @@ pub fn say(text: impl std::fmt::Display) {
     let _ = writeln!(std::io::stdout(), "{text}");
 }
 
+/// Data or a flag that was refused.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadInput(pub BoxError);
+
 /// The same codes as the `leanburn` command's.
 pub fn exit_code(result: Result<(), BoxError>) -> ExitCode {
     result.map_or_else(
         |error| {
             let _ = writeln!(std::io::stderr(), "error: {error}");
             match error.downcast_ref::<leanburn::Error>() {
+                None if error.is::<BadInput>() => 2.into(),
                 Some(error) if error.is_invalid_input() => 2.into(),
                 Some(error) if error.is_target_not_reached() => 3.into(),
                 _ => ExitCode::FAILURE,

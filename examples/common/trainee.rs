@@ -118,7 +118,8 @@ impl<Model: Classifier> Trainee<Model> {
         let folder = checkpoints.join(epochs.to_string());
         let fault = |error| {
             format!(
-                "cannot resume from {}: {error}. Start again without --resume.",
+                "cannot resume from {}: {error}. Give the --model that it began with, or start \
+                 again without --resume.",
                 folder.display()
             )
         };

@@ -6,8 +6,8 @@ use leanburn::{BoxError, Job, LrScaling, Pipeline, Policy, Run, Runner, Stages};
 
 use super::images::{Batch, Key, training_keys, validation_keys};
 use super::layers::Classifier;
-use super::say;
 use super::trainee::{Trainee, checkpoints_of, schedule};
+use super::{BadInput, say};
 
 /// Validation takes the same memory whatever size is being tried.
 const VALIDATION_BATCH: usize = 64;
@@ -63,6 +63,11 @@ where
     Data: Stages<Key = Key, Batch = Batch>,
     Model: Classifier + 'static,
 {
+    if let Some(target) = options.flags.target().filter(|target| *target > 1.0) {
+        let message =
+            format!("the target is {target}, and accuracy runs from 0 to 1. Write 80% as 0.8.");
+        return Err(BadInput(message.into()).into());
+    }
     let start = recipe.batch_size.min((training.1 / 16).next_power_of_two());
     let base_rate = recipe.learning_rate * start as f64 / recipe.batch_size as f64;
     let job = Job::new(&recipe.job)
@@ -84,15 +89,17 @@ where
         tuner = tuner.resume();
     }
 
-    for _ in 0..options.flags.recurrences().unwrap_or(1) {
+    let trained = (0..options.flags.recurrences().unwrap_or(1)).try_for_each(|_| {
         tuner.train(|run| {
             device.seed(run.seed());
             let trainee = Trainee::new(new_model(), recipe.weight_decay);
             train_one(run, trainee, run.learning_rate(base_rate), training, validation)
-        })?;
+        })
+    });
+    if trained.as_ref().err().is_none_or(leanburn::Error::is_target_not_reached) {
+        super::sum_up(&tuner);
     }
-    super::sum_up(&tuner);
-    Ok(())
+    Ok(trained?)
 }
 
 fn train_one<Data: Stages<Key = Key, Batch = Batch>>(

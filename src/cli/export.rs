@@ -90,7 +90,7 @@ fn write_traces(records: &Records, folder: &Path) -> Result<()> {
         write(&folder.join(format!("power_trace{ending}.csv")), Ok(traces.power))?;
         if traces.left_out > 0 {
             warn(format_args!(
-                "the traces leave out {} that stopped early or failed. A sweep runs every size to \
+                "the traces leave out {} that stopped early, failed or had other epochs. A sweep runs every size to \
                  its end.",
                 count(traces.left_out, "run")
             ));

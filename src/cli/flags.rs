@@ -113,6 +113,11 @@ impl Flags {
         self.gpu.as_ref()
     }
 
+    /// `--target`, if it was given, for checking it against the range of your metric.
+    pub fn target(&self) -> Option<f64> {
+        self.target
+    }
+
     /// `--recurrences`, if it was given. Call [`Tuner::train`] that many times.
     pub fn recurrences(&self) -> Option<usize> {
         self.recurrences.map(usize::from)

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use super::command::say;
+use super::command::{complain, say};
 use super::results::Results;
 use crate::data::record::Records;
 use crate::edge::history::{FILE_NAME, History};
@@ -68,15 +68,19 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if jobs.is_empty() {
         say("No job has run yet.");
     }
+    let mut last_fault = None;
     for (index, job) in jobs.iter().enumerate() {
         if index > 0 {
             say("");
         }
         let records = match &history {
-            Some(history) if stored.contains(job) => history.records(job)?,
-            _ => result_files::read(&dir.join(job), job)?,
+            Some(history) if stored.contains(job) => history.records(job),
+            _ => result_files::read(&dir.join(job), job),
         };
-        show(records, &dir.join(job))?;
+        // One job's bad file does not keep the others from their reports.
+        if let Err(error) = records.and_then(|records| show(records, &dir.join(job))) {
+            last_fault.replace(error).into_iter().for_each(complain);
+        }
     }
-    Ok(ExitCode::SUCCESS)
+    last_fault.map_or(Ok(ExitCode::SUCCESS), Err)
 }

@@ -25,7 +25,7 @@ impl Results {
         if !History::exists(&self.dir)? {
             let dir = self.dir.display();
             return Err(Error::input(format!(
-                "there is no {FILE_NAME} in {dir}. Train a job first, or give its folder with \
+                "there is no {FILE_NAME} in {dir}. Train a job first, or give the folder that has it with \
                  --dir."
             )));
         }

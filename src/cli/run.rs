@@ -109,6 +109,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 )));
             }
             (Ok(_), _) => {}
+            (Err(error), _) if error.is_target_not_reached() => {
+                sum_up(&tuner);
+                return Err(error);
+            }
             (Err(error), _) => {
                 return error
                     .training_error()

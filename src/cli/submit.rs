@@ -80,7 +80,8 @@ pub fn run(args: &Args, sorted: &Sorted) -> Result<ExitCode> {
     let has_server = Address::from_environment()?.is_some();
     let options = sbatch_options(&sorted.for_sbatch)?;
     let script = script(args, sorted, &options, has_server)?;
-    if server::shows_a_password(&script) {
+    let mut words = [&sorted.ours, &sorted.for_sbatch].into_iter().flatten();
+    if words.any(|word| server::shows_a_password(&word.to_string_lossy())) {
         return Err(Error::input(format!(
             "an argument holds a PostgreSQL password, and Slurm keeps job scripts where others \
              may read them. Export {VARIABLE} in this shell instead: the tasks inherit it."
@@ -151,7 +152,9 @@ fn script(args: &Args, sorted: &Sorted, options: &[String], has_server: bool) ->
     script.extend(options.iter().map(|option| format!("#SBATCH {option}\n")));
     if has_server {
         // Otherwise a task with --export=NONE would quietly start a history of its own.
-        script += &format!(": \"${{{VARIABLE}:?is not set in the task. Add it to --export}}\"\n");
+        script += &format!(
+            ": \"${{{VARIABLE}:?is not set in the task. Add it, and any PGPASSWORD, to --export}}\"\n"
+        );
     }
     Ok(script + &format!("exec {line}\n"))
 }
@@ -161,7 +164,8 @@ fn sbatch_options(words: &[OsString]) -> Result<Vec<String>> {
     let mut options: Vec<String> = Vec::new();
     for word in words {
         let word = text_of(word)?;
-        if ["--array", "-a", "--wrap"].iter().any(|own| word.starts_with(own)) {
+        // sbatch takes any start of an option's name that is unique.
+        if ["--ar", "-a", "--wr"].iter().any(|own| word.starts_with(own)) {
             return Err(Error::input(format!(
                 "{word:?} is set by submit itself. Use --recurrences, --parallel and the command."
             )));

@@ -103,7 +103,11 @@ pub struct RunRecord {
     pub batch_size: usize,
     /// The size that the job would use untuned.
     pub start_size: usize,
+    /// The sizes that it was chosen from. Empty if a file does not say.
+    pub candidates: Vec<usize>,
     pub max_epochs: usize,
+    /// For the weights and the shuffle.
+    pub seed: u64,
     pub reason: String,
     /// RFC 3339, in UTC.
     pub started_at: String,
@@ -118,6 +122,8 @@ pub struct RunRecord {
     pub epochs: usize,
     pub usage: Usage,
     pub cost: Option<f64>,
+    /// What came before the first step, such as building the model.
+    pub start_up: Option<Usage>,
     /// What one more epoch would take, free of start-up and profiling.
     pub epoch_usage: Option<Usage>,
     /// What one epoch would take at the limit found.
@@ -188,6 +194,8 @@ pub struct Records {
     pub runs: Vec<RunRecord>,
     pub epochs: Vec<EpochRecord>,
     pub windows: Vec<WindowRecord>,
+    /// They come from files that do not say what the job would have done untuned.
+    pub is_baseline_guessed: bool,
 }
 
 impl Records {
@@ -220,6 +228,9 @@ impl RunRecord {
             id: String::new(),
             start_size: batch_size,
             max_epochs: 0,
+            candidates: Vec::new(),
+            seed: 0,
+            start_up: None,
             warnings: BTreeSet::new(),
             recurrence: 0,
             is_probe: false,
@@ -262,6 +273,20 @@ impl RunRecord {
         self.warnings.iter().map(String::as_str).collect::<Vec<_>>().join(" ")
     }
 
+    pub fn allows(&self, batch_size: usize) -> bool {
+        self.candidates.is_empty() || self.candidates.contains(&batch_size)
+    }
+
+    pub fn candidate_list(&self) -> String {
+        self.candidates.iter().map(usize::to_string).collect::<Vec<_>>().join(" ")
+    }
+
+    /// Whether it was ended before it could show what a run of up to `max_epochs` does.
+    pub fn was_cut_short(&self, max_epochs: usize) -> bool {
+        self.outcome == Some(Outcome::StoppedEarly)
+            || (self.outcome == Some(Outcome::OutOfEpochs) && self.max_epochs < max_epochs)
+    }
+
     pub fn gave_a_model(&self) -> bool {
         !self.is_probe && matches!(self.outcome, Some(Outcome::Reached | Outcome::Completed))
     }
@@ -283,6 +308,8 @@ impl RunRecord {
             .with("reason", self.reason.as_str())
             .with("start_batch_size", self.start_size)
             .with("max_epochs", self.max_epochs)
+            .with("candidates", self.candidate_list())
+            .with("seed", self.seed)
             .with_known("found_limit_w", self.found_limit.map(|limit| limit.0));
         let Some(outcome) = self.outcome else { return event };
         with_usage(event, self.usage, self.power_limit)
@@ -294,6 +321,8 @@ impl RunRecord {
             .with_known("epoch_energy_j", self.epoch_usage.and_then(joules))
             .with_known("untuned_epoch_time_s", self.untuned_epoch_usage.map(|usage| usage.time.0))
             .with_known("untuned_epoch_energy_j", self.untuned_epoch_usage.and_then(joules))
+            .with_known("start_up_time_s", self.start_up.map(|usage| usage.time.0))
+            .with_known("start_up_energy_j", self.start_up.and_then(joules))
             .with("sound", i32::from(self.is_sound))
             .with_known("warnings", Some(self.warning_list()).filter(|list| !list.is_empty()))
     }

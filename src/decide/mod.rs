@@ -4,6 +4,7 @@
 pub mod cost;
 pub mod findings;
 pub mod gaussian;
+pub mod per_model;
 pub mod policy;
 pub mod power_curve;
 pub mod power_search;

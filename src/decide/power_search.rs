@@ -21,6 +21,13 @@ pub enum Objective {
     LeastEnergy { max_slowdown: f64 },
 }
 
+impl Objective {
+    pub fn of(eta: f64, max_slowdown: Option<f64>) -> Objective {
+        max_slowdown
+            .map_or(Objective::Cost { eta }, |max_slowdown| Objective::LeastEnergy { max_slowdown })
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Next {
     Measure(Watts),

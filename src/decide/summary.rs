@@ -1,6 +1,6 @@
 //! What the tuner has chosen, and what that saves.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use crate::data::job::Job;
@@ -8,12 +8,13 @@ use crate::data::record::{EnergySource, Outcome, RunRecord};
 use crate::data::text::{amounts, count, or_dash};
 use crate::data::units::{Usage, Watts};
 use crate::decide::cost::CostModel;
-use crate::decide::policy::{self, Question};
+use crate::decide::per_model::{self, EpochOf};
+use crate::decide::policy::{self, Appraisal, Question};
 
 /// The best configuration found for a job, against not tuning. It displays as a table.
 ///
 /// Not tuning means the starting batch size at the limit found. Figures per model are estimates:
-/// the mean epochs that a size has taken, times the usage of one epoch at the limit.
+/// the start-up, and the mean epochs that a size has taken times one epoch at the limit.
 ///
 /// ```
 /// use leanburn::{Job, SimulatedGpu, Tuner, Watts};
@@ -39,6 +40,11 @@ pub struct Summary {
     pub(crate) tuned: Configuration,
     pub(crate) untuned: Configuration,
     pub(crate) untuned_total: Option<Usage>,
+    /// Its parts, by run.
+    pub(crate) earned: BTreeMap<u64, Usage>,
+    /// The runs that the totals of energy leave out, for want of a figure.
+    unmetered: usize,
+    pub(crate) sizes_compared: usize,
     /// The starting size has given no model, so its epochs are inferred from other sizes.
     pub(crate) is_start_untried: bool,
     pub(crate) spent: Usage,
@@ -76,7 +82,8 @@ impl Summary {
         self.untuned.per_model
     }
 
-    /// All that the job has used on this hardware and target: profiling and stopped runs too.
+    /// All that the job has used on this hardware and target: profiling and stopped runs too. Its
+    /// energy leaves out any run whose meter failed.
     pub fn spent(&self) -> Usage {
         self.spent
     }
@@ -96,58 +103,55 @@ impl Summary {
         let ended = || runs.iter().filter(|run| run.outcome.is_some());
         let models = || runs.iter().filter(|run| run.gave_a_model());
         let latest = ended().next_back()?;
-        let (cost_model, start) = (CostModel::of_run(latest), latest.start_size);
-        let sizes: BTreeSet<usize> = runs.iter().map(|run| run.batch_size).chain([start]).collect();
-        let job = Job {
-            target: latest.series.parsed_target(),
-            batch_sizes: Some(sizes.into_iter().collect()),
-            ..Job::new("").start_at(start).max_epochs(latest.max_epochs.max(1))
-        };
-        let appraisal = policy::appraise(&Question {
-            job: &job,
-            cost_model,
-            runs,
-            recurrence: 0,
-            may_probe: false,
-        });
-
-        let per_model = |size: usize,
-                         epochs: Option<f64>,
-                         epoch: fn(&RunRecord) -> Option<Usage>| {
-            let known = || {
-                ended().filter(|run| run.batch_size == size && run.is_sound && epoch(run).is_some())
-            };
-            let Some(run) = known().rfind(|run| !run.is_probe).or_else(|| known().next_back())
-            else {
-                // A script that never connects has no epochs, and nothing of it is tuned.
+        let (appraisal, start_up) = (appraise(runs, latest), per_model::start_up(runs));
+        let one_model = |size: usize, epochs: Option<f64>, of: EpochOf| match per_model::epoch(
+            runs, size, latest, of,
+        ) {
+            Some(epoch) => Some(epoch.scaled(epochs?).plus(start_up)),
+            // A script that never connects has no epochs, and nothing of it is tuned.
+            None => {
                 let whole = models().filter(|run| run.batch_size == size && run.epochs == 0);
-                return Usage::mean(&whole.map(|run| run.usage).collect::<Vec<_>>());
-            };
-            Some(epoch(run)?.scaled(epochs? / run.share_of(latest)))
+                Usage::mean(&whole.map(|run| run.usage).collect::<Vec<_>>())
+            }
         };
-        let tuned_at = |size| per_model(size, epochs_per_model(runs, size), |run| run.epoch_usage);
+        let tuned_at = |size| one_model(size, per_model::epochs(runs, size), |run| run.epoch_usage);
+
         // With no target, only the runs of one sweep are known to have done the same work.
-        let cheapest_of_late = || {
-            let last = models().next_back()?.recurrence;
-            let alike = models()
-                .filter(|run| run.recurrence == last || run.outcome == Some(Outcome::Reached));
-            let cost =
-                |size| tuned_at(size).and_then(|usage| cost_model.of(usage)).unwrap_or(f64::MAX);
-            let sizes: BTreeSet<usize> = alike.map(|run| run.batch_size).collect();
+        let last = models().next_back();
+        let is_alike = |run: &&RunRecord| {
+            !latest.series.target.is_empty()
+                || run.outcome == Some(Outcome::Reached)
+                || Some(run.recurrence) == last.map(|run| run.recurrence)
+        };
+        let compared = || ended().filter(is_alike);
+        let cheapest = || {
+            let cost = |size| {
+                tuned_at(size)
+                    .and_then(|usage| CostModel::of_run(latest).of(usage))
+                    .unwrap_or(f64::MAX)
+            };
+            let sizes: BTreeSet<usize> =
+                compared().filter(|run| run.gave_a_model()).map(|run| run.batch_size).collect();
             sizes.into_iter().min_by(|&a, &b| cost(a).total_cmp(&cost(b)))
         };
-        let best = appraisal
-            .best
-            .filter(|_| job.target.is_some())
-            .or_else(cheapest_of_late)
-            .unwrap_or(latest.batch_size);
-        let start_epochs = epochs_per_model(runs, start);
-        let untuned = per_model(start, start_epochs.or(appraisal.epochs_at_start), |run| {
-            run.untuned_epoch_usage
-        });
-        // A run killed before its first epoch ended has no figures, and would blank the total.
-        let measured = ended().filter(|run| run.usage.time.0 > 0.0);
-        let spent = Usage::total(measured.map(|run| run.usage));
+        let has_target = latest.series.parsed_target().is_some();
+        let best =
+            appraisal.best.filter(|_| has_target).or_else(cheapest).unwrap_or(latest.batch_size);
+
+        let epochs_at = |size| match last.filter(|run| run.outcome == Some(Outcome::Completed)) {
+            Some(run) => Some(run.epochs as f64),
+            None => per_model::epochs(runs, size).or(appraisal.epochs.get(&size).copied()),
+        };
+        let start = latest.start_size;
+        let untuned = one_model(start, epochs_at(start), |run| run.untuned_epoch_usage);
+        let earned = earnings(runs, latest, epochs_at);
+        // A run killed before its first epoch ended has no figures.
+        let measured = || ended().filter(|run| run.usage.time.0 > 0.0);
+        let has_energy = measured().any(|run| run.usage.energy.is_some());
+        let total = |parts: Vec<Usage>| Usage {
+            time: parts.iter().map(|part| part.time).sum(),
+            energy: has_energy.then(|| parts.iter().filter_map(|part| part.energy).sum()),
+        };
         Some(Summary {
             tuned: Configuration {
                 batch_size: best,
@@ -159,10 +163,18 @@ impl Summary {
                 limit: latest.found_limit,
                 per_model: untuned,
             },
-            untuned_total: untuned
-                .map(|usage| usage.scaled(models().map(|run| run.share_of(latest)).sum())),
-            is_start_untried: untuned.is_some() && start_epochs.is_none(),
-            spent: Usage { energy: spent.energy.filter(|_| spent.time.0 > 0.0), ..spent },
+            untuned_total: (!earned.is_empty()).then(|| total(earned.values().copied().collect())),
+            earned,
+            is_start_untried: has_target
+                && untuned.is_some()
+                && per_model::epochs(runs, start).is_none(),
+            spent: total(measured().map(|run| run.usage).collect()),
+            unmetered: measured().filter(|run| has_energy && run.usage.energy.is_none()).count(),
+            sizes_compared: compared()
+                .map(|run| run.batch_size)
+                .filter(|&size| latest.allows(size))
+                .collect::<BTreeSet<_>>()
+                .len(),
             models: models().count(),
             runs: ended().filter(|run| !run.is_probe).count(),
             source: latest.energy_source,
@@ -170,19 +182,45 @@ impl Summary {
     }
 }
 
-/// With the runs that fell short. `None` if the size has given no model.
-pub fn epochs_per_model(runs: &[RunRecord], batch_size: usize) -> Option<f64> {
-    let at_size = || runs.iter().filter(|run| run.batch_size == batch_size);
-    let fell_short = |run: &RunRecord| {
-        matches!(
-            run.outcome,
-            Some(Outcome::StoppedEarly | Outcome::OutOfEpochs | Outcome::Diverged)
+fn appraise(runs: &[RunRecord], latest: &RunRecord) -> Appraisal {
+    let sizes: BTreeSet<usize> =
+        runs.iter().flat_map(|run| [run.batch_size, run.start_size]).collect();
+    let job = Job {
+        target: latest.series.parsed_target(),
+        batch_sizes: Some(sizes.into_iter().collect()),
+        ..Job::new("").start_at(latest.start_size).max_epochs(latest.max_epochs.max(1))
+    };
+    let cost_model = CostModel::of_run(latest);
+    let question = Question { job: &job, cost_model, runs, recurrence: 0, may_probe: false };
+    policy::appraise(&question, |size| latest.allows(size))
+}
+
+/// What each model would have taken untuned, by its run's number. Empty if that is known of none.
+fn earnings(
+    runs: &[RunRecord],
+    latest: &RunRecord,
+    epochs_at: impl Fn(usize) -> Option<f64>,
+) -> BTreeMap<u64, Usage> {
+    let (mut at_start, mut is_any_known) = (BTreeMap::new(), false);
+    let earn = |run: &RunRecord| {
+        let (epoch, epochs) = *at_start.entry(run.start_size).or_insert_with_key(|&size| {
+            (per_model::epoch(runs, size, latest, |run| run.untuned_epoch_usage), epochs_at(size))
+        });
+        let epochs =
+            if run.outcome == Some(Outcome::Completed) { Some(run.epochs as f64) } else { epochs };
+        let untuned = epoch.zip(epochs).filter(|_| run.epochs > 0).map(|(epoch, epochs)| {
+            epoch.scaled(epochs * run.share_of(latest)).plus(run.start_up.unwrap_or(Usage::ZERO))
+        });
+        is_any_known |= untuned.is_some() || run.epochs == 0;
+        // No saving is claimed where either side is unknown.
+        let untuned = untuned.unwrap_or(run.usage);
+        (
+            run.number,
+            Usage { energy: run.usage.energy.map(|own| untuned.energy.unwrap_or(own)), ..untuned },
         )
     };
-    let epochs: usize =
-        at_size().filter(|run| run.gave_a_model() || fell_short(run)).map(|run| run.epochs).sum();
-    let models = at_size().filter(|run| run.gave_a_model()).count();
-    (models > 0).then(|| epochs as f64 / models as f64)
+    let earned = runs.iter().filter(|run| run.gave_a_model()).map(earn).collect();
+    if is_any_known { earned } else { BTreeMap::new() }
 }
 
 impl fmt::Display for Summary {
@@ -214,6 +252,13 @@ impl fmt::Display for Summary {
                 f,
                 "  Batch size {} has given no model, so its epochs are inferred.",
                 self.untuned.batch_size
+            )?;
+        }
+        if self.unmetered > 0 {
+            writeln!(
+                f,
+                "The totals of energy leave out {} with no figure.",
+                count(self.unmetered, "run")
             )?;
         }
         match self.source {

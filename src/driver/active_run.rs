@@ -134,7 +134,7 @@ impl ActiveRun {
         if is_exhausted && at.step != length {
             let message = format!(
                 "the loader gave {} batches where {length} were expected at batch size {}. Build \
-                 it with `run.batch_size()`, and check that none of its workers failed.",
+                 it with `run.batch_size`, and check that none of its workers failed.",
                 at.step, self.record.batch_size
             );
             self.session.events.warn(Warning::new("loader_length", message));
@@ -212,6 +212,16 @@ impl ActiveRun {
         self.refusal.as_ref().map_or(Ok(()), |refusal| Err(Error::input(refusal.clone())))
     }
 
+    /// Ends a run whose closure failed. One that was resumed and has not trained since, as when its
+    /// checkpoint would not load, can be resumed again.
+    pub fn fail(&mut self, outcome: Outcome) {
+        if self.earlier.0 > 0 && self.record.epochs == self.earlier.0 && self.epoch.is_none() {
+            self.session.journal.give_back(&self.record);
+        } else {
+            self.cut_short(outcome);
+        }
+    }
+
     /// Ends the run with `outcome`, unless it has one already.
     pub fn cut_short(&mut self, outcome: Outcome) {
         if self.record.outcome.is_some() {
@@ -242,6 +252,9 @@ impl ActiveRun {
             } else {
                 usage.less(steps.usage)
             };
+            if self.record.epochs == 1 {
+                self.record.start_up = Some(usage.less(steps.usage).less(rest));
+            }
             self.estimate_epoch(steps, rest);
         }
         let epoch = EpochRecord {
@@ -300,7 +313,8 @@ impl ActiveRun {
         events.extend(epochs.iter().map(EpochRecord::event));
         events.extend(self.record.outcome.map(|_| self.record.event()));
         let profile = Profile { windows: Vec::new(), ..self.profiler.limits.profile };
-        self.session.journal.save(Update { run: self.record.clone(), epochs, windows, profile });
+        let (run, follows) = (self.record.clone(), self.session.journal.run_before(&self.record));
+        self.session.journal.save(Update { run, follows, epochs, windows, profile });
         events.into_iter().for_each(|event| self.session.events.emit(event));
     }
 }

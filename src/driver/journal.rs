@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::data::error::{Error, Result};
 use crate::data::event::Warning;
-use crate::data::record::{Profile, RunRecord, Series};
+use crate::data::record::{Profile, RunRecord};
 use crate::edge::events::Events;
 use crate::edge::history::{
     self, History, Lease, Numbers, PATIENCE, PATIENCE_WHILE_TRAINING, Settings, Update,
@@ -45,6 +45,15 @@ impl Journal {
 
     pub fn runs(&self) -> &[RunRecord] {
         &self.runs
+    }
+
+    /// The id of the run before `run` in its recurrence.
+    pub fn run_before(&self, run: &RunRecord) -> Option<String> {
+        let before = self
+            .runs
+            .iter()
+            .rfind(|other| other.recurrence == run.recurrence && other.id != run.id);
+        before.map(|before| before.id.clone())
     }
 
     pub fn next_run(&self) -> Result<u64> {
@@ -104,25 +113,39 @@ impl Journal {
         Ok((run, extra))
     }
 
-    /// Takes over the latest run of the series whose process died, if there is one.
-    pub fn resume(&mut self, series: &Series) -> Result<Option<RunRecord>> {
+    /// Takes over the job's latest run whose process died, of those that pass `check`. If none of
+    /// them does, that is an error, and they stay as they are.
+    pub fn resume(
+        &mut self,
+        check: impl Fn(&RunRecord) -> Result<()>,
+    ) -> Result<Option<RunRecord>> {
         let found = self.history.exclusively(&self.job, PATIENCE, || {
-            let mut runs = self.history.series(series)?;
-            for place in (0..runs.len()).rev() {
-                if !runs[place].is_probe && self.history.has_died(&runs[place])? {
-                    let run = runs.remove(place);
-                    let lease = self.history.lease(&self.job, &run.id)?;
-                    self.history.put_run(&run)?;
-                    return Ok(Some((runs, self.history.next_numbers(&self.job)?, run, lease)));
-                }
-            }
-            Ok(None)
+            let mut dead = self.history.dead_runs(&self.job)?;
+            dead.retain(|run| !run.is_probe);
+            let Some(chosen) = dead.iter().rfind(|run| check(run).is_ok()).or(dead.last()) else {
+                return Ok(None);
+            };
+            check(chosen)?;
+            let mut runs = self.history.series(&chosen.series)?;
+            let Some(place) = runs.iter().position(|run| run.id == chosen.id) else {
+                return Ok(None);
+            };
+            let run = runs.remove(place);
+            let lease = self.history.lease(&self.job, &run.id)?;
+            self.history.put_run(&run)?;
+            Ok(Some((runs, self.history.next_numbers(&self.job)?, run, lease)))
         })?;
         let Some((runs, numbers, run, lease)) = found else { return Ok(None) };
         (self.runs, self.next) = (runs, numbers);
         self.runs.push(run.clone());
         self.open.push(Entry { _lease: Some(lease), unsaved: None });
         Ok(Some(run))
+    }
+
+    /// Leaves the run that was resumed as it was found, for another try.
+    pub fn give_back(&mut self, run: &RunRecord) {
+        self.open.pop();
+        self.history.forget_heartbeat(run).unwrap_or_else(|error| self.warn(&error));
     }
 
     pub fn profile(&mut self, run: &RunRecord) -> Profile {

@@ -55,10 +55,7 @@ impl LimitTuner {
         events: Events,
         run: u64,
     ) -> Self {
-        let objective = match job.max_slowdown {
-            Some(max_slowdown) => Objective::LeastEnergy { max_slowdown },
-            None => Objective::Cost { eta: job.eta },
-        };
+        let objective = Objective::of(job.eta, job.max_slowdown);
         let found = rig.hardware.found;
         let new =
             if job.policy == Policy::Sweep { PowerSearch::exhaustive } else { PowerSearch::new };

@@ -66,6 +66,7 @@ impl Prober {
         let profile = Profile { windows: Vec::new(), ..session.journal.profile(&record) };
         let ended = record.event();
         session.journal.save(Update {
+            follows: session.journal.run_before(&record),
             run: record,
             epochs: Vec::new(),
             windows: Vec::new(),

@@ -4,14 +4,11 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use rand::RngExt;
-
 use super::active_run::ActiveRun;
 use super::batches::{BatchSource, Batches};
 use crate::data::error::Result;
 use crate::data::job::Job;
 use crate::data::record::Outcome;
-use crate::decide::seeds::{self, Purpose};
 use crate::edge::events::Events;
 use crate::edge::handlers::console::StepCount;
 use crate::edge::lock;
@@ -21,6 +18,7 @@ pub struct Run {
     handle: Handle,
     job: Job,
     number: u64,
+    seed: u64,
     folder: PathBuf,
     events: Events,
 }
@@ -85,7 +83,7 @@ impl Run {
     /// A seed for the weights and the shuffle, made from the job's seed and the run's number. It
     /// is below 2^32, which every framework accepts.
     pub fn seed(&self) -> u64 {
-        seeds::stream(self.job.seed, Purpose::Model, self.number).random::<u32>().into()
+        self.seed
     }
 
     /// How the run ended, or `None` while it goes on.
@@ -116,9 +114,10 @@ impl Run {
     pub(super) fn new(active: ActiveRun, folder: PathBuf) -> Run {
         let (session, record) = (&active.session, &active.record);
         let (job, number, events) = (session.job.clone(), record.number, session.events.clone());
-        let (step_count, batch_size) = (Arc::clone(&session.step_count), record.batch_size);
+        let (step_count, batch_size, seed) =
+            (Arc::clone(&session.step_count), record.batch_size, record.seed);
         let handle = Handle { active: Arc::new(Mutex::new(Some(active))), step_count, batch_size };
-        Run { handle, job, number, folder, events }
+        Run { handle, job, number, seed, folder, events }
     }
 
     pub(super) fn into_active(self) -> Option<ActiveRun> {

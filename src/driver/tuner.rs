@@ -159,7 +159,8 @@ impl Tuner {
     /// under the same number, batch size and seed, and with the usage of its finished epochs.
     ///
     /// Load your checkpoint for [`Run::epochs_done`]. If there is no such run, a new one starts,
-    /// with a warning. Any start that does not resume marks such a run as abandoned for good.
+    /// with a warning. If it began with another hardware, target, starting size or maximum of epochs,
+    /// `train` refuses. Any start that does not resume marks such a run as abandoned for good.
     pub fn resume(self) -> Tuner {
         Tuner { resumes: true, ..self }
     }
@@ -289,7 +290,7 @@ impl Tuner {
             Err(panic) => panic_text(&**panic).to_owned(),
         };
         let is_too_large = run.is_mid_steps && is_out_of_memory(&text);
-        run.cut_short(if is_too_large { Outcome::OutOfMemory } else { Outcome::Failed });
+        run.fail(if is_too_large { Outcome::OutOfMemory } else { Outcome::Failed });
         match failure {
             _ if is_too_large && self.job.varies_size() => Ok(None),
             Ok(error) => Err(Error::training(error)),
@@ -340,7 +341,7 @@ impl Tuner {
             window: self.window,
             events: self.events(),
             step_count: Arc::clone(&self.step_count),
-            recurrence: None,
+            last_run: None,
             has_prober: self.prober.is_some(),
         })
     }

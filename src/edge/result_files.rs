@@ -22,7 +22,11 @@ pub fn read(folder: &Path, job: &str) -> Result<Records> {
     let numeric = ["run", "batch_size", "power_limit_w", "epochs", "time_s", "energy_j", "cost"];
     let sheet = Sheet::read(&folder.join(RUNS_FILE), &["outcome", "energy_source"], &numeric)?;
     let runs = in_order(&sheet, |row| run(row, job), |run| run.number)?;
-    let mut sizes: Vec<usize> = runs.iter().map(|run| run.batch_size).collect();
+    let mut sizes: Vec<usize> = runs
+        .iter()
+        .flat_map(|run| [run.batch_size, run.start_size])
+        .filter(|&size| size > 0)
+        .collect();
     sizes.sort_unstable();
     sizes.dedup();
     if sizes.len() > MOST_SIZES {
@@ -70,7 +74,8 @@ pub fn read(folder: &Path, job: &str) -> Result<Records> {
         )?,
         None => Vec::new(),
     };
-    let mut records = Records { job: job.to_owned(), runs, epochs, windows };
+    let mut records =
+        Records { job: job.to_owned(), runs, epochs, windows, is_baseline_guessed: false };
     infer_missing_columns(&sheet, &mut records);
     Ok(records)
 }
@@ -124,9 +129,10 @@ fn run(row: Row, job: &str) -> Result<RunRecord> {
         .filter(|name| !name.is_empty())
         .unwrap_or("unnamed hardware");
     let (number, batch_size) = (whole(row, "run")? as u64, whole(row, "batch_size")?);
-    let start_size = whole_or_none(row, "start_batch_size")?.unwrap_or(batch_size);
+    // 0 until it is inferred.
+    let start_size = whole_or_none(row, "start_batch_size")?.unwrap_or(0);
     let eta = amount(row, "eta")?.unwrap_or(0.5);
-    if batch_size == 0 || start_size == 0 || eta > 1.0 {
+    if batch_size == 0 || eta > 1.0 {
         return Err(row.fault("a batch size is 0, or eta is over 1. Correct it"));
     }
     let epochs = whole(row, "epochs")?;
@@ -135,6 +141,13 @@ fn run(row: Row, job: &str) -> Result<RunRecord> {
         recurrence: whole_or_none(row, "recurrence")?.map_or(number, |number| number as u64),
         is_probe: row.text("kind").eq_ignore_ascii_case("probe"),
         start_size,
+        // A spreadsheet may have taken the list for one number.
+        candidates: Some(
+            row.text("candidates").split_whitespace().flat_map(str::parse).collect::<Vec<usize>>(),
+        )
+        .filter(|sizes| sizes.contains(&batch_size))
+        .unwrap_or_default(),
+        start_up: usage_or_none(row, "start_up_time_s", "start_up_energy_j")?,
         max_epochs: whole_or_none(row, "max_epochs")?.unwrap_or(100).max(epochs),
         reason: row.plain_text("reason").to_owned(),
         started_at: row.plain_text("started_at").to_owned(),
@@ -208,13 +221,16 @@ fn infer_missing_columns(sheet: &Sheet, records: &mut Records) {
         .chain(records.windows.iter().map(|window| window.power_limit));
     let highest = limits.flatten().max_by(|a, b| a.0.total_cmp(&b.0));
     let first_size = records.runs.iter().find(|run| run.epochs > 0).map(|run| run.batch_size);
+    let named_start = records.runs.iter().map(|run| run.start_size).find(|&size| size > 0);
     let lacks = |column| !sheet.has(column);
     for run in &mut records.runs {
         if lacks("kind") {
             run.is_probe = run.epochs == 0 && run.gave_a_model() && first_size.is_some();
         }
-        if lacks("start_batch_size") {
-            run.start_size = first_size.unwrap_or(run.batch_size);
+        records.is_baseline_guessed |=
+            run.start_size == 0 || (lacks("found_limit_w") && run.power_limit.is_some());
+        if run.start_size == 0 {
+            run.start_size = named_start.or(first_size).unwrap_or(run.batch_size);
         }
         if lacks("found_limit_w") {
             run.found_limit = run.power_limit.and(highest);

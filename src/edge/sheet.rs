@@ -136,7 +136,7 @@ impl<'a> Row<'a> {
         };
         parse_number(text, mark).map(Some).ok_or_else(|| {
             unreadable(&format!(
-                "which is not a number with {mark:?} as its decimal mark. Correct it"
+                "which is not a number with {mark:?} as its decimal mark. Correct it or remove the row"
             ))
         })
     }

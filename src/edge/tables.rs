@@ -22,7 +22,8 @@ pub const TABLES: [Table; 3] = [
         header: "run,batch_size,power_limit_w,epochs,outcome,time_s,energy_j,cost,energy_source,\
                  recurrence,kind,started_at,hardware,target,eta,top_power_w,reason,\
                  start_batch_size,max_epochs,found_limit_w,samples,epoch_time_s,epoch_energy_j,\
-                 untuned_epoch_time_s,untuned_epoch_energy_j,sound,warnings,max_slowdown",
+                 untuned_epoch_time_s,untuned_epoch_energy_j,sound,warnings,max_slowdown,\
+                 candidates,seed,start_up_time_s,start_up_energy_j",
     },
     Table {
         name: "epochs",

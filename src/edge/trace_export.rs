@@ -38,9 +38,12 @@ pub fn of(findings: &Findings) -> io::Result<Option<Traces>> {
     // With no target, a run is done when it is complete.
     let target = latest.series.parsed_target().map_or(1.0, |target| target.value);
     let trainings = findings.runs.iter().filter(|run| !run.is_probe);
+    let asked_for = trainings.clone().rfind(|run| run.gave_a_model()).map(|run| run.epochs);
     let ending = |run: &RunRecord| {
         let row = row(run.batch_size).with("run", run.number).with("target_metric", target);
         match run.outcome? {
+            _ if run.was_cut_short(latest.max_epochs) => None,
+            Outcome::Completed if Some(run.epochs) != asked_for => None,
             Outcome::Reached | Outcome::Completed if run.epochs > 0 => {
                 Some(row.with("target_epoch", run.epochs))
             }

@@ -15,6 +15,9 @@ use crate::edge::device::nvidia::signals::is_ignored;
 /// The ways to ask a program to end.
 pub const ENDING_SIGNALS: [c_int; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
 
+/// With those that a scheduler warns of a pre-emption by.
+pub const PASSED_ON: [c_int; 6] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2];
+
 #[derive(Clone, Copy)]
 pub struct Signal {
     pub number: c_int,
@@ -24,8 +27,7 @@ pub struct Signal {
 /// The signals to pass on, and the one that tells of a child's end.
 pub fn signals() -> io::Result<SignalsInfo<WithRawSiginfo>> {
     // What is ignored here, as under nohup, has to stay so for the command to inherit it.
-    let passed_on =
-        ENDING_SIGNALS.into_iter().chain([SIGUSR1, SIGUSR2]).filter(|&signal| !is_ignored(signal));
+    let passed_on = PASSED_ON.into_iter().filter(|&signal| !is_ignored(signal));
     SignalsInfo::new(passed_on.chain([SIGCHLD]))
 }
 
@@ -51,6 +53,16 @@ impl Signal {
 /// As a shell reports it.
 pub fn exit_code(status: ExitStatus) -> u8 {
     status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8
+}
+
+pub fn cause_of(code: u8) -> String {
+    match signal_hook::low_level::signal_name(i32::from(code) - 128) {
+        Some(name) => format!(
+            "the script ended by {name} (code {code}). If nobody sent it, look in `dmesg` for a \
+             crash or a lack of memory."
+        ),
+        None => format!("the script exited with {code}. Its own output says why."),
+    }
 }
 
 /// A command that ended badly or never began, with the code to exit with.

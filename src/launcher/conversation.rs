@@ -26,6 +26,8 @@ pub struct Conversation<'a> {
     pub fault: Option<String>,
     /// If memory ran out, whether that was in a training step.
     pub out_of_memory: Option<bool>,
+    /// Whether the script has told of an error that ends it.
+    pub has_failed: bool,
     run: &'a Run,
     has_batch_size: bool,
     peers: BTreeMap<u64, Peer>,
@@ -62,6 +64,7 @@ impl<'a> Conversation<'a> {
             token: new_id(),
             fault: None,
             out_of_memory: None,
+            has_failed: false,
             run,
             has_batch_size,
             peers: BTreeMap::new(),
@@ -75,6 +78,10 @@ impl<'a> Conversation<'a> {
 
     pub fn has_begun(&self) -> bool {
         self.ranks_seen.contains(&0)
+    }
+
+    pub fn is_mid_steps(&self) -> bool {
+        self.steps.is_some()
     }
 
     pub fn has_peers(&self) -> bool {
@@ -131,8 +138,11 @@ impl<'a> Conversation<'a> {
             (None, _) | (_, Request::Hello { .. }) => {
                 Err("hello must be a connection's first line, and no other".into())
             }
-            (_, Request::OutOfMemory { in_steps }) => {
-                *self.out_of_memory.get_or_insert(in_steps) |= in_steps;
+            (_, Request::Failure { out_of_memory, in_steps }) => {
+                self.has_failed = true;
+                if out_of_memory {
+                    *self.out_of_memory.get_or_insert(in_steps) |= in_steps;
+                }
                 Ok(Some(json!({})))
             }
             (Some(0), request) => self.lead(request).map(Some),

@@ -17,8 +17,7 @@ import math
 import os
 import socket
 import sys
-import weakref
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from time import perf_counter
 from types import TracebackType
 from typing import Any, Generic, Protocol, SupportsFloat, TypeVar
@@ -28,6 +27,8 @@ __all__ = ["Batches", "Epoch", "Error", "Run", "connect"]
 _PROTOCOL = 1
 # One fetch in this many is timed. It is prime, so that it does not fall into step with workers.
 _STRIDE = 23
+# Holds the answer to hello, for the processes that a connected one starts.
+_INHERITED = "LEANBURN_CONNECTED"
 _OUT_OF_MEMORY = ("cuda out of memory", "cuda error: out of memory", "_status_alloc_failed")
 
 _Batch_co = TypeVar("_Batch_co", covariant=True)
@@ -54,9 +55,12 @@ class _Link:
         self._answers = self._socket.makefile("rb")
         self._is_open = True
 
+    def is_ours(self) -> bool:
+        """A forked loader worker has a copy of the socket, and must keep off it."""
+        return os.getpid() == self._process
+
     def ask(self, kind: str, **fields: object) -> dict[str, Any] | None:
-        # A forked loader worker has a copy of the socket, and must keep off it.
-        if not self._is_open or os.getpid() != self._process:
+        if not self._is_open or not self.is_ours():
             return None
         # It stays closed if an interrupt comes between the request and its answer.
         self._is_open = False
@@ -68,7 +72,7 @@ class _Link:
         except OSError:
             line = b""
         if not line.endswith(b"\n"):
-            print("leanburn: warning: the launcher has gone. Training goes on untuned and unrecorded.", file=sys.stderr)
+            _warn("the launcher has gone. Training goes on untuned and unrecorded.")
             return None
         answer: dict[str, Any] = json.loads(line)
         if "error" in answer:
@@ -80,7 +84,7 @@ class _Link:
 class Run:
     """One training, at one batch size. `connect` gives it."""
 
-    def __init__(self, link: _Link, rank: int, ranks: int, hello: dict[str, Any]) -> None:
+    def __init__(self, link: _Link | None, rank: int, ranks: int, hello: dict[str, Any]) -> None:
         self.number: int = hello["run"]
         """The run's number within its job, as in the CSV files."""
         self.seed: int = hello["seed"]
@@ -91,9 +95,13 @@ class Run:
         """How the run ended, once `epochs` has: "reached", "stopped_early" and so on."""
         self._link, self._rank, self._ranks, self._hello = link, rank, ranks, hello
         self._epoch = 0
-        # Weak, so that a `break` ends the steps at once, and not after the validation.
-        self._steps: weakref.ref[Generator[object, None, None]] | None = None
-        self._is_mid_steps = False
+        self._steps: _Steps | None = None
+        self._is_mid_steps = self._has_warned = False
+
+    @property
+    def gave_a_model(self) -> bool:
+        """After the loop, whether to keep the model. If not, the run was given up."""
+        return self.outcome in (None, "reached", "completed")
 
     @property
     def batch_size(self) -> int:
@@ -118,9 +126,12 @@ class Run:
 
     def epochs(self) -> Iterator[Epoch]:
         """Each epoch, until the run is over. All ranks get the same ones."""
+        link = self._link
+        if link is None or not link.is_ours():
+            raise Error("this process's parent has connected. Connect only in the processes that train.")
         while True:
-            self._close_steps()
-            answer = self._ask_when_idle("epoch") if self._rank == 0 else self._link.ask("epoch")
+            self._end_steps()
+            answer = self._ask_when_idle("epoch") if self._rank == 0 else link.ask("epoch")
             if answer is None:
                 is_over = self._epoch >= self.max_epochs
             else:
@@ -130,37 +141,46 @@ class Run:
             self._epoch += 1
             yield Epoch(self, self._epoch)
 
+    def fail(self, error: BaseException) -> None:
+        """Tells of an error that the script has caught and will exit for. Uncaught ones need no call."""
+        if self._link is not None:
+            with contextlib.suppress(Error):
+                self._link.ask("failure", out_of_memory=_is_out_of_memory(error), in_steps=self._is_mid_steps)
+
     def _ask_when_idle(self, kind: str, **fields: object) -> dict[str, Any] | None:
-        if self._rank != 0:
+        if self._rank != 0 or self._link is None:
             return None
         for device in _gpus_in_use():
             sys.modules["torch"].cuda.synchronize(device)
         return self._link.ask(kind, **fields)
 
-    def _next_edge(self, kind: str, **fields: object) -> int:
-        edge = (self._ask_when_idle(kind, **fields) or {}).get("next_edge")
-        return sys.maxsize if edge is None else int(edge)
-
-    def _close_steps(self) -> None:
-        """Ends batches that the loop has left but still holds."""
-        steps = self._steps and self._steps()
-        if steps is not None:
-            steps.close()
+    def _end_steps(self) -> None:
+        if self._steps is not None:
+            self._steps.end()
         self._steps, self._is_mid_steps = None, False
 
-    def _take_steps(self, loader: _Loader[_Batch_co]) -> Generator[_Batch_co, None, None]:
-        self._is_mid_steps = True
-        edge = self._next_edge("steps", steps=len(loader), gpus=len(_gpus_in_use()))
-        step, next_timed, fetches = 0, 3, []
+
+class _Steps:
+    """The measuring of one pass over a loader. If it is ended early, the batches still come."""
+
+    def __init__(self, run: Run, length: int) -> None:
+        self._run, self._length = run, length
+        self._done, self._is_open = 0, False
+        self._fetches: list[float] = []
+
+    def take(self, loader: _Loader[_Batch_co]) -> Iterator[_Batch_co]:
+        self._is_open = self._run._is_mid_steps = self._run._steps is self
+        edge = self._next_edge("steps", steps=self._length, gpus=len(_gpus_in_use()))
+        step, next_timed = 0, 3
         try:
             if edge == 0:
                 edge = self._next_edge("edge", step=0)
             stop, asked_at = min(edge, next_timed), perf_counter()
             for batch in loader:
                 if asked_at:
-                    fetches.append(perf_counter() - asked_at)
+                    self._fetches.append(perf_counter() - asked_at)
                     asked_at = 0.0
-                step += 1
+                self._done = step = step + 1
                 yield batch
                 if step == stop:
                     if step == edge:
@@ -171,20 +191,29 @@ class Run:
                     stop = min(edge, next_timed)
                     if is_timed:
                         asked_at = perf_counter()
-            self._is_mid_steps = False
+            self._run._is_mid_steps = False
         finally:
-            self._end_steps(step, fetches)
+            self.end()
 
-    def _end_steps(self, step: int, fetches: list[float]) -> None:
-        first, later = sum(fetches[:1]), fetches[1:]
+    def end(self) -> None:
+        if not self._is_open:
+            return
+        self._is_open, is_exhausted = False, not self._run._is_mid_steps
+        first, later = sum(self._fetches[:1]), self._fetches[1:]
         mean = sum(later) / len(later) if later else None
-        is_exhausted = not self._is_mid_steps
         try:
-            self._ask_when_idle("steps_end", step=step, exhausted=is_exhausted, first_fetch_s=first, mean_fetch_s=mean)
+            self._run._ask_when_idle(
+                "steps_end", step=self._done, exhausted=is_exhausted, first_fetch_s=first, mean_fetch_s=mean
+            )
         except RuntimeError:
             # The loop was left by an error, and one from waiting for the GPU would hide it.
             if is_exhausted:
                 raise
+
+    def _next_edge(self, kind: str, **fields: object) -> int:
+        answer = self._run._ask_when_idle(kind, **fields) if self._is_open else None
+        edge = (answer or {}).get("next_edge")
+        return sys.maxsize if edge is None else int(edge)
 
 
 class Epoch:
@@ -193,33 +222,42 @@ class Epoch:
     def __init__(self, run: Run, number: int) -> None:
         self.number = number
         """From 1."""
-        self._run = run
+        self._run, self._is_reported = run, False
 
     def batches(self, loader: _Loader[_Batch_co]) -> Batches[_Batch_co]:
-        """Wraps the training batches. Iterate over validation batches directly."""
-        return Batches(self._run, loader)
+        """Wraps the training batches, once in each epoch. Iterate over validation batches directly."""
+        return Batches(self, loader)
 
     def report(self, metric: SupportsFloat) -> None:
         """Ends the epoch with its validation metric. Only rank 0's counts."""
-        self._run._close_steps()
-        value = float(metric)
+        if not self._is_open():
+            raise Error(f"epoch {self.number} has ended already. Call `report` once, after its batches.")
+        value, self._is_reported = float(metric), True
+        self._run._end_steps()
         self._run._ask_when_idle("report", metric=value if math.isfinite(value) else None)
+
+    def _is_open(self) -> bool:
+        return not self._is_reported and self.number == self._run._epoch and self._run.outcome is None
 
 
 class Batches(Generic[_Batch_co]):
     """A loader's batches, unchanged, with its length."""
 
-    def __init__(self, run: Run, loader: _Loader[_Batch_co]) -> None:
-        self._run, self._loader = run, loader
+    def __init__(self, epoch: Epoch, loader: _Loader[_Batch_co]) -> None:
+        self._epoch, self._loader = epoch, loader
 
     def __len__(self) -> int:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[_Batch_co]:
-        self._run._close_steps()
-        steps = self._run._take_steps(self._loader)
-        self._run._steps = weakref.ref(steps)
-        return steps
+        run = self._epoch._run
+        if run._steps is None and self._epoch._is_open():
+            run._steps = _Steps(run, len(self._loader))
+            return run._steps.take(self._loader)
+        if not run._has_warned:
+            run._has_warned = True
+            _warn("`batches` was called twice in an epoch, or after its end. Wrap the training loader alone.")
+        return iter(self._loader)
 
 
 _connected: Run | None = None
@@ -229,17 +267,38 @@ def connect() -> Run:
     """Joins the run that `leanburn run` has started. Call it in every rank."""
     global _connected
     if _connected is None:
-        rank, ranks = _place()
-        try:
-            link = _Link(os.environ["LEANBURN_SOCKET"])
-            hello = link.ask("hello", protocol=_PROTOCOL, token=os.environ["LEANBURN_TOKEN"], rank=rank, ranks=ranks)
-        except (KeyError, OSError):
-            hello = None
-        if hello is None:
-            raise Error("there is no launcher. Start this script with `leanburn run -- python3 ...`.")
-        _connected = Run(link, rank, ranks, hello)
-        _watch_for_out_of_memory(_connected)
+        _connected = _inherited_run() or _new_run()
     return _connected
+
+
+def _inherited_run() -> Run | None:
+    """A spawned loader worker imports the script again. It gets the settings, and no connection."""
+    token, *settings = json.loads(os.environ.get(_INHERITED, '[""]'))
+    return Run(None, *settings) if token == os.environ.get("LEANBURN_TOKEN") else None
+
+
+def _new_run() -> Run:
+    rank, ranks = _place()
+    try:
+        link, token = _Link(os.environ["LEANBURN_SOCKET"]), os.environ["LEANBURN_TOKEN"]
+        hello = link.ask("hello", protocol=_PROTOCOL, token=token, rank=rank, ranks=ranks)
+    except (KeyError, OSError):
+        hello = None
+    if hello is None:
+        raise Error("there is no launcher. Start this script with `leanburn run -- python3 ...`.")
+    os.environ[_INHERITED] = json.dumps([token, rank, ranks, hello])
+    run, earlier = Run(link, rank, ranks, hello), sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        earlier(kind, error, trace)
+        run.fail(error)
+
+    sys.excepthook = hook
+    return run
+
+
+def _warn(message: str) -> None:
+    print(f"leanburn: warning: {message}", file=sys.stderr)
 
 
 def _place() -> tuple[int, int]:
@@ -248,8 +307,8 @@ def _place() -> tuple[int, int]:
     if group is not None and group.is_available() and group.is_initialized():
         rank, ranks = group.get_rank(), group.get_world_size()
     else:
-        rank, ranks = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
-    if int(os.environ.get("LOCAL_WORLD_SIZE", ranks)) != ranks:
+        rank, ranks = int(os.environ.get("RANK") or 0), int(os.environ.get("WORLD_SIZE") or 1)
+    if int(os.environ.get("LOCAL_WORLD_SIZE") or ranks) != ranks:
         raise Error("the ranks are on several nodes, and a run is measured on one. Use --nnodes 1.")
     return rank, ranks
 
@@ -260,18 +319,6 @@ def _gpus_in_use() -> list[int]:
     if cuda is None or not cuda.is_initialized():
         return []
     return [device for device in range(cuda.device_count()) if cuda.memory_reserved(device)]
-
-
-def _watch_for_out_of_memory(run: Run) -> None:
-    earlier = sys.excepthook
-
-    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        earlier(kind, error, trace)
-        if _is_out_of_memory(error):
-            with contextlib.suppress(Error):
-                run._link.ask("out_of_memory", in_steps=run._is_mid_steps)
-
-    sys.excepthook = hook
 
 
 def _is_out_of_memory(error: BaseException | None) -> bool:

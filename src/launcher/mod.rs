@@ -45,6 +45,15 @@ pub struct Launcher {
 
 impl Launcher {
     pub fn open(script: Script) -> Result<Launcher> {
+        // Its script would wait for ever for a rank 0.
+        if let Some(rank @ 1..) =
+            std::env::var("RANK").ok().and_then(|rank| rank.parse::<u32>().ok())
+        {
+            return Err(Error::input(format!(
+                "RANK is {rank}, as if the launcher were one of several ranks. Start it once, as \
+                 in `leanburn run -- torchrun ...`, or unset RANK."
+            )));
+        }
         let inbox = Inbox::open().map_err(|error| {
             Error::storage(format!(
                 "cannot make a socket for the script: {error}. Set TMPDIR to a folder that you \
@@ -86,7 +95,7 @@ impl Launcher {
             code = child::exit_code(status?);
         }
         // A scheduler signals every process of a task, and may have reached the script first.
-        if ENDING_SIGNALS.contains(&(i32::from(code) - 128)) {
+        if child::PASSED_ON.contains(&(i32::from(code) - 128)) {
             self.cancelled_by.get_or_insert(i32::from(code) - 128);
         }
         if let Err(cancelled) = self.check_cancelled() {
@@ -96,15 +105,24 @@ impl Launcher {
             });
             return Err(cancelled.into());
         }
-        let (message, code) = match (talk.fault.take(), talk.out_of_memory.filter(|_| code != 0)) {
+        let (message, code) = match (talk.fault.take(), talk.out_of_memory) {
             (Some(fault), _) => (format!("the script was refused: {fault}."), code.max(1)),
             (_, Some(in_steps)) => {
                 handle.with(|run| run.is_mid_steps = in_steps);
-                ("the script ran out of device memory. Use smaller batches.".to_owned(), code)
+                (
+                    "the script ran out of device memory. Use smaller batches.".to_owned(),
+                    code.max(1),
+                )
             }
-            _ if code != 0 => {
-                (format!("the script exited with {code}. Its own output says why."), code)
-            }
+            _ if code != 0 => (child::cause_of(code), code),
+            // A pipe or a wrapper can hide the script's exit code.
+            _ if talk.has_failed => ("the script failed. Its own output says why.".to_owned(), 1),
+            _ if talk.is_mid_steps() => (
+                "the command ended in the middle of the script's steps. If it starts the script \
+                 in the background, have it wait."
+                    .to_owned(),
+                1,
+            ),
             _ => {
                 if !talk.has_begun() {
                     let message = "the script never connected, so it was measured and not tuned. \

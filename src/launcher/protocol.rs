@@ -44,7 +44,10 @@ pub enum Request {
         #[serde(deserialize_with = "Option::deserialize")]
         metric: Option<f64>,
     },
-    OutOfMemory {
+    Failure {
+        #[serde(default)]
+        out_of_memory: bool,
+        #[serde(default)]
         in_steps: bool,
     },
 }

@@ -325,3 +325,75 @@ for epoch in run.epochs():
         .ok();
     assert_eq!(column(&site.table("runs")[2..], "outcome"), ["out_of_memory", "reached"]);
 }
+
+#[test]
+fn every_batch_arrives_however_the_loop_is_written() {
+    let source = "
+import leanburn
+for epoch in leanburn.connect().epochs():
+    if epoch.number == 1:
+        taken = list(zip(epoch.batches(range(90)), epoch.batches(range(90))))
+    else:
+        taken = []
+        for step in epoch.batches(range(90)):
+            taken.append(step)
+            if step == 30 and epoch.number == 2: assert len(list(epoch.batches('abc'))) == 3
+            if step == 30 and epoch.number == 3: epoch.report(0.5)
+    assert len(taken) == 90
+try: epoch.report(1)
+except leanburn.Error as error: print(error)";
+    let site = Site::new();
+    assert_says(
+        site.python("--batch-size 64 --max-epochs 3", source).ok().output,
+        &["Call `report` once"],
+    );
+    assert_eq!(column(&site.table("epochs"), "steps"), ["90", "90", "31"]);
+}
+
+#[test]
+fn a_pipe_or_a_handler_does_not_hide_a_failure() {
+    let source = "
+import leanburn, os, sys
+run = leanburn.connect()
+try:
+    for epoch in run.epochs():
+        for _ in epoch.batches(range(9)):
+            if run.batch_size > 64: raise MemoryError('CUDA out of memory')
+            os._exit(0) if sys.argv[1] == 'vanish' else 1 / 0
+except MemoryError as error:
+    run.fail(error)";
+    let site = Site::new();
+    site.write("train.py", source);
+    for (flags, how) in [
+        ("--target 1 --batch-size 128 --batch-sizes 64,128", "raise"),
+        ("--batch-size 64", "vanish"),
+    ] {
+        let ran =
+            site.launcher(flags).args(["sh", "-c", &format!("python3 train.py {how} | cat")]).ran();
+        assert_eq!(ran.code, 1, "{ran:?}");
+    }
+    assert_eq!(column(&site.table("runs"), "outcome"), ["out_of_memory", "failed", "failed"]);
+    assert_says(
+        site.launcher("").args(["sh", "-c", "kill -KILL $$"]).ran().errors,
+        &["ended by SIGKILL"],
+    );
+    assert_says(site.toy("").env("RANK", "2").ran().errors, &["unset RANK"]);
+}
+
+#[test]
+fn a_spawned_worker_that_imports_the_script_again_gets_the_settings() {
+    let source = "
+import leanburn, multiprocessing
+run = leanburn.connect()
+def size(): return run.batch_size
+if __name__ == '__main__':
+    for epoch in run.epochs():
+        with multiprocessing.get_context('spawn').Pool(1) as pool: print(pool.apply(size))
+    assert run.gave_a_model";
+    let site = Site::new();
+    site.write("train.py", source);
+    assert_eq!(
+        site.launcher("--batch-size 48 --max-epochs 1").args(["python3", "train.py"]).ok().output,
+        "48\n"
+    );
+}

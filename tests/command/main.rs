@@ -9,6 +9,7 @@ mod launcher;
 mod manners;
 mod replay;
 mod report;
+mod savings;
 #[path = "../stand_ins/mod.rs"]
 mod stand_ins;
 mod submit;

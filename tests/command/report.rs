@@ -4,9 +4,9 @@ use super::common::site::{Runs, Site};
 use super::common::{assert_close, assert_says};
 
 const FILES: [&str; 3] = ["runs", "epochs", "windows"];
-const HEADER: &str =
+pub const HEADER: &str =
     "run,batch_size,power_limit_w,epochs,outcome,time_s,energy_j,cost,energy_source";
-const PAGE: &str = "results/job/report.html";
+pub const PAGE: &str = "results/job/report.html";
 
 /// A job with probes, a failed run and several models.
 pub fn trained() -> Site {

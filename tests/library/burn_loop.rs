@@ -113,5 +113,5 @@ fn a_loader_of_another_batch_size_is_pointed_out() {
     let steps =
         tuner.train(|run| Ok(run.next_epoch()?.unwrap().batches(&loader(1280, 64, 0)).count()));
     assert_eq!(steps.unwrap(), 20);
-    assert_says(heard.warnings().concat(), &["20 batches where 10", "run.batch_size()"]);
+    assert_says(heard.warnings().concat(), &["20 batches where 10", "run.batch_size"]);
 }

@@ -193,7 +193,21 @@ fn a_run_whose_process_died_is_resumed_with_its_seed_and_its_energy() {
     database(&results).execute_batch("UPDATE runs SET outcome = NULL").unwrap();
     fs::remove_file(results.path().join("job/runs.csv")).unwrap();
 
-    assert_eq!(train(simulated(&results, sized_job()).resume(), 9), (number, size, seed, 2));
+    // Neither other settings nor a checkpoint that will not load costs the run.
+    for (job, cause) in [
+        (power_job(100), "began with a target of at least 1"),
+        (sized_job().max_epochs(1), "at most 100 epochs"),
+        (sized_job().start_at(64), "starting batch size 128"),
+        (sized_job(), "no checkpoint"),
+    ] {
+        let tried =
+            simulated(&results, job).resume().train(|_| Err::<(), _>("no checkpoint".into()));
+        assert_says(tried.unwrap_err(), &[cause]);
+    }
+    assert_eq!(
+        train(simulated(&results, sized_job().seed(5)).resume(), 9),
+        (number, size, seed, 2)
+    );
     let (runs, epochs) = (table(&results, "runs"), table(&results, "epochs"));
     assert_eq!(
         (column(&runs, "outcome"), column(&epochs, "epoch").concat()),

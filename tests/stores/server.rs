@@ -1,4 +1,5 @@
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::process::Child;
 
 use crate::common::postgres::{PASSWORD, Postgres};
@@ -80,6 +81,23 @@ fn runs_that_end_while_it_is_away_wait_on_disk_and_arrive_once() {
     }
     site.toy(FLAGS).ok();
     assert_files_match_the_history(&site);
+    assert_eq!(column(&site.table("runs"), "recurrence"), ["1", "2", "3", "4", "5"]);
+}
+
+#[test]
+fn a_task_of_an_array_waits_for_the_server_and_not_for_a_password() {
+    let Some(server) = Postgres::start() else { return };
+    let task = |site: &Site| site.toy(FLAGS).env("SLURM_ARRAY_TASK_ID", "1").spawn().unwrap();
+    assert_eq!(task(&Site::on(&server.url().replace(PASSWORD, "wrong"))).ran().code, 1);
+    server.stop();
+    let site = Site::on(&server.url());
+    let mut waiting = task(&site);
+    let mut line = String::new();
+    BufReader::new(waiting.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
+    assert_says(line, &["waiting for the history"]);
+    server.resume();
+    waiting.ok();
+    assert_eq!(server.count("runs WHERE outcome = 'reached'"), 1);
 }
 
 #[test]

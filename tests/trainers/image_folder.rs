@@ -140,3 +140,16 @@ fn splits_with_different_classes_or_no_images_are_refused_by_name() {
         assert_says(image_folder::open(dir.path(), 32, &device()).err().unwrap(), &[says]);
     }
 }
+
+#[test]
+fn a_jpeg_that_is_cut_off_is_skipped_and_one_with_a_trailer_is_not() {
+    // A comment that holds the marker of an end, as a thumbnail does.
+    let plain = jpeg(&ORANGE, ColorType::Rgb, [400, 300], false);
+    let whole = [&plain[..2], &[0xff, 0xfe, 0, 4, 0xff, 0xd9], &plain[2..]].concat();
+    for (bytes, loads) in
+        [(whole[..whole.len() - 200].to_vec(), false), ([&whole[..], b"trailer"].concat(), true)]
+    {
+        let dir = folder(&[("class/image.jpg", bytes)]);
+        assert_eq!(pixels(&list(&dir), Key { index: 0, seed: None }).is_some(), loads);
+    }
+}

@@ -57,7 +57,7 @@ impl LimitCurve {
         if limit == self.run.found_limit && self.run.untuned_epoch_usage.is_some() {
             return self.run.untuned_epoch_usage;
         }
-        let search = self.search(self.run.eta)?;
+        let search = self.search(Objective::Cost { eta: self.run.eta })?;
         let sample = |limit| search.sample_usage(&self.windows, limit);
         let (from, to) = (sample(self.run.power_limit?)?, sample(limit?)?);
         // Validation is part of the epoch, and no window has measured it.
@@ -67,16 +67,18 @@ impl LimitCurve {
     }
 
     /// The limit that the search would keep, of those that it has measured.
-    pub fn best_limit(&self, eta: f64) -> Option<Watts> {
-        self.search(eta)
+    pub fn best_limit(&self, objective: Objective) -> Option<Watts> {
+        self.search(objective)
             .map_or(self.run.power_limit, |search| Some(search.best_so_far(&self.windows)))
     }
 
     pub fn costs(&self, eta: f64) -> Vec<CostEstimate> {
-        self.search(eta).map(|search| search.costs(&self.windows)).unwrap_or_default()
+        self.search(Objective::Cost { eta })
+            .map(|search| search.costs(&self.windows))
+            .unwrap_or_default()
     }
 
-    fn search(&self, eta: f64) -> Option<PowerSearch> {
-        PowerSearch::among(self.limits.clone(), self.run.devices(), Objective::Cost { eta })
+    fn search(&self, objective: Objective) -> Option<PowerSearch> {
+        PowerSearch::among(self.limits.clone(), self.run.devices(), objective)
     }
 }

@@ -7,7 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use limits::LimitCurve;
 
 use super::cost::CostModel;
-use super::summary::{Configuration, Summary, epochs_per_model};
+use super::per_model;
+use super::power_search::Objective;
+use super::summary::{Configuration, Summary};
 use crate::data::record::{CURVES_KEPT, Records, RunRecord, Series};
 use crate::data::units::Usage;
 
@@ -27,7 +29,7 @@ pub struct Findings<'a> {
 pub enum Payback {
     Paid,
     AfterModels(f64),
-    /// The choice saves nothing on each model.
+    /// The choice is not known to save anything on each model.
     Never,
     /// Nothing has been changed, and next to nothing spent.
     Even,
@@ -78,9 +80,10 @@ impl<'a> Findings<'a> {
 
     /// One model at each size that has given one, and at each limit known there.
     pub fn configurations(&self) -> Vec<Configuration> {
+        let start_up = per_model::start_up(&self.runs);
         let at_size = |(&batch_size, curve): (&usize, &'_ LimitCurve)| {
             let epochs =
-                epochs_per_model(&self.runs, batch_size)? / curve.run.share_of(self.latest());
+                per_model::epochs(&self.runs, batch_size)? / curve.run.share_of(self.latest());
             let limits: Vec<_> = match &curve.limits[..] {
                 [] => vec![curve.run.power_limit],
                 limits => limits.iter().copied().map(Some).collect(),
@@ -89,7 +92,7 @@ impl<'a> Findings<'a> {
                 Some(Configuration {
                     batch_size,
                     limit,
-                    per_model: Some(curve.epoch_at(limit)?.scaled(epochs)),
+                    per_model: Some(curve.epoch_at(limit)?.scaled(epochs).plus(start_up)),
                 })
             };
             Some(limits.into_iter().filter_map(at_limit).collect::<Vec<_>>())
@@ -99,14 +102,17 @@ impl<'a> Findings<'a> {
 
     /// The saving against not tuning after each run, by its number.
     pub fn net_savings(&self) -> Vec<(u64, f64)> {
-        let Some(untuned) = self.summary.untuned.per_model.and_then(|usage| self.amount(usage))
-        else {
+        if self.summary.earned.is_empty() {
             return Vec::new();
-        };
+        }
         let mut saved = 0.0;
         let after = |run: &RunRecord| {
-            let credit =
-                if run.gave_a_model() { untuned * run.share_of(self.latest()) } else { 0.0 };
+            let credit = self
+                .summary
+                .earned
+                .get(&run.number)
+                .and_then(|&usage| self.amount(usage))
+                .unwrap_or(0.0);
             saved += credit - self.amount(run.usage).unwrap_or(0.0);
             (run.number, saved)
         };
@@ -117,17 +123,21 @@ impl<'a> Findings<'a> {
         let Summary { tuned, untuned, untuned_total, spent, .. } = &self.summary;
         let amount = |usage: Option<Usage>| self.amount(usage?);
         let (baseline, spent) = (amount(*untuned_total)?, amount(Some(*spent))?);
-        let gain = amount(untuned.per_model)? - amount(tuned.per_model)?;
+        let gain = amount(untuned.per_model)
+            .zip(amount(tuned.per_model))
+            .map(|(before, now)| before - now);
         let is_as_found = |run: &RunRecord| {
-            run.batch_size == untuned.batch_size && run.power_limit == untuned.limit
+            run.batch_size == run.start_size && run.power_limit == run.found_limit
         };
         let is_untouched = self.runs.iter().all(|run| is_as_found(run) && !run.is_probe)
             && self.curves.values().all(|curve| curve.limits.len() <= 1);
-        Some(match () {
-            () if is_untouched => Payback::Even,
-            () if baseline > spent => Payback::Paid,
-            () if gain > 0.0 => Payback::AfterModels(((spent - baseline) / gain).ceil().max(1.0)),
-            () => Payback::Never,
+        Some(match gain {
+            _ if is_untouched => Payback::Even,
+            _ if baseline > spent => Payback::Paid,
+            Some(gain) if gain > 0.0 => {
+                Payback::AfterModels(((spent - baseline) / gain).ceil().max(1.0))
+            }
+            _ => Payback::Never,
         })
     }
 
@@ -140,15 +150,28 @@ impl<'a> Findings<'a> {
         let others = OTHER_ETAS.into_iter().filter(|&eta| eta != own);
         let mut choices: Vec<_> =
             others.filter_map(|eta| Some((eta, self.choice_at(eta)?))).collect();
-        choices.push((own, self.summary.tuned));
+        choices.push((own, self.unapplied().unwrap_or(self.summary.tuned)));
         choices.sort_by(|a, b| a.0.total_cmp(&b.0));
         choices
+    }
+
+    /// The limit that the windows favour, if the training stayed at the limit found all the same.
+    pub fn unapplied(&self) -> Option<Configuration> {
+        let tuned = self.summary.tuned;
+        let curve = self
+            .curves
+            .get(&tuned.batch_size)
+            .filter(|curve| tuned.limit == curve.run.found_limit)?;
+        let limit = curve.best_limit(Objective::of(self.latest().eta, self.latest().max_slowdown));
+        self.configurations().into_iter().find(|one| {
+            one.batch_size == tuned.batch_size && one.limit == limit && limit != tuned.limit
+        })
     }
 
     fn choice_at(&self, eta: f64) -> Option<Configuration> {
         let mut runs = self.runs.clone();
         for (&size, curve) in &self.curves {
-            let limit = curve.best_limit(eta);
+            let limit = curve.best_limit(Objective::Cost { eta });
             let Some((now, then)) = curve.run.epoch_usage.zip(curve.epoch_at(limit)) else {
                 continue;
             };

@@ -5,6 +5,8 @@ mod bayes;
 mod trial;
 mod zeus;
 
+use std::collections::BTreeMap;
+
 use std::fmt::Write;
 
 pub use trial::{Trial, Verdict};
@@ -127,17 +129,21 @@ pub fn plan(question: &Question) -> Result<Plan> {
 /// What the runs so far say, whichever policy chose them.
 #[derive(Default)]
 pub struct Appraisal {
-    /// Of the sizes that have reached the target, the one with the lowest expected cost.
+    /// Of the allowed sizes that have reached the target, the one with the lowest expected cost.
     pub best: Option<usize>,
-    pub epochs_at_start: Option<f64>,
+    /// The expected epochs to the target, by size.
+    pub epochs: BTreeMap<usize, f64>,
 }
 
-pub fn appraise(question: &Question) -> Appraisal {
+pub fn appraise(question: &Question, is_allowed: impl Fn(usize) -> bool) -> Appraisal {
     let Some(choices) = Choices::of(question) else { return Appraisal::default() };
     let model = bayes::Model::fit(&choices);
+    let allowed: Vec<usize> =
+        choices.sizes.iter().copied().filter(|&size| is_allowed(size)).collect();
+    let sizes = question.job.batch_sizes.iter().flatten();
     Appraisal {
-        best: model.best_proven(&choices.sizes),
-        epochs_at_start: model.epochs_at(question.job.starting_size()),
+        best: model.best_proven(&allowed).or_else(|| model.best_proven(&choices.sizes)),
+        epochs: sizes.filter_map(|&size| Some((size, model.epochs_at(size)?))).collect(),
     }
 }
 

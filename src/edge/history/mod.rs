@@ -48,6 +48,8 @@ pub struct History {
 /// What a run has measured since it was last saved.
 pub struct Update {
     pub run: RunRecord,
+    /// The id of the run before it in its recurrence.
+    pub follows: Option<String>,
     pub epochs: Vec<EpochRecord>,
     pub windows: Vec<WindowRecord>,
     /// Without its windows.
@@ -66,7 +68,7 @@ impl History {
     pub fn open(dir: &Path, access: Access) -> Result<History> {
         let server = Address::from_environment()?;
         let db: Box<dyn Database> = match &server {
-            Some(address) => Box::new(Server::open(address.clone())?),
+            Some(address) => Box::new(Server::open(address.clone(), access)?),
             None => Box::new(SqliteFile::open(&dir.join(FILE_NAME), access)?),
         };
         let mut history = History { dir: dir.to_owned(), db, server, id: String::new() };
@@ -109,22 +111,24 @@ impl History {
     pub fn put_run(&self, run: &RunRecord) -> Result<()> {
         sql::put(&*self.db, "runs", 2, rows::of_run(run))?;
         let sign = if run.outcome.is_none() { server::HEARD_NOW } else { server::FORGET_HEARTBEAT };
-        self.server.as_ref().map_or(Ok(()), |_| self.db.run(sign, &[run.id.as_str().into()]))
+        self.signal(sign, run)
     }
 
     /// Saving the same update again, or an earlier one, changes nothing.
     pub fn save(&self, update: &Update) -> Result<()> {
-        let stored = self.one(
-            "SELECT * FROM runs WHERE id = ?1",
-            &[update.run.id.as_str().into()],
-            rows::run,
-        )?;
-        let number = match &stored {
-            Some(stored) => stored.number,
-            // It began while the history was away, and another run may have taken its number.
-            None => self.next_numbers(&update.run.series.job)?.run,
+        let by_id =
+            |id: &str| self.one("SELECT * FROM runs WHERE id = ?1", &[id.into()], rows::run);
+        let stored = by_id(&update.run.id)?;
+        let (number, recurrence) = match &stored {
+            Some(stored) => (stored.number, stored.recurrence),
+            // It began while the history was away, and other runs may have taken its numbers.
+            None => {
+                let next = self.next_numbers(&update.run.series.job)?;
+                let before = update.follows.as_deref().map(by_id).transpose()?.flatten();
+                (next.run, before.map_or(next.recurrence, |before| before.recurrence))
+            }
         };
-        let run = RunRecord { number, ..update.run.clone() };
+        let run = RunRecord { number, recurrence, ..update.run.clone() };
         let is_later = |stored: &RunRecord| {
             let is_final = stored.outcome.is_some_and(|outcome| outcome != Outcome::Abandoned);
             stored.epochs > run.epochs || (is_final && run.outcome.is_none())
@@ -176,20 +180,24 @@ impl History {
         Ok(())
     }
 
-    /// Ends the job's runs whose process has died, and returns them.
+    pub fn forget_heartbeat(&self, run: &RunRecord) -> Result<()> {
+        self.signal(server::FORGET_HEARTBEAT, run)
+    }
+
+    /// The job's runs whose process died before their end, oldest first.
+    pub fn dead_runs(&self, job: &str) -> Result<Vec<RunRecord>> {
+        let query = "SELECT * FROM runs WHERE job = ?1 AND outcome IS NULL ORDER BY run";
+        let if_dead = |run| self.has_died(&run).map(|has_died| has_died.then_some(run)).transpose();
+        self.all(query, &[job.into()], rows::run)?.into_iter().filter_map(if_dead).collect()
+    }
+
+    /// Ends them, and returns them.
     pub fn abandon_dead_runs(&self, job: &str) -> Result<Vec<RunRecord>> {
-        let mut dead = Vec::new();
-        for mut run in self.all(
-            "SELECT * FROM runs WHERE job = ?1 AND outcome IS NULL ORDER BY run",
-            &[job.into()],
-            rows::run,
-        )? {
-            if self.has_died(&run)? {
-                run.outcome = Some(Outcome::Abandoned);
-                self.put_run(&run)?;
-                lease::clear(&self.dir.join(job), &run.id);
-                dead.push(run);
-            }
+        let mut dead = self.dead_runs(job)?;
+        for run in &mut dead {
+            run.outcome = Some(Outcome::Abandoned);
+            self.put_run(run)?;
+            lease::clear(&self.dir.join(job), &run.id);
         }
         Ok(dead)
     }
@@ -206,6 +214,11 @@ impl History {
             }
             Standing::NotHere | Standing::Lapsed => true,
         })
+    }
+
+    /// Only a server keeps heartbeats.
+    fn signal(&self, statement: &str, run: &RunRecord) -> Result<()> {
+        self.server.as_ref().map_or(Ok(()), |_| self.db.run(statement, &[run.id.as_str().into()]))
     }
 
     fn all<T>(

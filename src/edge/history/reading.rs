@@ -70,6 +70,7 @@ impl History {
         // Runs first, so that one that ends meanwhile is seen as unfinished, not as short of epochs.
         Ok(Records {
             job: job.to_owned(),
+            is_baseline_guessed: false,
             runs: self.all("SELECT * FROM runs WHERE job = ?1 ORDER BY run", &key, rows::run)?,
             epochs: self.all(
                 "SELECT * FROM epochs WHERE job = ?1 ORDER BY run, epoch",

@@ -16,6 +16,8 @@ CREATE TABLE runs (
     is_probe INTEGER NOT NULL,
     batch_size INTEGER NOT NULL,
     start_batch_size INTEGER NOT NULL,
+    candidates TEXT NOT NULL, -- a JSON array
+    seed INTEGER NOT NULL,
     max_epochs INTEGER NOT NULL,
     reason TEXT NOT NULL,
     started_at TEXT NOT NULL,
@@ -29,6 +31,8 @@ CREATE TABLE runs (
     time_s REAL NOT NULL,
     energy_j REAL,
     cost REAL,
+    start_up_time_s REAL,
+    start_up_energy_j REAL,
     epoch_time_s REAL,
     epoch_energy_j REAL,
     untuned_epoch_time_s REAL,

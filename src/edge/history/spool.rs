@@ -20,6 +20,7 @@ struct Unsent {
     format: i64,
     history: String,
     run: Object,
+    follows: Option<String>,
     epochs: Vec<Object>,
     windows: Vec<Object>,
     profile: Object,
@@ -34,6 +35,7 @@ pub fn keep(job_folder: &Path, history_id: &str, update: &Update) -> io::Result<
         format: VERSION,
         history: history_id.to_owned(),
         run: object(rows::of_run(run)),
+        follows: update.follows.clone(),
         epochs: update.epochs.iter().map(|epoch| object(rows::of_epoch(run, epoch))).collect(),
         windows: update.windows.iter().map(|window| object(rows::of_window(run, window))).collect(),
         profile: object(rows::of_profile(run, &update.profile)),
@@ -68,6 +70,7 @@ pub fn read(job_folder: &Path, run_id: &str, history_id: &str) -> Result<Option<
     }
     let update = Update {
         run: record(&origin, unsent.run, rows::run)?,
+        follows: unsent.follows,
         epochs: unsent
             .epochs
             .into_iter()

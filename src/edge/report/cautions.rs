@@ -62,7 +62,10 @@ const KINDS: [Kind; 9] = [
     Kind {
         warnings: &["short_epoch", "no_draw"],
         shows_in: |records, run| {
-            records.windows_of(run).iter().any(|window| window.usage.time < BRIEF_WINDOW)
+            records
+                .windows_of(run)
+                .iter()
+                .any(|window| window.power_limit.is_some() && window.usage.time < BRIEF_WINDOW)
         },
         title: "Windows too brief",
         remedy: "Under 0.3 s they are noisy, so the limit is less sure. Use more data in an \
@@ -70,17 +73,17 @@ const KINDS: [Kind; 9] = [
     },
     Kind {
         warnings: &["no_energy", "no_device"],
-        shows_in: |_, run| run.energy_source == EnergySource::None,
+        shows_in: |_, run| run.usage.energy.is_none() && run.usage.time.0 > 0.0,
         title: "No energy readings",
-        remedy: "Only time counts there. `leanburn doctor` says what can be measured, and how to \
-                 get the rest.",
+        remedy: "Such a run counts in the totals of time, and not of energy. `leanburn doctor` \
+                 says what can be measured, and how to get the rest.",
     },
     Kind {
         warnings: &["gpu_lost", "rapl_lost", "device_wait"],
         shows_in: |_, run| !run.is_sound,
         title: "Measuring failed",
-        remedy: "Such a run counts in the totals, and teaches the tuner nothing. Check the GPU \
-                 with `leanburn doctor --self-test`.",
+        remedy: "Such a run teaches the tuner nothing. Check the GPU with `leanburn doctor \
+                 --self-test`.",
     },
     Kind {
         warnings: &["never_connected"],

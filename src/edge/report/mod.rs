@@ -62,14 +62,16 @@ struct Section {
 impl Report {
     pub fn of(records: &Records, rates: Rates) -> Report {
         let (all, mut notes) = (Findings::of(records), Vec::new());
-        if all.is_empty() {
-            notes.push("No run has ended yet. Train the job, and ask again.".to_owned());
-        }
-        if let unfinished @ 1.. = records.runs.iter().filter(|run| run.outcome.is_none()).count() {
+        let unfinished = || records.runs.iter().filter(|run| run.outcome.is_none());
+        if let runs @ 1.. = unfinished().count() {
+            let epochs = count(unfinished().map(|run| run.epochs).sum(), "epoch");
             notes.push(format!(
-                "Not counted: {} in progress or interrupted.",
-                count(unfinished, "run")
+                "Not counted yet: {} in progress or interrupted, with {epochs} so far. The job's \
+                 next start abandons an interrupted run, unless it resumes.",
+                count(runs, "run")
             ));
+        } else if all.is_empty() {
+            notes.push("No run has ended yet. Train the job, and ask again.".to_owned());
         }
         if all.len() > SERIES_SHOWN {
             notes.push(format!(

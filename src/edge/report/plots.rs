@@ -246,7 +246,8 @@ fn progress(findings: &Findings) -> Option<(Picture, String)> {
             scaled.rev().take(if points.len() > 30 { 1 } else { 30 }),
         ));
     }
-    let caption = format!("The metric against the {what} spent, in the latest run at each size.");
+    let caption =
+        format!("The metric against the {what} spent, in the latest run at up to six sizes.");
     Some((
         chart::draw(
             &Axis::new(unit.label(what), Scale::FromZero),

@@ -1,11 +1,11 @@
 //! The report's answer in words and figures: what was chosen, and what that has saved.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use super::Rates;
-use crate::data::record::RunRecord;
+use crate::data::record::{Outcome, RunRecord};
 use crate::data::text::{count, duration, energy, figure};
 use crate::data::units::{Joules, Usage};
 use crate::decide::findings::{Findings, Payback};
@@ -65,53 +65,84 @@ pub fn of(findings: &Findings, rates: Rates) -> Verdict {
     };
     let mut points = vec![("One model now", now), ("Net in total", net(findings, rates)), spent];
     points.extend(why(findings).map(|why| ("Why", why)));
-    if summary.is_start_untried {
-        let size = summary.untuned.batch_size;
-        points.push((
-            "Less sure",
-            format!(
-                "batch size {size} has given no model, so the epochs without tuning are inferred \
-                 from other sizes."
-            ),
-        ));
-    }
+    points.extend(unapplied(findings).map(|text| ("Not applied", text)));
+    points.extend(doubt(findings).map(|text| ("Less sure", text)));
     Verdict { headline, points }
+}
+
+/// What the measurements favour and the next run will not do by itself.
+fn unapplied(findings: &Findings) -> Option<String> {
+    let (tuned, latest) = (findings.summary.tuned, findings.latest());
+    let of_limit = findings.unapplied().and_then(|better| {
+        Some(format!(
+            "the windows favour {:.0}, for {} (estimated), but the latest run stayed at the limit \
+             found. Train with --power-control tune, and with permission to set the limit.",
+            better.limit?,
+            changes(tuned.per_model?, better.per_model?)
+        ))
+    });
+    let is_pinned = latest.series.target.is_empty() && latest.outcome == Some(Outcome::Completed);
+    let of_size = (is_pinned && tuned.batch_size != latest.start_size).then(|| {
+        format!(
+            "a job with no target keeps its starting size. Give --batch-size {}.",
+            tuned.batch_size
+        )
+    });
+    joined([of_limit, of_size], " Also, ")
+}
+
+fn doubt(findings: &Findings) -> Option<String> {
+    let size = findings.summary.untuned.batch_size;
+    let of_files = findings.records.is_baseline_guessed.then(|| {
+        format!(
+            "the files lack start_batch_size or found_limit_w, so not tuning is guessed to be \
+             batch size {size} at the highest limit seen. `leanburn export` writes them whole."
+        )
+    });
+    let of_epochs = findings.summary.is_start_untried.then(|| {
+        format!(
+            "batch size {size} has given no model, so the epochs without tuning are inferred from \
+             other sizes."
+        )
+    });
+    joined([of_files, of_epochs], " Also, ")
+}
+
+fn joined(parts: [Option<String>; 2], joint: &str) -> Option<String> {
+    parts.into_iter().flatten().reduce(|first, second| first + joint + &second)
 }
 
 /// `None` if there was nothing to choose from.
 fn why(findings: &Findings) -> Option<String> {
-    let sizes: BTreeSet<usize> = findings.runs.iter().map(|run| run.batch_size).collect();
+    let sizes = findings.summary.sizes_compared;
     let curve = findings.curves.get(&findings.summary.tuned.batch_size);
     let limits = curve.map_or(0, |curve| curve.limits.len());
     let cost = match findings.has_energy() {
         true => format!("cost (eta = {})", figure(findings.cost_model.eta, 3)),
         false => "time".to_owned(),
     };
-    let again = if sizes.len() > 1 { "cost".to_owned() } else { cost.clone() };
+    let again = if sizes > 1 { "cost".to_owned() } else { cost.clone() };
     let aim = findings.latest().max_slowdown.map_or(again, |factor| {
         format!("energy within a slowdown of {}%", figure(100.0 * (factor - 1.0), 3))
     });
-    let of_size = (sizes.len() > 1).then(|| {
-        format!(
-            "of {} sizes tried, this one has the lowest expected {cost} for a model",
-            sizes.len()
-        )
+    let of_size = (sizes > 1).then(|| {
+        format!("of {} sizes tried, this one has the lowest expected {cost} for a model", sizes)
     });
-    let of_limit = (limits > 1).then(|| {
+    let of_limit = (limits > 1 && findings.unapplied().is_none()).then(|| {
         match curve.is_some_and(|curve| curve.run.power_limit == curve.run.found_limit) {
             true => format!("of {limits} limits measured, the one found was kept"),
             false => format!("of {limits} limits measured, this one has the lowest {aim}"),
         }
     });
-    let parts: Vec<String> = of_size.into_iter().chain(of_limit).collect();
-    (!parts.is_empty()).then(|| parts.join("; ") + ".")
+    joined([of_size, of_limit], "; ").map(|text| text + ".")
 }
 
 fn net(findings: &Findings, rates: Rates) -> String {
     let summary = &findings.summary;
     let (Some(payback), Some(baseline)) = (findings.payback(), summary.untuned_total) else {
         return format!(
-            "unknown, until batch size {} has been measured at the limit found.",
+            "unknown, until batch size {} has been measured at the limit found. One run with \
+             --policy fixed does that.",
             summary.untuned.batch_size
         );
     };
@@ -181,8 +212,10 @@ pub fn figures(findings: &Findings, rates: Rates) -> Vec<Figures> {
             .filter(|run| belongs(run) && run.usage.time.0 > 0.0)
             .map(|run| run.usage)
             .collect();
-        (!usages.is_empty())
-            .then(|| line(format!("of which {label}"), false, Some(Usage::total(usages))))
+        let energy = usages.iter().filter_map(|usage| usage.energy).reduce(|sum, part| sum + part);
+        (!usages.is_empty()).then(|| {
+            line(format!("of which {label}"), false, Some(Usage { energy, ..Usage::total(usages) }))
+        })
     };
     let mut lines = Vec::new();
     if summary.models > 0 {

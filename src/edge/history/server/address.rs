@@ -34,7 +34,8 @@ impl Address {
             Error::input(format!(
                 "{VARIABLE} is not a PostgreSQL URL. Write it as \
                  postgresql://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=verify-full, with any of @ \
-                 / ? & % in the password percent-encoded, or give the password in PGPASSWORD."
+                 / ? & % in the password percent-encoded, or give the password in PGPASSWORD. Not \
+                 all of libpq's options are supported: see docs/clusters.md."
             ))
         };
         let rest =
@@ -88,14 +89,17 @@ impl Address {
     }
 }
 
-/// Whether `text` has a PostgreSQL URL with a password in it.
+/// Whether one argument of a command has a PostgreSQL password in it.
 pub fn shows_a_password(text: &str) -> bool {
-    let rests = SCHEMES.iter().filter_map(|scheme| Some(text.split_once(scheme)?.1));
+    let has_login = |rest: &str| {
+        let url = rest.split_whitespace().next().unwrap_or("");
+        url.rsplit_once('@').is_some_and(|(login, _)| login.contains(':'))
+    };
+    let names_a_server =
+        SCHEMES.iter().chain(&["host=", "dbname="]).any(|sign| text.contains(sign));
     text.contains("PGPASSWORD=")
-        || rests.into_iter().any(|rest| {
-            rest.contains("password=")
-                || rest.rsplit_once('@').is_some_and(|(login, _)| login.contains(':'))
-        })
+        || (names_a_server && text.contains("password="))
+        || SCHEMES.iter().any(|scheme| text.split(scheme).skip(1).any(has_login))
 }
 
 #[cfg(test)]
@@ -125,6 +129,7 @@ mod tests {
             let message = Address::parse(url).err().expect(url).to_string();
             assert!(message.contains(VARIABLE) && !message.contains("cr3t"), "{message}");
         }
-        assert!(!shows_a_password("postgres://me@db:5432/runs"));
+        assert!(!shows_a_password("t postgres://me@db:5432/runs --mail me@example.org"));
+        assert!(shows_a_password("host=db password=s3cr3t"));
     }
 }

@@ -1,6 +1,7 @@
 //! One connection, on a thread of its own. A server that hangs then costs the training only a
 //! timeout, and the client's runtime never meets one that the user's program has.
 
+use std::io;
 use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 
@@ -18,7 +19,25 @@ pub struct Link(Sender<Task>);
 
 pub enum Fault {
     Silent,
+    /// It is down, or on its way up or down.
+    Away(String),
     Failed(String),
+}
+
+impl Fault {
+    fn of(error: &postgres::Error) -> Fault {
+        let cause =
+            std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<io::Error>());
+        // TLS tells of a bad certificate as invalid data.
+        let is_unreachable = cause.is_some_and(|cause| cause.kind() != io::ErrorKind::InvalidData);
+        let is_restarting = error.code().is_some_and(|code| code.code().starts_with("57P"));
+        let kind = if is_unreachable || is_restarting || error.is_closed() {
+            Fault::Away
+        } else {
+            Fault::Failed
+        };
+        kind(with_causes(error))
+    }
 }
 
 impl Link {
@@ -40,12 +59,12 @@ impl Link {
     ) -> Result<T, Fault> {
         let (sender, answer) = mpsc::channel();
         let task: Task = Box::new(move |client| {
-            let client = client.map_err(|error| with_causes(error));
+            let client = client.map_err(Fault::of);
             let _ = sender
-                .send(client.and_then(|client| work(client).map_err(|error| with_causes(&error))));
+                .send(client.and_then(|client| work(client).map_err(|error| Fault::of(&error))));
         });
         self.0.send(task).map_err(|_| Fault::Failed("no thread could be started for it".into()))?;
-        answer.recv_timeout(patience).map_err(|_| Fault::Silent)?.map_err(Fault::Failed)
+        answer.recv_timeout(patience).map_err(|_| Fault::Silent)?
     }
 }
 

@@ -5,6 +5,7 @@ mod link;
 mod tls;
 
 use std::cell::RefCell;
+use std::io::Write;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
@@ -12,12 +13,13 @@ pub use address::{Address, VARIABLE, shows_a_password};
 use link::{Fault, Link};
 use postgres::Client;
 
-use super::PATIENCE;
 use super::sql::{self, Cell, Database, Row, SCHEMA, VERSION};
+use super::{Access, PATIENCE};
 use crate::data::error::{Error, Result};
 
-/// After a timeout, a training loop does not wait for the server again this soon.
+/// After a timeout, only a more patient caller waits for the server again this soon.
 const REST_AFTER_SILENCE: Duration = Duration::from_secs(30);
+const PATIENCE_OF_A_TASK: Duration = Duration::from_secs(600);
 const HEARTBEAT: Duration = Duration::from_secs(60);
 
 pub const HEARD_NOW: &str =
@@ -38,21 +40,45 @@ struct State {
     link: Option<Link>,
     is_in_transaction: bool,
     patience: Duration,
-    fell_silent: Option<Instant>,
+    /// When, and after how long a wait.
+    fell_silent: Option<(Instant, Duration)>,
+    /// Whether the last fault was one that may pass by itself.
+    is_away: bool,
 }
 
 impl Server {
-    pub fn open(address: Address) -> Result<Server> {
-        let server = Server::unconnected(address);
-        match server.call(set_up)? {
+    pub fn open(address: Address, access: Access) -> Result<Server> {
+        let (server, began) = (Server::unconnected(address), Instant::now());
+        // Otherwise one restart of the server would fail every task left in the array.
+        let waits = access == Access::Write && std::env::var_os("SLURM_ARRAY_TASK_ID").is_some();
+        let mut version = server.call(set_up);
+        let is_worth_waiting =
+            || waits && server.state.borrow().is_away && began.elapsed() < PATIENCE_OF_A_TASK;
+        if version.is_err() && is_worth_waiting() {
+            let _ = writeln!(
+                std::io::stderr(),
+                "leanburn: waiting for the history at {}",
+                server.name()
+            );
+        }
+        while version.is_err() && is_worth_waiting() {
+            std::thread::sleep(Duration::from_secs(1));
+            version = server.call(set_up);
+        }
+        match version? {
             VERSION => Ok(server),
             version => Err(sql::too_new(server.name(), version)),
         }
     }
 
     fn unconnected(address: Address) -> Server {
-        let state =
-            State { link: None, is_in_transaction: false, patience: PATIENCE, fell_silent: None };
+        let state = State {
+            link: None,
+            is_in_transaction: false,
+            patience: PATIENCE,
+            fell_silent: None,
+            is_away: false,
+        };
         Server { address, state: RefCell::new(state) }
     }
 
@@ -61,11 +87,14 @@ impl Server {
         work: impl Fn(&mut Client) -> Result<T, postgres::Error> + Clone + Send + 'static,
     ) -> Result<T> {
         let state = &mut *self.state.borrow_mut();
-        let is_resting = state.patience < PATIENCE
-            && state.fell_silent.is_some_and(|at| at.elapsed() < REST_AFTER_SILENCE);
+        let is_resting = state.fell_silent.is_some_and(|(at, waited)| {
+            state.patience <= waited && at.elapsed() < REST_AFTER_SILENCE
+        });
         let answer = match state.link.as_ref().map(|link| link.call(state.patience, work.clone())) {
             // A connection may have broken while it lay idle. Nothing is lost with it.
-            None | Some(Err(Fault::Failed(_))) if !state.is_in_transaction && !is_resting => {
+            None | Some(Err(Fault::Failed(_) | Fault::Away(_)))
+                if !state.is_in_transaction && !is_resting =>
+            {
                 state.link.insert(Link::open(&self.address)).call(state.patience, move |client| {
                     // A machine that freezes with the job's lock must not hold up the others.
                     client.batch_execute(
@@ -75,19 +104,20 @@ impl Server {
                     work(client)
                 })
             }
-            answer => answer.unwrap_or(Err(Fault::Failed("the connection was lost".into()))),
+            answer => answer.unwrap_or(Err(Fault::Away("the connection was lost".into()))),
         };
         answer.map_err(|fault| {
-            state.link = None;
+            (state.link, state.is_away) = (None, !matches!(fault, Fault::Failed(_)));
             let cause = match fault {
-                Fault::Failed(cause) => cause.replace('\n', " "),
+                Fault::Failed(cause) | Fault::Away(cause) => cause.replace('\n', " "),
                 Fault::Silent => {
-                    state.fell_silent = Some(Instant::now());
+                    state.fell_silent = Some((Instant::now(), state.patience));
                     format!("no answer in {} s", state.patience.as_secs())
                 }
             };
             Error::storage(format!(
-                "cannot use the history at {}: {cause}. Check the server, and {VARIABLE}.",
+                "cannot use the history at {}: {cause}. Check the server, {VARIABLE} and \
+                 PGPASSWORD.",
                 self.address.name
             ))
         })

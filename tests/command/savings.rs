@@ -1,0 +1,96 @@
+//! The report's estimates, where a job's settings change between its runs.
+
+use super::common::site::{Runs, Site, TOY};
+use super::common::{assert_close, assert_says};
+use super::report::{HEADER, PAGE, figures};
+
+fn after(trainings: &[&str]) -> Site {
+    let site = Site::new();
+    trainings.iter().for_each(|flags| drop(site.toy(flags).ran()));
+    site
+}
+
+fn report(site: &Site) -> String {
+    site.leanburn("report").ok().output
+}
+
+fn joules(site: &Site, label: &str) -> f64 {
+    figures(&site.read(PAGE), label)[0]
+}
+
+fn last_run(site: &Site) -> f64 {
+    site.table("runs").last().unwrap().number("energy_j")
+}
+
+#[test]
+fn the_baseline_is_what_the_same_trainings_take_untuned() {
+    for trainings in [
+        ["--batch-size 32 --max-epochs 3", "--batch-size 128 --max-epochs 30"],
+        ["--batch-size 32 --max-epochs 30", "--batch-size 32 --max-epochs 2"],
+    ] {
+        let untuned = trainings.map(|flags| format!("{flags} --power-control off"));
+        let (tuned, untuned) = (after(&trainings), after(&untuned.each_ref().map(String::as_str)));
+        assert_close(
+            joules(&tuned, "All models, not tuned"),
+            joules(&untuned, "Spent in total"),
+            0.03,
+        );
+        assert_close(joules(&tuned, "One model, tuned"), last_run(&tuned), 0.05);
+    }
+}
+
+#[test]
+fn runs_that_met_a_lower_maximum_of_epochs_are_spent_and_are_no_part_of_a_model() {
+    let sizes = "--target 1 --batch-size 32 --batch-sizes 32 --max-epochs";
+    let site = after(&[&format!("{sizes} 2"), &format!("{sizes} 10")]);
+    assert_close(joules(&site, "One model, tuned"), last_run(&site), 0.03);
+    assert!(joules(&site, "Spent in total") > 2.0 * last_run(&site));
+    site.leanburn("export --format trace").ok();
+    assert!(!site.read("results/job/train_trace.csv").contains("nan"));
+}
+
+#[test]
+fn a_new_start_or_list_of_sizes_keeps_the_saving_and_bounds_the_choice() {
+    let site =
+        after(&["--target 1 --batch-size 32 --recurrences 6", "--target 1 --batch-size 1024"]);
+    assert_says(report(&site), &["Tuning has saved"]);
+    site.toy("--target 1 --batch-size 32 --batch-sizes 16,32").ok();
+    assert_says(report(&site), &["Chosen: batch size 32"]);
+}
+
+#[test]
+fn it_says_what_was_found_and_not_applied() {
+    let observed = after(&["--batch-size 32 --max-epochs 3 --eta 1 --power-control observe"]);
+    assert_says(report(&observed), &["Not applied: the windows favour", "less energy"]);
+    let swept = after(&["--batch-size 32 --batch-sizes 32,256 --max-epochs 3 --policy sweep"]);
+    assert_says(report(&swept), &["of 2 sizes tried", "Give --batch-size 256"]);
+    swept.toy("--batch-size 32 --max-epochs 3").ok();
+    assert!(!report(&swept).contains("sizes tried"));
+}
+
+#[test]
+fn a_slow_start_is_not_blamed_on_tuning() {
+    let site = Site::new();
+    let script = format!("sleep 0.5; exec python3 {TOY}");
+    site.leanburn("run --job job --gpu none --batch-size 256 --max-epochs 2 -- sh -c")
+        .arg(script)
+        .ok();
+    let (run, page) = (&site.table("runs")[0], site.read(PAGE));
+    let row = page.lines().find(|line| line.contains("<th>All models, not tuned")).unwrap();
+    let untuned: f64 = row.split('"').nth(3).unwrap().parse().unwrap();
+    assert!(run.number("start_up_time_s") >= 0.5 && untuned >= run.number("start_up_time_s"));
+}
+
+#[test]
+fn a_missing_figure_or_column_is_told_of_and_a_bad_file_stops_no_other_job() {
+    let site = Site::new();
+    let rows = "1,64,200,3,reached,10,2000,2000,counter\n2,64,200,3,reached,10,,,counter";
+    site.write("results/job/runs.csv", format!("{HEADER}\n{rows}\n"));
+    site.write("results/bad/runs.csv", "junk");
+    let ran = site.leanburn("report").ran();
+    assert_says(
+        ran.output,
+        &["2 kJ and 20 s", "No energy readings, in run 2", "not tuning is guessed"],
+    );
+    assert!(ran.code == 2 && ran.errors.contains("bad/runs.csv"));
+}
