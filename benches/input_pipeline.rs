@@ -59,10 +59,14 @@ fn images(folder: &Path) -> Result<ImageFolder, BoxError> {
 
 /// One pass with a step of this length, which leaves the cores free as a GPU's does. In seconds.
 fn pass(pipeline: &Pipeline<ImageFolder>, step: Duration) -> Result<f64, BoxError> {
-    let start = Instant::now();
+    let (start, mut owed) = (Instant::now(), 0.0);
     for batch in pipeline.batches(training_keys(pipeline.stages().images(), 1, 1), BATCH_SIZE) {
         let _in_use = batch?;
-        std::thread::sleep(step);
+        // A sleep overshoots on busy cores, so the next one is that much shorter.
+        let began = Instant::now();
+        owed += step.as_secs_f64();
+        std::thread::sleep(Duration::from_secs_f64(owed.max(0.0)));
+        owed -= began.elapsed().as_secs_f64();
     }
     Ok(start.elapsed().as_secs_f64())
 }

@@ -6,6 +6,7 @@ use burn::prelude::*;
 use leanburn::{BoxError, Stages};
 use rand::{RngExt, SeedableRng};
 
+use super::buffers::Buffers;
 use super::cifar_files::{self, Layout, PLANE, SIDE};
 use super::images::{self, Batch, HostBatch, Key, Random, Sample};
 
@@ -17,14 +18,20 @@ pub struct Cifar {
     pub layout: &'static Layout,
     records: Vec<u8>,
     device: Device,
+    buffers: Buffers,
 }
 
 /// The training and test splits in `dir`, or in the folder that the archive makes there.
 pub fn open(dir: &Path, device: &Device) -> Result<(Cifar, Cifar), BoxError> {
     let (layout, [training, test]) = cifar_files::read_splits(dir)?;
     Ok((
-        Cifar { layout, records: training, device: device.clone() },
-        Cifar { layout, records: test, device: device.clone().inner() },
+        Cifar { layout, records: training, device: device.clone(), buffers: Buffers::default() },
+        Cifar {
+            layout,
+            records: test,
+            device: device.clone().inner(),
+            buffers: Buffers::default(),
+        },
     ))
 }
 
@@ -78,7 +85,7 @@ impl Stages for Cifar {
     }
 
     fn collate(&self, samples: Vec<Sample>) -> Result<HostBatch, BoxError> {
-        Ok(images::collate(&samples, SIDE, self.layout.normalisation))
+        Ok(images::collate(&samples, SIDE, self.layout.normalisation, &self.buffers))
     }
 
     fn upload(&self, batch: HostBatch) -> Result<Batch, BoxError> {

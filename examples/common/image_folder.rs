@@ -13,6 +13,7 @@ use image::{DynamicImage, ImageDecoder, ImageReader, RgbImage};
 use leanburn::{BoxError, Stages};
 use rand::{RngExt, SeedableRng};
 
+use super::buffers::Buffers;
 use super::images::{self, Batch, HostBatch, Key, Normalisation, Random, Sample};
 
 const MOST_MEGAPIXELS: u64 = 100;
@@ -29,6 +30,7 @@ pub struct ImageFolder {
     files: Vec<(PathBuf, usize)>,
     side: usize,
     device: Device,
+    buffers: Buffers,
     skipped: Mutex<BTreeSet<usize>>,
 }
 
@@ -95,7 +97,14 @@ impl ImageFolder {
             )
             .into());
         }
-        Ok(ImageFolder { classes, files, side, device, skipped: Mutex::default() })
+        Ok(ImageFolder {
+            classes,
+            files,
+            side,
+            device,
+            buffers: Buffers::default(),
+            skipped: Mutex::default(),
+        })
     }
 
     pub fn images(&self) -> usize {
@@ -152,7 +161,9 @@ fn is_cut_off_jpeg(bytes: &[u8]) -> bool {
     const END_OF_IMAGE: [u8; 2] = [0xff, 0xd9];
     let Some(mut rest) = bytes.strip_prefix(&[0xff, 0xd8]) else { return false };
     // The header may hold a thumbnail, with an end of its own.
-    while let [0xff, 0xc0..START_OF_SCAN | 0xdb..0xff, high, low, ..] = *rest {
+    while let [0xff, marker @ 0xc0..=0xfe, high, low, ..] = *rest
+        && marker != START_OF_SCAN
+    {
         rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
     }
     !rest.array_windows().rev().any(|pair| *pair == END_OF_IMAGE)
@@ -214,7 +225,7 @@ impl Stages for ImageFolder {
     }
 
     fn collate(&self, samples: Vec<Sample>) -> Result<HostBatch, BoxError> {
-        Ok(images::collate(&samples, self.side, NORMALISATION))
+        Ok(images::collate(&samples, self.side, NORMALISATION, &self.buffers))
     }
 
     fn upload(&self, batch: HostBatch) -> Result<Batch, BoxError> {

@@ -1,9 +1,12 @@
 //! What the CIFAR and ImageNet readers share: the order of an epoch, and batches of RGB images.
 
 use burn::prelude::*;
+use burn::tensor::DType;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
+
+use super::buffers::Buffers;
 
 pub type Random = Xoshiro256PlusPlus;
 
@@ -48,18 +51,24 @@ pub struct Batch {
 /// Each channel's mean and standard deviation, for pixels from 0 to 1.
 pub type Normalisation = [(f32, f32); 3];
 
-pub fn collate(samples: &[Sample], side: usize, normalisation: Normalisation) -> HostBatch {
-    let mut values = Vec::with_capacity(samples.len() * 3 * side * side);
-    for sample in samples {
-        let (pixels, _) = sample.pixels.as_chunks::<3>();
-        for (channel, (mean, deviation)) in normalisation.into_iter().enumerate() {
-            let (scale, shift) = (1.0 / (255.0 * deviation), -mean / deviation);
-            values.extend(pixels.iter().map(|pixel| f32::from(pixel[channel]) * scale + shift));
+pub fn collate(
+    samples: &[Sample],
+    side: usize,
+    normalisation: Normalisation,
+    buffers: &Buffers,
+) -> HostBatch {
+    let values = buffers.lend(samples.len() * 3 * side * side, |values| {
+        for sample in samples {
+            let (pixels, _) = sample.pixels.as_chunks::<3>();
+            for (channel, (mean, deviation)) in normalisation.into_iter().enumerate() {
+                let (scale, shift) = (1.0 / (255.0 * deviation), -mean / deviation);
+                values.extend(pixels.iter().map(|pixel| f32::from(pixel[channel]) * scale + shift));
+            }
         }
-    }
+    });
     let labels: Vec<i32> = samples.iter().map(|sample| sample.label as i32).collect();
     HostBatch {
-        images: TensorData::new(values, [samples.len(), 3, side, side]),
+        images: TensorData::from_bytes(values, [samples.len(), 3, side, side], DType::F32),
         labels: TensorData::new(labels, [samples.len()]),
     }
 }

@@ -3,6 +3,7 @@
 // Each example uses only some of it.
 #![allow(dead_code)]
 
+pub mod buffers;
 pub mod cifar;
 pub mod cifar_files;
 pub mod download;

@@ -80,7 +80,7 @@ pub fn run(args: &Args, sorted: &Sorted) -> Result<ExitCode> {
     let has_server = Address::from_environment()?.is_some();
     let options = sbatch_options(&sorted.for_sbatch)?;
     let script = script(args, sorted, &options, has_server)?;
-    let mut words = [&sorted.ours, &sorted.for_sbatch].into_iter().flatten();
+    let mut words = [&sorted.for_run, &sorted.for_sbatch, &args.run.command].into_iter().flatten();
     if words.any(|word| server::shows_a_password(&word.to_string_lossy())) {
         return Err(Error::input(format!(
             "an argument holds a PostgreSQL password, and Slurm keeps job scripts where others \

@@ -1,5 +1,7 @@
 //! The report's estimates, where a job's settings change between its runs.
 
+use leanburn::{Job, PowerControl, SimulatedGpu, Tuner};
+
 use super::common::site::{Runs, Site, TOY};
 use super::common::{assert_close, assert_says};
 use super::report::{HEADER, PAGE, figures};
@@ -24,18 +26,34 @@ fn last_run(site: &Site) -> f64 {
 
 #[test]
 fn the_baseline_is_what_the_same_trainings_take_untuned() {
-    for trainings in [
-        ["--batch-size 32 --max-epochs 3", "--batch-size 128 --max-epochs 30"],
-        ["--batch-size 32 --max-epochs 30", "--batch-size 32 --max-epochs 2"],
-    ] {
-        let untuned = trainings.map(|flags| format!("{flags} --power-control off"));
-        let (tuned, untuned) = (after(&trainings), after(&untuned.each_ref().map(String::as_str)));
+    let train = |mode, trainings: [(usize, usize); 2]| {
+        let site = Site::new();
+        for (size, epochs) in trainings {
+            let tuner = Tuner::open(
+                site.path("results"),
+                Job::new("job").start_at(size).max_epochs(epochs),
+            );
+            let mut tuner =
+                tuner.unwrap().gpu(SimulatedGpu::v100().noise(0.0)).power_control(mode).quiet();
+            let trained = tuner.train(|run| {
+                while let Some(epoch) = run.next_epoch()? {
+                    epoch.batches(0..25_600 / size).for_each(drop);
+                }
+                Ok(())
+            });
+            trained.and_then(|()| tuner.write_report()).unwrap();
+        }
+        site
+    };
+    for trainings in [[(32, 3), (128, 30)], [(32, 30), (32, 2)]] {
+        let [tuned, untuned] =
+            [PowerControl::Tune, PowerControl::Off].map(|mode| train(mode, trainings));
         assert_close(
             joules(&tuned, "All models, not tuned"),
             joules(&untuned, "Spent in total"),
-            0.03,
+            0.01,
         );
-        assert_close(joules(&tuned, "One model, tuned"), last_run(&tuned), 0.05);
+        assert_close(joules(&tuned, "One model, tuned"), last_run(&tuned), 0.01);
     }
 }
 

@@ -147,13 +147,12 @@ fn serve(body: Vec<u8>) -> String {
         for ((status, body), stream) in answers.into_iter().zip(listener.incoming()) {
             let mut stream = stream.unwrap();
             BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
-            write!(
-                stream,
+            // In one piece, since the client hangs up as soon as it sees a redirect's target.
+            let head = format!(
                 "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
                 body.len()
-            )
-            .unwrap();
-            stream.write_all(&body).unwrap();
+            );
+            stream.write_all(&[head.as_bytes(), &body].concat()).unwrap();
         }
     });
     site
