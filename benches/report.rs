@@ -31,6 +31,28 @@ fn train(results: &Path, models: usize) -> Result<(), BoxError> {
     })
 }
 
+/// By copies, since training them would take minutes.
+fn multiply_by_ten(results: &Path) -> Result<(), BoxError> {
+    let history = rusqlite::Connection::open(results.join("history.db"))?;
+    let last: i64 = history.query_row("SELECT max(run) FROM runs", [], |row| row.get(0))?;
+    for (table, more) in [
+        ("runs", ", id = id || '+', recurrence = recurrence + 1000"),
+        ("epochs", ""),
+        ("windows", ""),
+    ] {
+        let again = format!(
+            "UPDATE copy SET run = run + {last}{more}; INSERT INTO {table} SELECT * FROM copy;"
+        );
+        history.execute_batch(&format!(
+            "CREATE TEMP TABLE copy AS SELECT * FROM {table}; {} DROP TABLE copy;",
+            again.repeat(9)
+        ))?;
+    }
+    let mut export = Command::new(env!("CARGO_BIN_EXE_leanburn"));
+    let status = export.args(["export", "--dir"]).arg(results).stdout(Stdio::null()).status()?;
+    if status.success() { Ok(()) } else { Err("the export failed".into()) }
+}
+
 /// The median of three, each in a process of its own.
 fn report(dir: &Path) -> Result<Taken, BoxError> {
     let once = |_| {
@@ -58,11 +80,13 @@ fn measure(results: &Path, runs: usize) -> Result<([Taken; 2], f64), BoxError> {
 }
 
 fn main() -> Result<(), BoxError> {
-    // In memory, or making the history would take a million syncs of the disk.
+    // SAFETY: no other thread has started.
+    unsafe { std::env::remove_var("LEANBURN_STORE") };
+    // In memory, or making the history would take 100,000 syncs of the disk.
     let results = tempfile::tempdir_in("/dev/shm")?;
     train(results.path(), RUNS)?;
     let (small, page) = measure(results.path(), RUNS)?;
-    train(results.path(), 9 * RUNS)?;
+    multiply_by_ten(results.path())?;
     let (large, _) = measure(results.path(), 10 * RUNS)?;
     let is_met = |(small, large): (&Taken, Taken)| {
         small.seconds < 2.0 && small.megabytes < 200.0 && large.seconds < 13.0 * small.seconds

@@ -1,0 +1,86 @@
+//! What each release stored opens whole. A folder of `formats` holds a history from each store, a file
+//! that waited for the server, and what that release exported from them. They never change.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::common::postgres::Postgres;
+use crate::common::site::{Runs, Site};
+use crate::common::{assert_says, parse_csv};
+use crate::suite::FLAGS;
+
+fn folder_of(format: u32) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/stores/formats/{format}"))
+}
+
+fn folders() -> impl Iterator<Item = PathBuf> {
+    (1..).map(folder_of).take_while(|folder| folder.is_dir())
+}
+
+fn assert_opens_whole(site: &Site, exported: &Path) {
+    site.leanburn("export").ok();
+    for name in ["runs", "epochs", "windows"] {
+        let then = fs::read_to_string(exported.join(format!("{name}.csv"))).unwrap();
+        assert!(
+            site.read(&format!("results/job/{name}.csv")).starts_with(then.lines().next().unwrap())
+        );
+        let (then, now) = (parse_csv(&then), site.table(name));
+        assert_eq!(then.len(), now.len());
+        for (then, now) in then.iter().zip(now) {
+            then.0.iter().for_each(|(column, cell)| assert_eq!(now.text(column), cell, "{column}"));
+        }
+    }
+    assert_says(site.leanburn("history").ok().output, &["Next, by the leanburn policy"]);
+    assert_says(
+        site.leanburn("report").ok().output,
+        &["simulated v100", "simulated a40", "1 failed"],
+    );
+
+    // A new run follows the old ones, and needs no window at a size that they have profiled.
+    let windows = site.table("windows").len();
+    site.toy(&format!("{FLAGS} --policy fixed")).ok();
+    assert_eq!((site.table("runs").len(), site.table("windows").len()), (7, windows));
+}
+
+#[test]
+fn each_format_opens_from_sqlite() {
+    for folder in folders() {
+        let site = Site::new();
+        site.write("results/history.db", fs::read(folder.join("history.db")).unwrap());
+        assert_opens_whole(&site, &folder.join("sqlite"));
+    }
+}
+
+#[test]
+fn each_format_opens_from_postgresql_with_what_waited_on_disk() {
+    for folder in folders() {
+        let Some(server) = Postgres::start() else { return };
+        server
+            .client()
+            .batch_execute(&fs::read_to_string(folder.join("postgresql.sql")).unwrap())
+            .unwrap();
+        let site = Site::on(&server.url());
+        for file in fs::read_dir(&folder).unwrap().flatten() {
+            if let Some(name) = file.file_name().to_str().filter(|name| name.starts_with("unsent-"))
+            {
+                site.write(&format!("results/job/{name}"), fs::read(file.path()).unwrap());
+            }
+        }
+        assert_opens_whole(&site, &folder.join("postgresql"));
+    }
+}
+
+#[test]
+fn the_tables_do_not_change_without_a_new_format() {
+    let site = Site::new();
+    site.leanburn("run --gpu none -- true").ok();
+    let layout = |path: PathBuf| -> (u32, String) {
+        let query = "SELECT user_version, group_concat(t.name || c.name || c.type || c.\"notnull\" ORDER BY t.name, c.name)
+                     FROM pragma_user_version, sqlite_schema AS t, pragma_table_info(t.name) AS c";
+        let history =
+            rusqlite::Connection::open_with_flags(path, rusqlite::OpenFlags::SQLITE_OPEN_READ_ONLY);
+        history.unwrap().query_row(query, [], |row| Ok((row.get(0)?, row.get(1)?))).unwrap()
+    };
+    let now = layout(site.path("results/history.db"));
+    assert_eq!(now, layout(folder_of(now.0).join("history.db")));
+}
