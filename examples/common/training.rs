@@ -19,7 +19,7 @@ pub struct Options {
     resume: bool,
 
     /// Train at every batch size and profile every limit, to see the whole trade-off
-    #[arg(long, conflicts_with = "policy")]
+    #[arg(long, conflicts_with = "leanburn_policy")]
     sweep: bool,
 
     /// Threads that prepare batches, or 0 for none. The default is one for each core

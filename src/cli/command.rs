@@ -1,14 +1,12 @@
 //! Parses the command line and runs a command.
 
 use std::ffi::OsString;
-use std::fmt::Display;
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use super::output::{self, complain};
 use super::{doctor, export, history, measure, replay, report, restore, run, submit};
-use crate::data::text::printable;
 
 const USAGE_ERROR: u8 = 2;
 const TARGET_NOT_REACHED: u8 = 3;
@@ -86,10 +84,14 @@ pub fn main() -> ExitCode {
             // It would panic on a closed pipe.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Args::command(), "leanburn", &mut script);
-            let _ = std::io::stdout().write_all(&script);
+            output::print(&script);
             Ok(ExitCode::SUCCESS)
         }
     };
+    if let Some(error) = output::fault() {
+        complain(format_args!("cannot write the output: {error}. Send it somewhere else."));
+        return ExitCode::FAILURE;
+    }
     result.unwrap_or_else(|error| {
         complain(&error);
         match () {
@@ -98,33 +100,4 @@ pub fn main() -> ExitCode {
             () => ExitCode::FAILURE,
         }
     })
-}
-
-/// Prints a line, and carries on if nobody is reading.
-pub(super) fn say(line: impl Display) {
-    let _ = writeln!(std::io::stdout(), "{}", printable(&line.to_string()));
-}
-
-pub(super) fn complain(error: impl Display) {
-    tell("error", error);
-}
-
-pub(super) fn warn(warning: impl Display) {
-    tell("warning", warning);
-}
-
-fn tell(level: &str, text: impl Display) {
-    let lines: Vec<String> = text.to_string().lines().map(printable).collect();
-    let _ = writeln!(std::io::stderr(), "leanburn: {level}: {}", lines.join("\n"));
-}
-
-/// Lines up the rows' cells in columns.
-pub(super) fn aligned(rows: &[Vec<String>]) -> String {
-    let mut table = tabwriter::TabWriter::new(Vec::new());
-    for row in rows {
-        let cells: Vec<String> = row.iter().map(|cell| printable(cell)).collect();
-        let _ = writeln!(table, "{}", cells.join("\t"));
-    }
-    let text = table.into_inner().unwrap_or_default();
-    String::from_utf8_lossy(&text).lines().flat_map(|line| [line.trim_end(), "\n"]).collect()
 }

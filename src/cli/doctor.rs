@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use super::command::say;
+use super::output::say;
 use super::self_test;
 use crate::edge::device::nvidia::card::{self, Card};
 use crate::edge::device::nvidia::cuda::Cuda;

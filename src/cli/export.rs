@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::command::{say, warn};
+use super::output::{say, warn};
 use super::results::Results;
 use crate::data::record::{EnergySource, Records};
 use crate::data::text::count;

@@ -1,10 +1,17 @@
 //! The flags that the examples and `leanburn run` share.
 
 use std::path::PathBuf;
+use std::str::FromStr;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use crate::data::event::Warning;
 use crate::{Error, Gpu, Job, Policy, PowerControl, Result, Target, Tuner};
 
 /// The tuner's flags, to flatten into a `clap` parser. Each overrides the job that you give it.
+///
+/// Later releases add no flag here, so none will clash with yours. Their ids are their names after
+/// `leanburn_`, as in `leanburn_max_epochs`.
 ///
 /// ```
 /// use clap::Parser;
@@ -25,67 +32,86 @@ use crate::{Error, Gpu, Job, Policy, PowerControl, Result, Target, Tuner};
 /// ```
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
+#[group(id = "leanburn")]
 pub struct Flags {
     /// The name under which results are kept
-    #[arg(long, value_name = "NAME")]
+    #[arg(id = "leanburn_job", long = "job", value_name = "NAME")]
     job: Option<String>,
 
     /// The folder for results
-    #[arg(long, value_name = "PATH", default_value = "results")]
+    #[arg(id = "leanburn_dir", long = "dir", value_name = "PATH", default_value = "results")]
     dir: PathBuf,
 
     /// What to measure: auto, none, sim[:v100|a40|h100], or CUDA indices or UUIDs
-    #[arg(long, value_name = "GPU")]
+    #[arg(id = "leanburn_gpu", long = "gpu", value_name = "GPU")]
     #[allow(rustdoc::broken_intra_doc_links)]
     gpu: Option<Gpu>,
 
-    /// tune, observe (profile, then return to the limit found) or off (set nothing)
-    #[arg(long, value_name = "MODE", default_value_t)]
+    /// observe profiles, then returns to the limit found, and off sets nothing
+    #[arg(id = "leanburn_power_control", long = "power-control", value_name = "MODE", default_value_t, ignore_case = true, value_parser = one_of::<PowerControl>(PowerControl::NAMES))]
     power_control: PowerControl,
 
     /// The validation metric at which a model is done
-    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    #[arg(
+        id = "leanburn_target",
+        long = "target",
+        value_name = "X",
+        allow_negative_numbers = true
+    )]
     target: Option<f64>,
 
     /// The metric falls towards the target, as a loss does
-    #[arg(long)]
+    #[arg(id = "leanburn_lower_is_better", long = "lower-is-better")]
     lower_is_better: bool,
 
     /// The most epochs that a run may take
-    #[arg(long, value_name = "N")]
+    #[arg(id = "leanburn_max_epochs", long = "max-epochs", value_name = "N")]
     max_epochs: Option<usize>,
 
     /// The batch size to start at
-    #[arg(long, value_name = "N")]
+    #[arg(id = "leanburn_batch_size", long = "batch-size", value_name = "N")]
     batch_size: Option<usize>,
 
     /// The batch sizes to choose from
-    #[arg(long, value_name = "A,B,C", value_parser = parse_sizes)]
+    #[arg(id = "leanburn_batch_sizes", long = "batch-sizes", value_name = "A,B,C", value_parser = parse_sizes)]
     batch_sizes: Option<Sizes>,
 
     /// The weight of energy against time, from 0 (time alone) to 1 (energy alone)
-    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    #[arg(id = "leanburn_eta", long = "eta", value_name = "X", allow_negative_numbers = true)]
     eta: Option<f64>,
 
     /// Choose the limit for least energy within this slowdown: 1.1 allows 10%
-    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    #[arg(
+        id = "leanburn_max_slowdown",
+        long = "max-slowdown",
+        value_name = "X",
+        allow_negative_numbers = true
+    )]
     max_slowdown: Option<f64>,
 
-    /// How the batch size is chosen: leanburn, zeus, fixed or sweep
-    #[arg(long, value_name = "NAME")]
+    /// How the batch size is chosen
+    #[arg(id = "leanburn_policy", long = "policy", value_name = "NAME", ignore_case = true, value_parser = one_of::<Policy>(Policy::NAMES))]
     policy: Option<Policy>,
 
     /// How many models to train
-    #[arg(long, value_name = "N")]
+    #[arg(id = "leanburn_recurrences", long = "recurrences", value_name = "N")]
     recurrences: Option<std::num::NonZeroUsize>,
 
     /// The seed of the policy, the models and the simulated GPU
-    #[arg(long, value_name = "N")]
+    #[arg(id = "leanburn_seed", long = "seed", value_name = "N")]
     seed: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
 struct Sizes(Vec<usize>);
+
+/// So that the help and the shells' completions list the names.
+pub(super) fn one_of<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: FromStr<Err = Error> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(names).try_map(|name| name.parse())
+}
 
 fn parse_sizes(text: &str) -> Result<Sizes> {
     let sizes = text.split([',', ' ']).filter(|size| !size.is_empty()).map(|size| {
@@ -124,7 +150,14 @@ impl Flags {
     }
 
     pub(super) fn open_as_is(&self, job: Job) -> Result<Tuner> {
+        let is_in_vain =
+            !job.varies_size() && self.batch_sizes.as_ref().is_some_and(|sizes| sizes.0.len() > 1);
         let tuner = Tuner::open(&self.dir, job)?;
+        if is_in_vain {
+            let message = "with no target, only the starting size of --batch-sizes is used. Add --target, or --policy sweep.";
+            tuner.events().warn(Warning::new("unused_sizes", message));
+            tuner.events().flush();
+        }
         Ok(tuner.gpu(self.gpu.clone().unwrap_or_default()).power_control(self.power_control))
     }
 

@@ -1,10 +1,12 @@
 //! `leanburn history`.
 
+use crate::data::record::RunRecord;
 use std::process::ExitCode;
 
-use super::command::{aligned, say};
+use super::output::{aligned, say};
 use super::results::Results;
 use crate::data::text::count;
+use crate::decide::baseline;
 use crate::decide::cost::CostModel;
 use crate::decide::policy::{self, Question};
 use crate::edge::history::{History, Settings};
@@ -45,18 +47,18 @@ fn show(
     last: usize,
 ) -> Result<()> {
     let mut runs = history.series(series)?;
+    let mut interrupted = Vec::new();
     for run in &mut runs {
         if history.has_died(run)? {
+            interrupted.push(run.number);
             run.outcome = Some(Outcome::Abandoned);
         }
     }
     let Some(latest) = runs.last() else { return Ok(()) };
     let aim =
         job.target.map_or("with no target".to_owned(), |target| format!("to a metric of {target}"));
-    let (probes, models) = (
-        runs.iter().filter(|run| run.is_probe).count(),
-        runs.iter().filter(|run| run.gave_a_model()).count(),
-    );
+    let (probes, models) =
+        (runs.iter().filter(|run| run.is_probe).count(), baseline::models(&runs).len());
     say(format_args!("{} on {}, {aim}", series.job, series.hardware));
     say(format_args!(
         "{} from {} and {}",
@@ -73,14 +75,19 @@ fn show(
     let columns = header.len();
     let shown = &runs[runs.len().saturating_sub(last)..];
     say("");
-    aligned(
-        &[header]
-            .into_iter()
-            .chain(shown.iter().map(|run| run_row(run)[..columns].to_vec()))
-            .collect::<Vec<_>>(),
-    )
-    .lines()
-    .for_each(say);
+    let row = |run: &RunRecord| {
+        let mut cells = run_row(run)[..columns].to_vec();
+        if interrupted.contains(&run.number) {
+            cells[5] = "interrupted".to_owned();
+        }
+        cells
+    };
+    aligned(&[header].into_iter().chain(shown.iter().map(row)).collect::<Vec<_>>())
+        .lines()
+        .for_each(say);
+    if !interrupted.is_empty() {
+        say("The next start abandons an interrupted run, unless it resumes.");
+    }
     if shown.len() < runs.len() {
         say(format_args!("Earlier ones are left out. --last {} shows all.", runs.len()));
     }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, ExitStatus};
 
-use super::command::aligned;
+use super::output::aligned;
 use super::run::exit_as;
 use crate::data::record::by_device;
 use crate::driver::command_meter::CommandMeter;
@@ -81,7 +81,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             let _ = io::stderr().write_all(&text);
             unwritable(error)
         })?,
-        (None, Some(_)) => _ = io::stdout().write_all(&text),
+        (None, Some(_)) => super::output::print(&text),
         (None, None) => _ = io::stderr().write_all(&text),
     }
     Ok(exit_code.into())

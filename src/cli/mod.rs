@@ -6,6 +6,7 @@ mod export;
 mod flags;
 mod history;
 mod measure;
+mod output;
 mod replay;
 mod report;
 mod restore;

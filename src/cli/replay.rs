@@ -1,13 +1,13 @@
 //! `leanburn replay`.
 
 use std::collections::BTreeMap;
-use std::io::{BufWriter, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use rayon::prelude::*;
 
-use super::command::{aligned, say};
+use super::output::{aligned, say};
 use crate::data::record::RunRecord;
 use crate::data::recording::Recording;
 use crate::data::text::amounts;
@@ -168,15 +168,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 fn print_rows(replays: &[Replay]) {
-    let mut out = BufWriter::new(std::io::stdout().lock());
     for (seed, replay) in replays.iter().enumerate() {
         let row = |run: &RunRecord| {
             run.event().with("seed", seed).with("reached", run.outcome == Some(Outcome::Reached))
         };
         let rows: Vec<Event> = replay.runs().iter().map(row).collect();
-        if tables::csv(&COLUMNS, seed == 0, rows).and_then(|text| out.write_all(&text)).is_err() {
-            return;
-        }
+        super::output::print(&tables::csv(&COLUMNS, seed == 0, rows).unwrap_or_default());
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use super::command::{complain, say};
+use super::output::{complain, say};
 use super::results::Results;
 use crate::data::record::Records;
 use crate::edge::history::{FILE_NAME, History};

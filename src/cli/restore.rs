@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use super::command::{complain, say};
+use super::output::{complain, say};
 use crate::edge::device::nvidia::card::{self, Card};
 use crate::edge::device::nvidia::limit_record::{self, StateDir};
 use crate::edge::device::nvidia::limiter::{self, Recovery};

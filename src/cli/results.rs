@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::command::warn;
+use super::output::warn;
 use crate::data::job::check_name;
 use crate::edge::history::{Access, FILE_NAME, History};
 use crate::{Error, Result};

@@ -5,8 +5,8 @@ use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
-use super::command::{complain, warn};
-use super::flags::Flags;
+use super::flags::{Flags, one_of};
+use super::output::{complain, warn};
 use crate::data::job::check_name;
 use crate::data::text::printable;
 use crate::launcher::child::{self, Ended};
@@ -14,11 +14,16 @@ use crate::launcher::{BATCH_SIZE, LEARNING_RATE, Launcher, Script};
 use crate::{Error, Job, LrScaling, Policy, Result, Tuner};
 
 #[derive(clap::Args)]
-#[command(after_help = "In the command's arguments, {batch_size}, {learning_rate} and {seed} are \
-                        filled in. No shell reads them. A Python script can `import leanburn` \
-                        with nothing installed.\n\nExample: leanburn run --target 0.9 \
-                        --batch-size 128 --recurrences 5 -- python3 train.py --batch-size \
-                        {batch_size}")]
+#[command(after_help = "\
+In the command's arguments, {batch_size}, {learning_rate} and {seed} are filled in. No shell reads \
+them. A Python script can `import leanburn` with nothing installed.
+
+The defaults are the script's name as --job, --gpu auto, --max-epochs 100, --eta 0.5, \
+--policy leanburn, --recurrences 1 and --seed 0.
+
+Example:
+  leanburn run --target 0.9 --batch-size 128 --recurrences 5 \\
+    -- python3 train.py --batch-size {batch_size}")]
 pub struct Args {
     #[command(flatten)]
     pub flags: Flags,
@@ -27,8 +32,8 @@ pub struct Args {
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
     learning_rate: Option<f64>,
 
-    /// How the learning rate follows the batch size: sqrt, linear or none
-    #[arg(long, value_name = "RULE", default_value_t)]
+    /// How the learning rate follows the batch size
+    #[arg(long, value_name = "RULE", default_value_t, ignore_case = true, value_parser = one_of::<LrScaling>(LrScaling::NAMES))]
     lr_scaling: LrScaling,
 
     /// The training command and its arguments
@@ -47,6 +52,12 @@ impl Args {
             return Err(Error::input(format!(
                 "the command has {LEARNING_RATE}. Give --learning-rate the one that suits \
                  --batch-size, above 0."
+            )));
+        }
+        if self.learning_rate.is_some() && !uses(LEARNING_RATE) {
+            return Err(Error::input(format!(
+                "--learning-rate only fills in {LEARNING_RATE}, which the command lacks. Add it \
+                 there, or leave the flag out and call `run.learning_rate` in the script."
             )));
         }
         if uses(BATCH_SIZE) && !self.flags.has_batch_size() {

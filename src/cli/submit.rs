@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode, Stdio};
 
 use clap::Args as _;
 
-use super::command::warn;
+use super::output::warn;
 use super::run::{self, exit_as};
 use crate::edge::history::server::{self, Address, VARIABLE};
 use crate::launcher::child::{self, Ended};
@@ -21,9 +21,12 @@ const MOST_TASKS: usize = 4_000_000;
 #[command(
     override_usage = "leanburn submit --recurrences N --parallel K [OPTIONS] [SBATCH OPTIONS] -- \
                       COMMAND...",
-    after_help = "Each task is one `leanburn run` of the command. Any option not listed here goes \
-                  to sbatch.\n\nExample: leanburn submit --recurrences 20 --parallel 4 --target \
-                  0.9 --batch-size 128 --gres gpu:1 -- python3 train.py"
+    after_help = "\
+Each task is one `leanburn run` of the command. Any option not listed here goes to sbatch.
+
+Example:
+  leanburn submit --recurrences 20 --parallel 4 --gres gpu:1 \\
+    --target 0.9 --batch-size 128 -- python3 train.py"
 )]
 pub struct Args {
     /// How many tasks may run at once
@@ -98,7 +101,7 @@ pub fn run(args: &Args, sorted: &Sorted) -> Result<ExitCode> {
         ));
     }
     if args.dry_run {
-        let _ = std::io::stdout().write_all(script.as_bytes());
+        super::output::print(script.as_bytes());
         return Ok(ExitCode::SUCCESS);
     }
     let status = Command::new("sbatch").stdin(Stdio::piped()).spawn().and_then(|mut sbatch| {

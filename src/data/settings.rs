@@ -9,6 +9,9 @@ use super::error::Error;
 macro_rules! named {
     ($type:ident, $what:literal, { $($variant:ident => $name:literal),+ $(,)? }) => {
         impl $type {
+            #[allow(dead_code)]
+            pub(crate) const NAMES: &[&str] = &[$($name),+];
+
             pub(crate) fn name(self) -> &'static str {
                 match self {
                     $($type::$variant => $name),+

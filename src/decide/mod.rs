@@ -1,6 +1,7 @@
 //! Every decision, as a function of its inputs. Nothing here touches a clock, file, thread or GPU,
 //! and randomness comes from a seed.
 
+pub mod baseline;
 pub mod cost;
 pub mod findings;
 pub mod gaussian;

@@ -3,9 +3,6 @@
 use crate::data::record::{Outcome, RunRecord};
 use crate::data::units::Usage;
 
-/// Picks a run's estimate of one epoch: at its own limit, or at the limit found.
-pub type EpochOf = fn(&RunRecord) -> Option<Usage>;
-
 /// The epochs for each model, with those lost on runs that fail. `None` if the size has given none.
 pub fn epochs(runs: &[RunRecord], batch_size: usize) -> Option<f64> {
     let at_size = || runs.iter().filter(|run| run.batch_size == batch_size && !run.is_probe);
@@ -29,18 +26,16 @@ pub fn epochs(runs: &[RunRecord], batch_size: usize) -> Option<f64> {
 }
 
 /// One epoch over as much data as `like` had. A training run's word goes before a probe's.
-pub fn epoch(
-    runs: &[RunRecord],
-    batch_size: usize,
-    like: &RunRecord,
-    of: EpochOf,
-) -> Option<Usage> {
+pub fn epoch(runs: &[RunRecord], batch_size: usize, like: &RunRecord) -> Option<Usage> {
     let knows = |run: &&RunRecord| {
-        run.batch_size == batch_size && run.outcome.is_some() && run.is_sound && of(run).is_some()
+        run.batch_size == batch_size
+            && run.outcome.is_some()
+            && run.is_sound
+            && run.epoch_usage.is_some()
     };
     let known = || runs.iter().filter(knows);
     let run = known().rfind(|run| !run.is_probe).or_else(|| known().next_back())?;
-    Some(of(run)?.scaled(1.0 / run.share_of(like)))
+    Some(run.epoch_usage?.scaled(1.0 / run.share_of(like)))
 }
 
 /// What a run takes before its first step, tuned or not.

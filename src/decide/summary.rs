@@ -7,8 +7,9 @@ use crate::data::job::Job;
 use crate::data::record::{EnergySource, Outcome, RunRecord};
 use crate::data::text::{amounts, count, or_dash};
 use crate::data::units::{Usage, Watts};
+use crate::decide::baseline::{self, Baseline};
 use crate::decide::cost::CostModel;
-use crate::decide::per_model::{self, EpochOf};
+use crate::decide::per_model;
 use crate::decide::policy::{self, Appraisal, Question};
 
 /// The best configuration found for a job, against not tuning. It displays as a table.
@@ -104,9 +105,7 @@ impl Summary {
         let models = || runs.iter().filter(|run| run.gave_a_model());
         let latest = ended().next_back()?;
         let (appraisal, start_up) = (appraise(runs, latest), per_model::start_up(runs));
-        let one_model = |size: usize, epochs: Option<f64>, of: EpochOf| match per_model::epoch(
-            runs, size, latest, of,
-        ) {
+        let one_model = |size: usize, epochs: Option<f64>, epoch: Option<Usage>| match epoch {
             Some(epoch) => Some(epoch.scaled(epochs?).plus(start_up)),
             // A script that never connects has no epochs, and nothing of it is tuned.
             None => {
@@ -114,7 +113,9 @@ impl Summary {
                 Usage::mean(&whole.map(|run| run.usage).collect::<Vec<_>>())
             }
         };
-        let tuned_at = |size| one_model(size, per_model::epochs(runs, size), |run| run.epoch_usage);
+        let tuned_at = |size| {
+            one_model(size, per_model::epochs(runs, size), per_model::epoch(runs, size, latest))
+        };
 
         // With no target, only the runs of one sweep are known to have done the same work.
         let last = models().next_back();
@@ -143,8 +144,12 @@ impl Summary {
             None => per_model::epochs(runs, size).or(appraisal.epochs.get(&size).copied()),
         };
         let start = latest.start_size;
-        let untuned = one_model(start, epochs_at(start), |run| run.untuned_epoch_usage);
-        let earned = earnings(runs, latest, epochs_at);
+        let (baseline, at_best) =
+            (Baseline::of(runs), models().rfind(|run| run.batch_size == best));
+        let now = at_best.unwrap_or(latest);
+        let epoch = baseline.epoch(start, now).map(|epoch| epoch.scaled(latest.share_of(now)));
+        let untuned = one_model(start, epochs_at(start), epoch);
+        let earned = baseline.earnings(runs, epochs_at);
         // A run killed before its first epoch ended has no figures.
         let measured = || ended().filter(|run| run.usage.time.0 > 0.0);
         let has_energy = measured().any(|run| run.usage.energy.is_some());
@@ -155,7 +160,7 @@ impl Summary {
         Some(Summary {
             tuned: Configuration {
                 batch_size: best,
-                limit: models().rfind(|run| run.batch_size == best).and_then(|run| run.power_limit),
+                limit: at_best.and_then(|run| run.power_limit),
                 per_model: tuned_at(best),
             },
             untuned: Configuration {
@@ -175,7 +180,7 @@ impl Summary {
                 .filter(|&size| latest.allows(size))
                 .collect::<BTreeSet<_>>()
                 .len(),
-            models: models().count(),
+            models: baseline::models(runs).len(),
             runs: ended().filter(|run| !run.is_probe).count(),
             source: latest.energy_source,
         })
@@ -193,34 +198,6 @@ fn appraise(runs: &[RunRecord], latest: &RunRecord) -> Appraisal {
     let cost_model = CostModel::of_run(latest);
     let question = Question { job: &job, cost_model, runs, recurrence: 0, may_probe: false };
     policy::appraise(&question, |size| latest.allows(size))
-}
-
-/// What each model would have taken untuned, by its run's number. Empty if that is known of none.
-fn earnings(
-    runs: &[RunRecord],
-    latest: &RunRecord,
-    epochs_at: impl Fn(usize) -> Option<f64>,
-) -> BTreeMap<u64, Usage> {
-    let (mut at_start, mut is_any_known) = (BTreeMap::new(), false);
-    let earn = |run: &RunRecord| {
-        let (epoch, epochs) = *at_start.entry(run.start_size).or_insert_with_key(|&size| {
-            (per_model::epoch(runs, size, latest, |run| run.untuned_epoch_usage), epochs_at(size))
-        });
-        let epochs =
-            if run.outcome == Some(Outcome::Completed) { Some(run.epochs as f64) } else { epochs };
-        let untuned = epoch.zip(epochs).filter(|_| run.epochs > 0).map(|(epoch, epochs)| {
-            epoch.scaled(epochs * run.share_of(latest)).plus(run.start_up.unwrap_or(Usage::ZERO))
-        });
-        is_any_known |= untuned.is_some() || run.epochs == 0;
-        // No saving is claimed where either side is unknown.
-        let untuned = untuned.unwrap_or(run.usage);
-        (
-            run.number,
-            Usage { energy: run.usage.energy.map(|own| untuned.energy.unwrap_or(own)), ..untuned },
-        )
-    };
-    let earned = runs.iter().filter(|run| run.gave_a_model()).map(earn).collect();
-    if is_any_known { earned } else { BTreeMap::new() }
 }
 
 impl fmt::Display for Summary {

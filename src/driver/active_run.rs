@@ -19,6 +19,8 @@ use crate::edge::history::Update;
 /// The usage of an epoch is estimated from this many of the latest.
 const EPOCHS_AVERAGED: usize = 8;
 
+const FIRST_STEPS: usize = 3;
+
 pub struct ActiveRun {
     pub session: Session,
     pub record: RunRecord,
@@ -53,8 +55,10 @@ pub enum Admission {
 
 impl ActiveRun {
     pub fn new(mut session: Session, mut record: RunRecord, rule: StopRule) -> ActiveRun {
-        // A resumed run may find another limit than it began with.
-        record.found_limit = session.rig.hardware.found;
+        // A resumed run may have another limit or objective than it began with.
+        (record.found_limit, record.top_power) =
+            (session.rig.hardware.found, session.rig.hardware.top_power);
+        (record.eta, record.max_slowdown) = (session.job.eta, session.job.max_slowdown);
         let Session { job, rig, journal, events, mode, window, .. } = &mut session;
         let profile = journal.profile(&record);
         let mut limits = LimitTuner::new(job, *mode, rig, profile, events.clone(), record.number);
@@ -131,6 +135,8 @@ impl ActiveRun {
     pub fn end_steps(&mut self, at: Position, is_exhausted: bool, wait: &DataWait) {
         let Some(epoch) = &mut self.epoch else { return };
         let length = epoch.length.unwrap_or(0);
+        // A loop may take every batch and never ask for more. Memory runs out in the first steps.
+        let is_exhausted = is_exhausted || (at.step == length && length > FIRST_STEPS);
         if is_exhausted && at.step != length {
             let message = format!(
                 "the loader gave {} batches where {length} were expected at batch size {}. Build \

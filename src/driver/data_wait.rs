@@ -51,7 +51,7 @@ impl DataWait {
     }
 
     /// With the times of fetches that another process made in `steps`.
-    pub fn as_told(self, first: f64, later_mean: Option<f64>, steps: usize) -> DataWait {
+    pub fn with_fetches(self, first: f64, later_mean: Option<f64>, steps: usize) -> DataWait {
         let within_epoch = |seconds| {
             Duration::try_from_secs_f64(seconds).unwrap_or_default().min(self.began.elapsed())
         };

@@ -99,7 +99,7 @@ impl Session {
             }
             None => self.events.warn(Warning::new(
                 "nothing_to_resume",
-                "no run of this job was interrupted, so a new one starts. `leanburn history` \
+                "no run of this job was interrupted, so a new one starts. One on another machine counts only after 10 minutes of silence. `leanburn history` \
                  lists the runs.",
             )),
         }

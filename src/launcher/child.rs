@@ -89,5 +89,12 @@ pub fn check_exists(program: &OsStr) -> Result<(), Ended> {
             Some(path) => std::env::split_paths(&path).any(|folder| folder.join(program).is_file()),
             None => Path::new(program).is_file() || !program.as_encoded_bytes().contains(&b'/'),
         };
-    if exists { Ok(()) } else { Err(Ended::unstarted(program, &ErrorKind::NotFound.into())) }
+    if exists {
+        Ok(())
+    } else {
+        Err(Ended::unstarted(
+            program,
+            &io::Error::new(ErrorKind::NotFound, "there is no such program"),
+        ))
+    }
 }

@@ -223,7 +223,7 @@ impl<'a> Conversation<'a> {
                 if (steps.last_edge..=steps.next_edge).contains(&(step as usize)) =>
             {
                 if let Some(wait) = steps.wait {
-                    let wait = wait.as_told(first_fetch_s, mean_fetch_s, step as usize);
+                    let wait = wait.with_fetches(first_fetch_s, mean_fetch_s, step as usize);
                     self.active(|run| run.end_steps(self.position(step), exhausted, &wait));
                 }
                 return Ok(json!({}));

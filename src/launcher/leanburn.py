@@ -99,8 +99,8 @@ class Run:
         self._is_mid_steps = self._has_warned = False
 
     @property
-    def gave_a_model(self) -> bool:
-        """After the loop, whether to keep the model. If not, the run was given up."""
+    def keep_model(self) -> bool:
+        """After the loop, whether to keep the model. It is false if the tuner gave the run up."""
         return self.outcome in (None, "reached", "completed")
 
     @property
@@ -144,8 +144,9 @@ class Run:
     def fail(self, error: BaseException) -> None:
         """Tells of an error that the script has caught and will exit for. Uncaught ones need no call."""
         if self._link is not None:
+            in_steps = self._is_mid_steps and not (self._steps and self._steps.are_all_taken())
             with contextlib.suppress(Error):
-                self._link.ask("failure", out_of_memory=_is_out_of_memory(error), in_steps=self._is_mid_steps)
+                self._link.ask("failure", out_of_memory=_is_out_of_memory(error), in_steps=in_steps)
 
     def _ask_when_idle(self, kind: str, **fields: object) -> dict[str, Any] | None:
         if self._rank != 0 or self._link is None:
@@ -194,6 +195,10 @@ class _Steps:
             self._run._is_mid_steps = False
         finally:
             self.end()
+
+    def are_all_taken(self) -> bool:
+        """A loop may take every batch and never ask for more. Memory runs out in the first steps."""
+        return self._done == self._length > 3
 
     def end(self) -> None:
         if not self._is_open:

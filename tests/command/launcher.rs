@@ -110,7 +110,7 @@ import leanburn, sys
 class OutOfMemoryError(RuntimeError): pass
 run = leanburn.connect()
 for epoch in run.epochs():
-    for step in epoch.batches(range(50)):
+    for _, step in zip(range(50), epoch.batches(range(50))):
         if step == 2 and run.batch_size > 64:
             try: raise OutOfMemoryError()
             except RuntimeError as error: raise ValueError('in a step') from error
@@ -123,6 +123,7 @@ for epoch in run.epochs():
         1
     );
     assert_eq!(column(&site.table("runs"), "outcome"), ["out_of_memory", "reached", "failed"]);
+    assert_eq!(site.table("runs")[1].whole("samples"), 50 * 64);
 }
 
 #[test]
@@ -389,7 +390,7 @@ def size(): return run.batch_size
 if __name__ == '__main__':
     for epoch in run.epochs():
         with multiprocessing.get_context('spawn').Pool(1) as pool: print(pool.apply(size))
-    assert run.gave_a_model";
+    assert run.keep_model";
     let site = Site::new();
     site.write("train.py", source);
     assert_eq!(

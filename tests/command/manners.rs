@@ -68,3 +68,24 @@ fn a_target_not_reached_has_a_code_of_its_own() {
     );
     assert_eq!(site.toy("--target 9 --batch-size 0").ran().code, 2);
 }
+
+#[test]
+fn output_that_is_lost_is_a_fault() {
+    for words in [
+        "completions bash",
+        "replay --seeds 1 --format csv",
+        "measure --gpu none --output - -- true",
+    ] {
+        let ran =
+            Site::new().leanburn(words).stdout(std::fs::File::create("/dev/full").unwrap()).ran();
+        assert!(ran.code == 1 && ran.errors.contains("cannot write the output"), "{ran:?}");
+    }
+}
+
+#[test]
+fn a_flag_that_would_do_nothing_is_told_of() {
+    let site = Site::new();
+    assert_says(site.toy("--batch-sizes 32,64 --max-epochs 1").ok().errors, &["Add --target"]);
+    assert_says(site.toy("--learning-rate 0.1").ran().errors, &["only fills in {learning_rate}"]);
+    assert_says(site.leanburn("completions bash").ok().output, &["tune observe off"]);
+}

@@ -91,7 +91,8 @@ fn the_totals_are_the_sums_of_the_rows() {
         assert_close(
             figures(&page, "All models, not tuned")[place],
             7.0 * figures(&page, "One model, not tuned")[place],
-            1e-12,
+            // Each model is held against the readings of its own time, which have noise.
+            0.03,
         );
     }
     let output = site.leanburn("report --price 1000 --carbon-intensity 3600").ok().output;

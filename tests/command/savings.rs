@@ -112,3 +112,31 @@ fn a_missing_figure_or_column_is_told_of_and_a_bad_file_stops_no_other_job() {
     );
     assert!(ran.code == 2 && ran.errors.contains("bad/runs.csv"));
 }
+
+#[test]
+fn a_job_that_gets_quicker_by_itself_earns_nothing_by_that() {
+    let site = Site::new();
+    let header = format!(
+        "{HEADER},start_batch_size,found_limit_w,epoch_time_s,epoch_energy_j,untuned_epoch_time_s,untuned_epoch_energy_j"
+    );
+    let row = |run: u32, size: u32, time: u32| {
+        let both = format!("{time},{}", 100 * time);
+        format!("{run},{size},200,1,reached,{both},,counter,8,200,{both},{both}\n")
+    };
+    // Size 16 takes half of what size 8 does, before the code gets ten times quicker and after.
+    site.write(
+        "results/job/runs.csv",
+        [header + "\n", row(1, 8, 200), row(2, 16, 100), row(3, 16, 10)].concat(),
+    );
+    assert_says(
+        report(&site),
+        &["50% less energy and 50% less time than not tuning", "has saved 11 kJ"],
+    );
+}
+
+#[test]
+fn a_sweep_gives_one_model_for_all_its_runs() {
+    let site = after(&["--target 1 --batch-size 64 --batch-sizes 32,64,128 --policy sweep"]);
+    assert_says(report(&site), &["over 1 model", "has not paid"]);
+    assert_says(site.leanburn("history").ok().output, &["1 model from 3 runs"]);
+}

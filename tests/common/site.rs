@@ -153,6 +153,6 @@ pub fn left_out(missing: &str) {
         !std::env::var("TESTS_REQUIRE").is_ok_and(|required| required.contains(missing)),
         "{test} needs {missing}"
     );
-    writeln!(std::io::stderr(), "LEFT OUT: {test} needs {missing}; see docs/architecture.md")
-        .unwrap();
+    let line = format!("LEFT OUT: {test} needs {missing}; see docs/architecture.md\n");
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }

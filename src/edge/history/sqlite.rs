@@ -101,7 +101,7 @@ impl Database for SqliteFile {
         take: &mut dyn FnMut(Row) -> Result<()>,
     ) -> Result<()> {
         let mut statement = self.checked(self.connection.prepare_cached(sql))?;
-        let columns: Vec<String> = statement.column_names().into_iter().map(String::from).collect();
+        let columns: Vec<String> = statement.column_names().map(String::from).collect();
         let values = values.iter().cloned().map(|cell| match cell {
             Cell::Whole(number) => Value::from(number),
             Cell::Real(number) => Value::from(number),

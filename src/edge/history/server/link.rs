@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 
 use postgres::Client;
+use postgres::error::SqlState;
 use postgres::types::{ToSql, Type};
 
 use super::Address;
@@ -19,7 +20,7 @@ pub struct Link(Sender<Task>);
 
 pub enum Fault {
     Silent,
-    /// It is down, or on its way up or down.
+    /// It is down, full, or on its way up or down.
     Away(String),
     Failed(String),
 }
@@ -30,8 +31,10 @@ impl Fault {
             std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<io::Error>());
         // TLS tells of a bad certificate as invalid data.
         let is_unreachable = cause.is_some_and(|cause| cause.kind() != io::ErrorKind::InvalidData);
-        let is_restarting = error.code().is_some_and(|code| code.code().starts_with("57P"));
-        let kind = if is_unreachable || is_restarting || error.is_closed() {
+        let is_passing = error.code().is_some_and(|code| {
+            code.code().starts_with("57P") || *code == SqlState::TOO_MANY_CONNECTIONS
+        });
+        let kind = if is_unreachable || is_passing || error.is_closed() {
             Fault::Away
         } else {
             Fault::Failed
