@@ -136,7 +136,7 @@ pub fn draw(x: &Axis, y: &Axis, mut layers: Vec<Layer>) -> Option<Picture> {
         let area = SVGBackend::with_string(&mut svg, SIZE).into_drawing_area();
         let mut builder = ChartBuilder::on(&area);
         builder.margin_top(8).margin_right(16).x_label_area_size(44).y_label_area_size(62);
-        let mut chart = builder.build_cartesian_2d(across, up.clone()).ok()?;
+        let mut chart = builder.build_cartesian_2d(across.clone(), up.clone()).ok()?;
         let font = ("sans-serif", 16).into_font().color(&INK);
         chart
             .configure_mesh()
@@ -160,6 +160,8 @@ pub fn draw(x: &Axis, y: &Axis, mut layers: Vec<Layer>) -> Option<Picture> {
                 placed.clone().map(move |at| Circle::new(at, radius, style))
             };
             let span = |&(from, to): &Point| {
+                // Spans do not widen the axis, and plotters overflows on what lies far off it.
+                let [from, to] = [from, to].map(|at| at.max(across.start).min(across.end));
                 Rectangle::new([(from, up.start), (to, up.end)], colour.mix(0.2).filled())
             };
             let drawn = match shape {
