@@ -1,7 +1,7 @@
 //! Fuzzes the parser that `PARSER` names. docs/architecture.md has the command.
 #![no_main]
 
-#[path = "../targets.rs"]
+#[path = "../../tests/parsers/targets.rs"]
 mod targets;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
