@@ -1,10 +1,10 @@
 //! `leanburn history`.
 
-use crate::data::record::RunRecord;
 use std::process::ExitCode;
 
 use super::output::{aligned, say};
 use super::results::Results;
+use crate::data::record::RunRecord;
 use crate::data::text::count;
 use crate::decide::baseline;
 use crate::decide::cost::CostModel;

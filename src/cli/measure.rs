@@ -100,14 +100,9 @@ fn render(result: &Event, device_energy: &[Joules], format: Format) -> io::Resul
     Ok(match format {
         Format::Csv => tables::csv(&COLUMNS, true, [result.clone()])?,
         Format::Json => {
-            let value = |column| match result.get(column) {
-                _ if column == "device_energy_j" => {
-                    device_energy.iter().map(|part| part.0).collect()
-                }
-                Some(Value::Float(number)) => (*number).into(),
-                Some(Value::Integer(number)) => (*number).into(),
-                Some(other) => other.to_string().into(),
-                None => serde_json::Value::Null,
+            let value = |column| match column {
+                "device_energy_j" => device_energy.iter().map(|part| part.0).collect(),
+                _ => tables::json_value(result.get(column)),
             };
             let object: serde_json::Value =
                 COLUMNS.into_iter().map(|column| (column, value(column))).collect();

@@ -53,7 +53,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return show(result_files::read(dir, &job)?, dir).map(|()| ExitCode::SUCCESS);
     }
 
-    let history = History::exists(dir)?.then(|| results.history()).transpose()?;
+    let history = History::exists(dir).then(|| results.history()).transpose()?;
     let stored = history.as_ref().map(History::jobs).transpose()?.unwrap_or_default();
     let mut known = stored.clone();
     known.extend(results.folders().filter(|job| has_files(&dir.join(job))));

@@ -22,7 +22,7 @@ pub struct Results {
 impl Results {
     /// The history, with all that waited on disk for it.
     pub fn history(&self) -> Result<History> {
-        if !History::exists(&self.dir)? {
+        if !History::exists(&self.dir) {
             let dir = self.dir.display();
             return Err(Error::input(format!(
                 "there is no {FILE_NAME} in {dir}. Train a job first, or give the folder that has it with \

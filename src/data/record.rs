@@ -287,6 +287,11 @@ impl RunRecord {
             || (self.outcome == Some(Outcome::OutOfEpochs) && self.max_epochs < max_epochs)
     }
 
+    /// Whether it ran to an end of its own without a model.
+    pub fn has_missed(&self) -> bool {
+        matches!(self.outcome, Some(Outcome::OutOfEpochs | Outcome::Diverged))
+    }
+
     pub fn gave_a_model(&self) -> bool {
         !self.is_probe && matches!(self.outcome, Some(Outcome::Reached | Outcome::Completed))
     }

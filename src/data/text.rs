@@ -1,6 +1,6 @@
 //! Small pieces of the text that people read.
 
-use super::units::{Joules, Seconds, Usage};
+use super::units::{Joules, Seconds, Usage, Watts};
 
 /// A spreadsheet runs a cell that starts with one of these as a formula.
 pub const FORMULA_STARTS: [char; 7] = ['=', '+', '-', '@', '\t', '\r', '\n'];
@@ -77,6 +77,10 @@ pub fn duration(time: Seconds) -> String {
 pub fn amounts(usage: Option<Usage>) -> [String; 2] {
     [usage.and_then(|usage| usage.energy).map(energy), usage.map(|usage| duration(usage.time))]
         .map(or_dash)
+}
+
+pub fn limit_or_dash(limit: Option<Watts>) -> String {
+    or_dash(limit.map(|limit| format!("{limit:.0}")))
 }
 
 pub fn or_dash(text: Option<String>) -> String {

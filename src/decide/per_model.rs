@@ -18,7 +18,7 @@ pub fn epochs(runs: &[RunRecord], batch_size: usize) -> Option<f64> {
         if run.was_cut_short(allowed) {
             // It shows only that its model would have taken longer.
             (count, sum) = (count + 1.0, sum + mean.max(run.epochs as f64 + 1.0));
-        } else if matches!(run.outcome, Some(Outcome::OutOfEpochs | Outcome::Diverged)) {
+        } else if run.has_missed() {
             sum += run.epochs as f64;
         }
     }

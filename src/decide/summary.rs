@@ -5,7 +5,7 @@ use std::fmt;
 
 use crate::data::job::Job;
 use crate::data::record::{EnergySource, Outcome, RunRecord};
-use crate::data::text::{amounts, count, or_dash};
+use crate::data::text::{amounts, count, limit_or_dash, or_dash};
 use crate::data::units::{Usage, Watts};
 use crate::decide::baseline::{self, Baseline};
 use crate::decide::cost::CostModel;
@@ -209,7 +209,7 @@ impl fmt::Display for Summary {
         for (label, one) in
             [("One model, not tuned*", &self.untuned), ("One model, tuned*", &self.tuned)]
         {
-            let limit = one.limit.map_or("-".to_owned(), |limit| format!("{limit:.0}"));
+            let limit = limit_or_dash(one.limit);
             row(label, &one.batch_size.to_string(), &limit, amounts(one.per_model))?;
         }
         row("  change", "", "", changes(self.untuned.per_model, self.tuned.per_model))?;

@@ -19,6 +19,7 @@ use crate::edge::history::Update;
 /// The usage of an epoch is estimated from this many of the latest.
 const EPOCHS_AVERAGED: usize = 8;
 
+/// Memory that will run out in training does so within this many steps.
 const FIRST_STEPS: usize = 3;
 
 pub struct ActiveRun {
@@ -135,7 +136,7 @@ impl ActiveRun {
     pub fn end_steps(&mut self, at: Position, is_exhausted: bool, wait: &DataWait) {
         let Some(epoch) = &mut self.epoch else { return };
         let length = epoch.length.unwrap_or(0);
-        // A loop may take every batch and never ask for more. Memory runs out in the first steps.
+        // A loop may take every batch and never ask for more.
         let is_exhausted = is_exhausted || (at.step == length && length > FIRST_STEPS);
         if is_exhausted && at.step != length {
             let message = format!(

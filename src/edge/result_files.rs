@@ -37,11 +37,11 @@ pub fn read(folder: &Path, job: &str) -> Result<Records> {
     }
     let run_of = |row: Row| {
         let number = whole(row, "run")? as u64;
-        // Its rows come before its own does, so it may have been in progress.
-        let unfinished = || RunRecord { number, ..RunRecord::new(Series::default(), 1) };
-        Ok(runs
-            .binary_search_by_key(&number, |run| run.number)
-            .map_or_else(|_| unfinished().facts(), |place| runs[place].facts()))
+        Ok(match runs.binary_search_by_key(&number, |run| run.number).map(|place| &runs[place]) {
+            Ok(run) => Facts { number, batch_size: run.batch_size, source: run.energy_source },
+            // Its rows come before its own does, so it may have been in progress.
+            Err(_) => Facts { number, batch_size: 1, source: EnergySource::None },
+        })
     };
     let optional = |name: &str, numeric: &[&str]| {
         Some(folder.join(name))
@@ -86,12 +86,6 @@ struct Facts {
     number: u64,
     batch_size: usize,
     source: EnergySource,
-}
-
-impl RunRecord {
-    fn facts(&self) -> Facts {
-        Facts { number: self.number, batch_size: self.batch_size, source: self.energy_source }
-    }
 }
 
 /// A row that is there twice counts once, unless the two differ.
@@ -156,10 +150,7 @@ fn run(row: Row, job: &str) -> Result<RunRecord> {
         top_power: power(row, "top_power_w")?,
         found_limit: power(row, "found_limit_w")?,
         energy_source: named(row, "energy_source")?.unwrap_or(EnergySource::None),
-        outcome: Some(
-            named(row, "outcome")?
-                .ok_or_else(|| row.fault("outcome has no value. Fill it in or remove the row"))?,
-        ),
+        outcome: Some(named(row, "outcome")?.ok_or_else(|| row.no_value("outcome"))?),
         power_limit: power(row, "power_limit_w")?,
         epochs,
         usage: usage(row)?,

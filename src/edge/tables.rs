@@ -64,7 +64,7 @@ impl Table {
         let (columns, mut text) = (self.columns(), b"[".to_vec());
         for (index, event) in self.rows(records).enumerate() {
             text.extend(if index == 0 { &b"\n"[..] } else { b",\n" });
-            let fields = columns.iter().map(|column| (column, json_value(&event, column)));
+            let fields = columns.iter().map(|column| (column, json_cell(&event, column)));
             serde_json::Serializer::new(&mut text).collect_map(fields)?;
         }
         text.extend(b"\n]\n");
@@ -88,14 +88,17 @@ pub fn csv(
     writer.into_inner().map_err(csv::IntoInnerError::into_error)
 }
 
-fn json_value(event: &Event, column: &str) -> serde_json::Value {
-    match event.get(column) {
-        list if column == "device_energy_j" => list
-            .and_then(Value::as_str)
-            .unwrap_or("")
-            .split(' ')
-            .filter_map(|part| part.parse::<f64>().ok())
-            .collect(),
+fn json_cell(event: &Event, column: &str) -> serde_json::Value {
+    let value = event.get(column);
+    if column != "device_energy_j" {
+        return json_value(value);
+    }
+    let list = value.and_then(Value::as_str).unwrap_or("");
+    list.split(' ').filter_map(|part| part.parse::<f64>().ok()).collect()
+}
+
+pub fn json_value(value: Option<&Value>) -> serde_json::Value {
+    match value {
         Some(Value::Float(number)) => (*number).into(),
         Some(Value::Integer(number)) => (*number).into(),
         Some(other) => other.to_string().into(),

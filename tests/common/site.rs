@@ -30,10 +30,7 @@ impl Site {
     }
 
     pub fn on(store: &str) -> Site {
-        Site {
-            dir: tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap(),
-            store: store.to_owned(),
-        }
+        Site { dir: super::scratch(), store: store.to_owned() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -17,12 +17,8 @@ mod windows;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use common::scratch as results;
 use leanburn::{Event, Job, SimulatedGpu, Target, Tuner};
-
-fn results() -> tempfile::TempDir {
-    // Every epoch is synced to disk, which a memory file system makes quick.
-    tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap()
-}
 
 fn power_job(epochs: usize) -> Job {
     Job::new("job").start_at(128).max_epochs(epochs)

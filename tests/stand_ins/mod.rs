@@ -56,7 +56,7 @@ fn build(name: &str, source: &str, flags: &[&str]) -> PathBuf {
 impl Machine {
     /// GPUs with a range of 100 to 260 W, at the top of it, that would draw 240 W.
     pub fn new(gpus: usize) -> Machine {
-        let dir = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+        let dir = crate::common::scratch();
         fs::set_permissions(&dir, fs::Permissions::from_mode(0o700)).unwrap();
         let state = File::create_new(dir.path().join("gpus")).unwrap();
         state.set_len(MOST_GPUS * 8 * fields().count() as u64).unwrap();

@@ -14,6 +14,17 @@ fn paused(site: &Site, flags: &str) -> Child {
     launcher
 }
 
+/// A launcher whose run has ended its first epoch, and goes on.
+fn running(site: &Site, epochs: &str, step_seconds: &str) -> Child {
+    let launcher =
+        site.toy(FLAGS).env("EPOCHS", epochs).env("STEP_SECONDS", step_seconds).spawn().unwrap();
+    wait_for(|| {
+        fs::read_to_string(site.path("results/job/epochs.csv"))
+            .is_ok_and(|text| text.lines().count() > 1)
+    });
+    launcher
+}
+
 fn unsent(site: &Site) -> Vec<std::path::PathBuf> {
     let files = fs::read_dir(site.path("results/job")).unwrap().map(|entry| entry.unwrap().path());
     files.filter(|path| path.to_string_lossy().contains("unsent-")).collect()
@@ -23,12 +34,7 @@ fn unsent(site: &Site) -> Vec<std::path::PathBuf> {
 fn a_restart_in_the_middle_of_a_run_loses_nothing() {
     let Some(server) = Postgres::start() else { return };
     let site = Site::on(&server.url());
-    let launcher =
-        site.toy(FLAGS).env("EPOCHS", "12").env("STEP_SECONDS", "0.0005").spawn().unwrap();
-    wait_for(|| {
-        fs::read_to_string(site.path("results/job/epochs.csv"))
-            .is_ok_and(|text| text.lines().count() > 1)
-    });
+    let launcher = running(&site, "12", "0.0005");
     server.stop();
     wait_for(|| !unsent(&site).is_empty());
     server.resume();
@@ -104,12 +110,7 @@ fn a_task_of_an_array_waits_for_the_server_and_not_for_a_password() {
 fn a_kill_while_it_is_away_keeps_the_finished_epochs() {
     let Some(server) = Postgres::start() else { return };
     let site = Site::on(&server.url());
-    let launcher =
-        site.toy(FLAGS).env("EPOCHS", "90").env("STEP_SECONDS", "0.0002").spawn().unwrap();
-    wait_for(|| {
-        fs::read_to_string(site.path("results/job/epochs.csv"))
-            .is_ok_and(|text| text.lines().count() > 1)
-    });
+    let launcher = running(&site, "90", "0.0002");
     server.stop();
     let saved = site.table("epochs").len();
     wait_for(|| site.table("epochs").len() > saved + 2);

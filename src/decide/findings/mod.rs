@@ -163,9 +163,12 @@ impl<'a> Findings<'a> {
             .get(&tuned.batch_size)
             .filter(|curve| tuned.limit == curve.run.found_limit)?;
         let limit = curve.best_limit(Objective::of(self.latest().eta, self.latest().max_slowdown));
-        self.configurations().into_iter().find(|one| {
-            one.batch_size == tuned.batch_size && one.limit == limit && limit != tuned.limit
-        })
+        if limit == tuned.limit {
+            return None;
+        }
+        self.configurations()
+            .into_iter()
+            .find(|one| one.batch_size == tuned.batch_size && one.limit == limit)
     }
 
     fn choice_at(&self, eta: f64) -> Option<Configuration> {

@@ -169,7 +169,7 @@ impl<'a> Choices<'a> {
             sizes.retain(|&size| !is_resting(runs, size));
         }
         let is_open = |&size: &usize| {
-            let failed = |run: &&RunRecord| run.batch_size == size && has_missed(run);
+            let failed = |run: &&RunRecord| run.batch_size == size && run.has_missed();
             let proven = || trials.iter().any(|trial| trial.batch_size == size && trial.reached());
             let failures = ours().filter(failed).count();
             match job.target {
@@ -203,7 +203,7 @@ impl<'a> Choices<'a> {
                 Probing { cost: last.unwrap_or(usual), done }
             });
         let has_hope = job.policy == Policy::Sweep
-            || ours().filter(|run| has_missed(run)).count() < FAILURES_IN_ALL;
+            || ours().filter(|run| run.has_missed()).count() < FAILURES_IN_ALL;
         (has_hope && !open.is_empty()).then_some(Choices {
             probing,
             job,
@@ -246,10 +246,6 @@ fn is_resting(runs: &[RunRecord], size: usize) -> bool {
     let rest = crashes.checked_sub(2).map_or(0, |more| REST_AFTER_CRASHES << more.min(16));
     at_size().next().is_some_and(|(runs_since, _)| runs_since < rest)
         && at_size().all(|(_, run)| !run.gave_a_model())
-}
-
-fn has_missed(run: &RunRecord) -> bool {
-    matches!(run.outcome, Some(Outcome::OutOfEpochs | Outcome::Diverged))
 }
 
 /// The smallest size that ran out of memory, unless one as large has trained since.

@@ -78,8 +78,8 @@ impl History {
         Ok(history)
     }
 
-    pub fn exists(dir: &Path) -> Result<bool> {
-        Ok(Address::from_environment()?.is_some() || dir.join(FILE_NAME).is_file())
+    pub fn exists(dir: &Path) -> bool {
+        Address::named_url().is_some() || dir.join(FILE_NAME).is_file()
     }
 
     /// Runs `work` as the job's only writer, and keeps all of its changes or none.

@@ -42,15 +42,13 @@ pub struct Layer {
     pub points: Vec<Point>,
 }
 
-#[derive(Default)]
 pub struct Axis {
     pub label: String,
     pub scale: Scale,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Scale {
-    #[default]
     Fitted,
     FromZero,
     Whole,

@@ -17,7 +17,7 @@ use verdict::{Figures, Verdict};
 use super::whole_file;
 use crate::data::error::{Error, Result};
 use crate::data::record::{EnergySource, Outcome, Records, RunRecord};
-use crate::data::text::{amounts, count, figure};
+use crate::data::text::{amounts, count, figure, limit_or_dash};
 use crate::decide::findings::Findings;
 use crate::decide::summary::Configuration;
 
@@ -132,7 +132,7 @@ impl Section {
         sources.dedup();
         let choice = |(eta, one): (f64, Configuration)| {
             let [energy, time] = amounts(one.per_model);
-            let limit = one.limit.map_or("-".to_owned(), |limit| format!("{limit:.0}"));
+            let limit = limit_or_dash(one.limit);
             (
                 eta == findings.cost_model.eta,
                 [figure(eta, 3), one.batch_size.to_string(), limit, energy, time],
@@ -166,7 +166,7 @@ pub fn run_row(run: &RunRecord) -> [String; 9] {
         Some(outcome) => outcome.to_string(),
         None => "running".to_owned(),
     };
-    let limit = run.power_limit.map_or("-".to_owned(), |limit| format!("{limit:.0}"));
+    let limit = limit_or_dash(run.power_limit);
     let [size, epochs] = [run.batch_size, run.epochs].map(|number| number.to_string());
     [
         run.number.to_string(),

@@ -168,12 +168,7 @@ fn by_size(findings: &Findings) -> Option<(Picture, String)> {
     };
     let (models, short) = (
         costs(RunRecord::gave_a_model),
-        costs(|run| {
-            matches!(
-                run.outcome,
-                Some(Outcome::StoppedEarly | Outcome::OutOfEpochs | Outcome::Diverged)
-            )
-        }),
+        costs(|run| run.has_missed() || run.outcome == Some(Outcome::StoppedEarly)),
     );
     let most = largest(models.iter().chain(&short).map(|point| point.1));
     let unit =

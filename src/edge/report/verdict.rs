@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Rates;
 use crate::data::record::{Outcome, RunRecord};
 use crate::data::text::{count, duration, energy, figure};
-use crate::data::units::{Joules, Usage};
+use crate::data::units::{Joules, Seconds, Usage};
 use crate::decide::findings::{Findings, Payback};
 use crate::decide::summary::Configuration;
 
@@ -157,10 +157,8 @@ fn net(findings: &Findings, rates: Rates) -> String {
         .zip(spent.energy)
         .filter(|_| findings.has_energy())
         .map(|(before, now)| Joules((before - now).0.abs()));
-    let size = gap.map_or(
-        duration((baseline.time - spent.time) * (baseline.time - spent.time).0.signum()),
-        energy,
-    ) + &worth(gap, rates);
+    let size = gap.map_or(duration(Seconds((baseline.time - spent.time).0.abs())), energy)
+        + &worth(gap, rates);
     match payback {
         Payback::Even => "nothing has been changed yet, so nothing is saved or lost.".to_owned(),
         Payback::Paid => format!("{over}. Tuning has saved {size}."),

@@ -24,9 +24,12 @@ pub struct Address {
 impl Address {
     /// `None` if the variable is not set, and the history is a file.
     pub fn from_environment() -> Result<Option<Address>> {
-        let url = std::env::var_os(VARIABLE).unwrap_or_default();
-        let url = url.to_string_lossy();
-        (!url.trim().is_empty()).then(|| Address::parse(url.trim())).transpose()
+        Address::named_url().map(|url| Address::parse(&url)).transpose()
+    }
+
+    pub fn named_url() -> Option<String> {
+        let url = std::env::var_os(VARIABLE)?.to_string_lossy().trim().to_owned();
+        (!url.is_empty()).then_some(url)
     }
 
     fn parse(url: &str) -> Result<Address> {
