@@ -46,14 +46,14 @@ fn a_sweep_exported_and_replayed_agrees_with_the_live_figures() {
     for aim in ["--target 1", "--max-epochs 4"] {
         let site = Site::new();
         let sizes = format!("{aim} --batch-size 32 --batch-sizes 32,128,512");
-        site.toy(&format!("{sizes} --policy sweep")).ok();
+        site.toy(&format!("{sizes} --policy sweep --eta 1")).ok();
         assert_says(site.leanburn("export --format trace").ok().errors, &["SIMULATED"]);
         let (page, live) = (site.read("results/job/report.html"), site.table("runs"));
         let replay = |policy: &str| {
             let traces = "--train-trace results/job/train_trace.csv --power-trace results/job/power_trace.csv";
             let rows = site
                 .leanburn(&format!(
-                    "replay {traces} --batch-size 32 --seeds 1 --format csv --policy {policy}"
+                    "replay {traces} --batch-size 32 --eta 1 --seeds 1 --format csv --policy {policy}"
                 ))
                 .ok()
                 .output;

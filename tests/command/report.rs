@@ -224,8 +224,8 @@ fn another_eta_is_foretold_from_the_stored_windows() {
         .ok();
         (site.table("runs")[0].number("power_limit_w"), site.read(PAGE))
     };
-    let (own, page) = limit_at("0.5");
-    for eta in ["0", "1"] {
+    let (own, page) = limit_at("1");
+    for eta in ["0", "0.5"] {
         let limit = limit_at(eta).0;
         assert_says(&page, &[&format!("<tr><td>{eta}</td><td>128</td><td>{limit} W</td>")]);
         assert_ne!(limit, own);
@@ -236,7 +236,7 @@ fn another_eta_is_foretold_from_the_stored_windows() {
 fn it_says_what_a_limit_was_chosen_by() {
     let site = Site::new();
     let source = "import leanburn\nfor epoch in leanburn.connect().epochs(): list(epoch.batches(range(5000)))";
-    site.python("--max-slowdown 1.2 --max-epochs 1", source).ok();
+    site.python("--max-slowdown 1.2 --max-epochs 1 --batch-size 128", source).ok();
     let says = ["Chosen: a limit of", "the lowest energy within a slowdown of 20%"];
     assert_says(site.leanburn("report").ok().output, &says);
     assert_says(copy_of(&site, String::into_bytes).leanburn("report").ok().output, &says);

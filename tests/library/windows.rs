@@ -64,7 +64,7 @@ fn short_epochs_finish_tuning() {
     for steps in [7, 45, 50] {
         for fixed in [false, true] {
             let results = results();
-            let tuner = simulated(&results, power_job(40));
+            let tuner = simulated(&results, power_job(40).eta(1.0));
             let mut tuner = if fixed { tuner.window_steps(10, 40) } else { tuner };
             let heard = Heard::from(&tuner);
             assert_eq!(train_steps(&mut tuner, steps), 40 * steps);

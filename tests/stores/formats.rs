@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::common::postgres::Postgres;
 use crate::common::site::{Runs, Site};
-use crate::common::{assert_says, parse_csv};
+use crate::common::{Row, assert_says, parse_csv};
 use crate::suite::FLAGS;
 
 fn folder_of(format: u32) -> PathBuf {
@@ -36,10 +36,10 @@ fn assert_opens_whole(site: &Site, exported: &Path) {
         &["simulated v100", "simulated a40", "1 failed"],
     );
 
-    // A new run follows the old ones, and needs no window at a size that they have profiled.
-    let windows = site.table("windows").len();
+    // A new run follows the old ones, and starts with no window at a size that they have profiled.
     site.toy(&format!("{FLAGS} --policy fixed")).ok();
-    assert_eq!((site.table("runs").len(), site.table("windows").len()), (7, windows));
+    let is_early = |window: &Row| (window.whole("run"), window.whole("epoch")) == (7, 1);
+    assert_eq!((site.table("runs").len(), site.table("windows").iter().any(is_early)), (7, false));
 }
 
 #[test]

@@ -10,8 +10,9 @@ use rand::RngExt;
 use rand_distr::StandardNormal;
 
 use super::counter::CounterSteps;
+use super::energy_log::Reading;
 use super::rig::{Hardware, Rig};
-use super::{Limiter, Meter, Timer, Work};
+use super::{Limiter, Meter, NotSet, Timer, Work};
 use crate::data::event::Warning;
 use crate::data::record::EnergySource;
 use crate::data::units::{Joules, Seconds, Watts};
@@ -19,6 +20,8 @@ use crate::decide::seeds::Random;
 use crate::edge::lock;
 
 const COUNTER_PERIOD: Seconds = Seconds(0.1);
+/// The standard deviation of one step's time, as a multiple of the noise.
+const STEP_SPREAD: f64 = 5.0;
 
 struct Card {
     gpu: SimulatedGpu,
@@ -57,13 +60,17 @@ impl Card {
     fn run(&mut self, work: Work) {
         let step =
             model::exact_step(&self.gpu, work.samples as f64 / work.steps as f64, self.limit);
-        let time = step.time * (work.steps as f64 * self.jitter());
-        let power = step.power().unwrap_or_default() * self.jitter();
+        // The mean of uneven steps steadies as they add up. The noise of a reading does not.
+        let (steps, noise) = (work.steps as f64, self.gpu.noise);
+        let time =
+            step.time * (steps * self.jitter(noise.hypot(STEP_SPREAD * noise / steps.sqrt())));
+        let power = step.power().unwrap_or_default() * self.jitter(noise);
         self.draw(power, time);
     }
 
-    fn jitter(&mut self) -> f64 {
-        (self.gpu.noise * self.random.sample::<f64, _>(StandardNormal)).exp()
+    /// A log-normal factor with a mean of 1.
+    fn jitter(&mut self, deviation: f64) -> f64 {
+        (deviation * (self.random.sample::<f64, _>(StandardNormal) - deviation / 2.0)).exp()
     }
 
     fn draw(&mut self, power: Watts, time: Seconds) {
@@ -101,8 +108,8 @@ impl Meter for Handle {
         lock(&self.0).clock
     }
 
-    fn energy_at(&self, at: Seconds) -> Result<Vec<Joules>, Warning> {
-        Ok(lock(&self.0).counter.energy_at(at).into_iter().collect())
+    fn energy_at(&self, at: Seconds) -> Option<Vec<Reading>> {
+        Some(vec![Reading { energy: lock(&self.0).counter.energy_at(at)?, gaps: 0 }])
     }
 
     fn lag(&self) -> Seconds {
@@ -120,7 +127,7 @@ impl Limiter for Handle {
         card.limit == card.gpu.highest_limit
     }
 
-    fn set(&mut self, limit: Watts) -> Result<(), Warning> {
+    fn set(&mut self, limit: Watts) -> Result<(), NotSet> {
         lock(&self.0).limit = limit;
         Ok(())
     }

@@ -42,21 +42,21 @@ pub struct Workload {
 impl SimulatedGpu {
     /// Like a V100 PCIe: limits from 100 to 250 W.
     pub fn v100() -> SimulatedGpu {
-        SimulatedGpu::card("v100", [40.0, 100.0, 250.0], Seconds(1.0e-3), 24.0)
+        SimulatedGpu::card("v100", [38.0, 100.0, 250.0], Seconds(1.0e-3), 24.0, [0.68, 0.64])
     }
 
     /// Like an A40: limits from 100 to 300 W.
     pub fn a40() -> SimulatedGpu {
-        SimulatedGpu::card("a40", [55.0, 100.0, 300.0], Seconds(0.8e-3), 32.0)
+        SimulatedGpu::card("a40", [82.0, 100.0, 300.0], Seconds(0.8e-3), 32.0, [0.62, 0.68])
     }
 
     /// Like an H100 SXM: limits from 200 to 700 W.
     pub fn h100() -> SimulatedGpu {
-        SimulatedGpu::card("h100", [90.0, 200.0, 700.0], Seconds(0.3e-3), 64.0)
+        SimulatedGpu::card("h100", [90.0, 200.0, 700.0], Seconds(0.3e-3), 64.0, [0.68, 0.64])
     }
 
     /// The relative standard deviation of each reading of time and of power, from 0 to 0.2. The
-    /// default is 0.01.
+    /// default is 0.03. The time of a single step varies five times as much.
     pub fn noise(self, noise: f64) -> SimulatedGpu {
         SimulatedGpu { noise, ..self }
     }
@@ -71,16 +71,17 @@ impl SimulatedGpu {
         watts: [f64; 3],
         sample_time: Seconds,
         half_full_batch: f64,
+        [compute_share, intensity]: [f64; 2],
     ) -> Self {
         let [idle, lowest_limit, highest_limit] = watts.map(Watts);
         let workload = Workload {
             sample_time,
             launch_time: Seconds(0.01),
             half_full_batch,
-            compute_share: 0.85,
-            intensity: 1.0,
+            compute_share,
+            intensity,
         };
-        SimulatedGpu { name, lowest_limit, highest_limit, noise: 0.01, idle, workload }
+        SimulatedGpu { name, lowest_limit, highest_limit, noise: 0.03, idle, workload }
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -137,12 +138,20 @@ mod tests {
     #[test]
     fn a_lower_limit_is_slower_and_holds_the_draw() {
         let step = |limit| exact_step(&SimulatedGpu::v100(), 256.0, Watts(limit));
-        for limit in [100.0, 150.0, 200.0] {
+        for limit in [100.0, 125.0, 150.0] {
             assert!(step(limit).time > step(limit + 25.0).time);
             assert!(step(limit).power().unwrap() < Watts(limit));
         }
-        // Energy is least inside the range: idle draw undoes the saving at the bottom.
-        assert!(step(150.0).energy < step(250.0).energy && step(150.0).energy < step(100.0).energy);
+    }
+
+    /// The figures are medians over the workloads in Zeus's power traces.
+    #[test]
+    fn the_cards_draw_and_slow_down_as_the_recorded_ones_do() {
+        for (gpu, draw, slowdown) in [(SimulatedGpu::v100(), 149.0, 1.15), (SimulatedGpu::a40(), 188.0, 2.44)] {
+            let [top, bottom] = [gpu.highest_limit, gpu.lowest_limit].map(|limit| exact_step(&gpu, 128.0, limit));
+            assert!((top.power().unwrap().0 / draw - 1.0).abs() < 0.02);
+            assert!((bottom.time / top.time / slowdown - 1.0).abs() < 0.02);
+        }
     }
 
     #[test]
