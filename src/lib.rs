@@ -73,6 +73,7 @@ pub mod unstable {
     pub use crate::driver::command_meter::CommandMeter;
     pub use crate::edge::device::nvidia::visible::{Entry, parse as parse_visible_devices};
     pub use crate::edge::device::simulated::model::{Workload, exact_step, with_workload};
+    pub use crate::edge::device::training_device::{Location, PciAddress, located};
     pub use crate::edge::report::{Rates, Report};
     pub use crate::edge::result_files::read as read_result_files;
     pub use crate::edge::traces::{Selection, read as read_traces};

@@ -1,139 +1,183 @@
-//! `leanburn doctor`. It only reads.
+//! `leanburn doctor`. It changes no setting.
 
+use std::fmt::Display;
 use std::process::ExitCode;
 
-use super::output::say;
+use serde_json::{Map, Value, json};
+
+use super::output::{print, say};
 use super::self_test;
 use crate::edge::device::nvidia::card::{self, Card};
 use crate::edge::device::nvidia::cuda::Cuda;
+use crate::edge::device::nvidia::fault::Fault;
 use crate::edge::device::nvidia::limit_record::{self, StateDir};
-use crate::edge::device::nvidia::visible::{self, Place};
+use crate::edge::device::nvidia::visible::{self, Visible};
 use crate::edge::device::nvidia::{cuda_timer, limiter};
 use crate::edge::device::rapl::RaplMeter;
 use crate::edge::device::{self, CONTROL_VARIABLE};
-use crate::{PowerControl, Result, Watts};
+use crate::{PowerControl, Result, Seconds, Watts};
 
 const CAP_SYS_ADMIN: u64 = 1 << 21;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example: leanburn doctor --self-test")]
+#[command(after_help = "Example: leanburn doctor --self-test --format json > doctor.json")]
 pub struct Args {
-    /// Also test each visible GPU's energy counter and CUDA events, for about 4 s each
+    /// Also put a load on each visible GPU, and test its sensors and CUDA events under it
     #[arg(long)]
     self_test: bool,
+
+    /// About how long the self-test takes on each GPU
+    #[arg(long, value_name = "N", default_value_t = 60, requires = "self_test", value_parser = clap::value_parser!(u16).range(5..=3600))]
+    seconds: u16,
+
+    /// How to write the findings
+    #[arg(long, default_value = "text")]
+    format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+/// What is found about the machine or about one GPU. As text, each line is printed at once.
+struct Findings {
+    format: Format,
+    indent: &'static str,
+    fields: Map<String, Value>,
+}
+
+impl Findings {
+    fn line(&mut self, label: &str, text: impl Display) {
+        self.line_with(label, &text, text.to_string().into());
+    }
+
+    fn line_with(&mut self, label: &str, text: impl Display, value: Value) {
+        self.say(format_args!("{:<17}{text}", format!("{}{label}", self.indent)));
+        self.fields.insert(label.to_lowercase().replace([' ', '/'], "_"), value);
+    }
+
+    fn say(&self, text: impl Display) {
+        if self.format == Format::Text {
+            say(text);
+        }
+    }
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let mode = device::allowed_control(PowerControl::Tune)?;
     let (cards, cuda) = (card::all(), Cuda::load());
-    line(
+    let findings = |indent| Findings { format: args.format, indent, fields: Map::new() };
+    let mut machine = findings("");
+    let driver = card::driver_version().unwrap_or_else(|| "of unknown version".to_owned());
+    machine.line(
         "NVML",
-        match &cards {
-            Ok(_) => format!(
-                "driver {}",
-                card::driver_version().unwrap_or_else(|| "of unknown version".to_owned())
-            ),
-            Err(cause) => format!("no: {cause}. {}.", card::NO_DRIVER_REMEDY),
-        },
+        cards.as_ref().map_or_else(|fault| format!("no: {fault}."), |_| format!("driver {driver}")),
     );
-    line(
+    machine.line(
         "CUDA events",
-        match cuda.clone().and_then(cuda_timer::check_events) {
+        match cuda.and_then(cuda_timer::check_events) {
             Ok(()) => "yes".to_owned(),
             Err(cause) => format!(
                 "no: {cause}, so the host clock is used. Install or update the NVIDIA driver."
             ),
         },
     );
-    line(
+    machine.line(
         "CPU energy",
         RaplMeter::start()
             .map_or_else(|cause| format!("no: {cause}."), |_| "yes, by RAPL".to_owned()),
     );
 
-    let (cards, cuda) = (cards.unwrap_or_default(), cuda.ok());
-    let visible = visible::list(cuda);
-    let (mut tested, mut have_passed) = (0, true);
-    for (nvml_index, card) in cards.iter().enumerate() {
-        say("");
-        let Ok(card) = card.as_ref().inspect_err(|cause| {
-            say(format_args!("NVML's GPU {nvml_index} does not answer: {cause}. Check `dmesg`."))
-        }) else {
-            have_passed = false;
-            continue;
-        };
-        say(card);
-        if card.is_split_by_mig() {
-            line(
-                "  MIG",
-                "on: a slice has no energy or limit of its own, so only time is measured. Use a \
-                 whole GPU.",
-            );
-            continue;
-        }
-        let index = visible
-            .iter()
-            .find(|one| matches!(&one.place, Place::Whole(seen) if seen.uuid == card.uuid))
-            .map(|one| one.index);
-        line(
-            "  CUDA index",
-            index.map_or(
-                format!("none: hidden from this process. See {}.", visible::VARIABLE),
-                |index| index.to_string(),
-            ),
-        );
-        line("  energy", energy(card));
-        line("  power limit", limit(card));
-        line("  can change", control(card, mode));
-        if card.is_throttled() {
-            line("  throttled", "yes, by heat or the power supply. Check the cooling.");
-        }
-        if let count @ 1.. = card.processes().len() {
-            line(
-                "  processes",
-                format!("{count}. A job's energy includes that of the others on its GPU."),
-            );
-        }
-        if let Some(index) = index.filter(|_| args.self_test) {
-            tested += 1;
-            for check in self_test::run(card, cuda, index) {
-                have_passed &= check.has_passed != Some(false);
-                line(&format!("  {}", check.name), &check);
+    let visible = visible::list(cuda.ok(), &cards);
+    let (mut gpus, mut tested, mut have_passed) = (Vec::new(), 0, true);
+    for (nvml_index, card) in cards.iter().flatten().enumerate() {
+        let mut gpu = findings("  ");
+        gpu.say("");
+        match card {
+            Err(fault) => {
+                gpu.say(format_args!("NVML's GPU {nvml_index}"));
+                gpu.line("fault", format_args!("it does not answer: {fault}."));
+                have_passed = false;
+            }
+            Ok(card) => {
+                let index = describe(&mut gpu, card, &visible, mode);
+                if let Some(index) = index.filter(|_| args.self_test) {
+                    tested += 1;
+                    self_test::run(card, cuda, index, Seconds(args.seconds.into()), |check| {
+                        have_passed &= check.has_passed != Some(false);
+                        gpu.line_with(check.name, &check, check.json());
+                    });
+                }
             }
         }
+        gpus.push(Value::from(gpu.fields));
     }
-    if cards.is_empty() {
-        say("");
-        say("No GPU was found. Training can still tune for time, or try the simulated GPU with \
-             `--gpu sim`.");
+    if gpus.is_empty() {
+        machine.say("");
+        machine.say(
+            "No GPU was found. Training can still tune for time, or try the simulated GPU \
+             with `--gpu sim`.",
+        );
     }
     if args.self_test && tested == 0 {
-        say("The self-test did not run: no whole GPU is visible.");
+        machine.say("The self-test did not run: no whole GPU is visible.");
     }
-    Ok(if args.self_test && (tested == 0 || !have_passed) {
-        ExitCode::FAILURE
-    } else {
-        ExitCode::SUCCESS
-    })
+    let has_passed = args.self_test.then_some(tested > 0 && have_passed);
+    if args.format == Format::Json {
+        let version = env!("CARGO_PKG_VERSION");
+        let all = json!({"leanburn": version, "machine": machine.fields, "gpus": gpus, "passed": has_passed});
+        print(format!("{all:#}\n").as_bytes());
+    }
+    Ok(if has_passed == Some(false) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn line(label: &str, text: impl std::fmt::Display) {
-    say(format_args!("{label:<17}{text}"));
+/// Returns the card's CUDA index, if it is whole and visible.
+fn describe(
+    gpu: &mut Findings,
+    card: &Card,
+    visible: &[Visible],
+    mode: PowerControl,
+) -> Option<usize> {
+    gpu.say(card);
+    gpu.fields.insert("name".to_owned(), card.name.clone().into());
+    gpu.fields.insert("uuid".to_owned(), card.uuid.clone().into());
+    if card.is_split_by_mig() {
+        gpu.line(
+            "MIG",
+            "on: a slice has no energy or limit of its own, so only time is measured. Use a whole \
+             GPU.",
+        );
+        return None;
+    }
+    let index = visible.iter().find(|one| one.uuid() == card.uuid).and_then(|one| one.index);
+    let hidden = format!("none: hidden from this process. See {}.", visible::VARIABLE);
+    gpu.line_with("CUDA index", index.map_or(hidden, |index| index.to_string()), index.into());
+    gpu.line("energy", energy(card));
+    gpu.line("power limit", limit(card));
+    gpu.line("can change", control(card, mode));
+    if card.is_throttled() {
+        gpu.line("throttled", "yes, by heat or the power supply. Check the cooling.");
+    }
+    if let count @ 1.. = card.processes().len() {
+        let text = format!("{count}. A job's energy includes that of the others on its GPU.");
+        gpu.line_with("processes", text, count.into());
+    }
+    index
 }
 
 fn energy(card: &Card) -> String {
-    match card.energy_counter() {
+    match card.energy_counter().map_err(Fault::from) {
         Ok(_) => "by the counter".to_owned(),
-        Err(error) if card.instant_power().is_ok() => {
-            format!("by sampling the instant power (the counter: {error})")
+        Err(Fault { cause, .. }) if card.instant_power().is_ok() => {
+            format!("by sampling the instant power (the counter: {cause})")
         }
-        Err(error) if card.mean_power().is_ok() => format!(
-            "by sampling the power, which may be a mean over a second (the counter: {error}). A \
+        Err(Fault { cause, .. }) if card.mean_power().is_ok() => format!(
+            "by sampling the power, which may be a mean over a second (the counter: {cause}). A \
              newer driver may give the instant value."
         ),
-        Err(error) => {
-            format!("no ({error}), so only time is measured. Use a newer card or driver.")
-        }
+        Err(fault) => format!("no, so only time is measured: {fault}."),
     }
 }
 

@@ -139,6 +139,11 @@ impl Flags {
         self.gpu.as_ref()
     }
 
+    /// `--batch-size`, if it was given.
+    pub fn batch_size(&self) -> Option<usize> {
+        self.batch_size
+    }
+
     /// `--target`, if it was given, for checking it against the range of your metric.
     pub fn target(&self) -> Option<f64> {
         self.target

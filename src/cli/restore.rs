@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use super::output::{complain, say};
 use crate::edge::device::nvidia::card::{self, Card};
+use crate::edge::device::nvidia::fault::{Fault, Kind};
 use crate::edge::device::nvidia::limit_record::{self, StateDir};
 use crate::edge::device::nvidia::limiter::{self, Recovery};
 use crate::edge::device::{self, CONTROL_VARIABLE};
@@ -11,8 +12,8 @@ use crate::{Error, PowerControl, Result, Watts};
 
 pub fn run() -> Result<ExitCode> {
     let may_set = device::allowed_control(PowerControl::Tune)? != PowerControl::Off;
-    let state =
-        StateDir::existing().map_err(|error| Error::storage(limiter::state_fault(&error) + "."))?;
+    let state = StateDir::existing()
+        .map_err(|error| Error::storage(format!("{}.", limiter::state_fault(&error))))?;
     let Some(state) = state.filter(StateDir::has_records) else {
         let hint = if limit_record::user_id() == 0 {
             ""
@@ -25,13 +26,10 @@ pub fn run() -> Result<ExitCode> {
         ));
         return Ok(ExitCode::SUCCESS);
     };
-    let cards = card::all()
-        .map_err(|cause| Error::device(format!("{cause}. {}.", card::NO_DRIVER_REMEDY)))?;
+    let cards = card::all().map_err(|fault| Error::device(format!("{fault}.")))?;
     let (mut status, mut has_spoken) = (ExitCode::SUCCESS, false);
     for (index, card) in cards.into_iter().enumerate() {
-        let card = card.map_err(|cause| {
-            format!("GPU {index} does not answer: {cause}. Check it with `nvidia-smi`")
-        });
+        let card = card.map_err(|fault| fault.of(format_args!("GPU {index} does not answer")));
         match card.and_then(|card| restore(&state, &card, may_set)) {
             Ok(None) => continue,
             Ok(Some(news)) => say(news),
@@ -48,7 +46,7 @@ pub fn run() -> Result<ExitCode> {
     Ok(status)
 }
 
-fn restore(state: &StateDir, card: &Card, may_set: bool) -> Result<Option<String>, String> {
+fn restore(state: &StateDir, card: &Card, may_set: bool) -> Result<Option<String>, Fault> {
     if matches!(state.record(&card.uuid), Ok(None)) {
         return Ok(None);
     }
@@ -58,8 +56,10 @@ fn restore(state: &StateDir, card: &Card, may_set: bool) -> Result<Option<String
         )));
     };
     if !may_set {
-        return Err(format!(
-            "{card} has a limit to restore, but {CONTROL_VARIABLE} is off. Unset it and try again"
+        return Err(Fault::new(
+            Kind::Lasting,
+            format!("{card} has a limit to restore, but {CONTROL_VARIABLE} is off"),
+            "Unset it and try again",
         ));
     }
     Ok(Some(match limiter::recover(card, &claim)? {

@@ -17,6 +17,8 @@ pub const CURVES_KEPT: usize = 48;
 pub const INPUT_BOUND_SHARE: f64 = 0.2;
 /// The kind of warning that marks a run as ended from outside, by no fault of its batch size.
 pub const CANCELLED: &str = "cancelled";
+/// The kind of warning that marks a run whose last epoch was cut short by an error.
+pub const BROKEN_EPOCH: &str = "broken_epoch";
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

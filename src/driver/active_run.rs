@@ -8,7 +8,9 @@ use super::profiler::{NO_EDGE, Position, Profiler, StepsTaken};
 use super::session::Session;
 use crate::data::error::{Error, Result};
 use crate::data::event::{Event, Warning, names};
-use crate::data::record::{CANCELLED, EpochRecord, Outcome, Profile, RunRecord, WindowRecord};
+use crate::data::record::{
+    BROKEN_EPOCH, CANCELLED, EpochRecord, Outcome, Profile, RunRecord, WindowRecord,
+};
 use crate::data::units::{Seconds, Usage, Watts};
 use crate::decide::policy::StopRule;
 use crate::decide::stopping::{Referee, Standing};
@@ -63,7 +65,10 @@ impl ActiveRun {
         let Session { job, rig, journal, events, mode, window, .. } = &mut session;
         let profile = journal.profile(&record);
         let mut limits = LimitTuner::new(job, *mode, rig, profile, events.clone(), record.number);
-        if limits.resting().is_some_and(|limit| !rig.awaits_use && !rig.set_limit(limit)) {
+        if let Some(limit) = limits.resting().filter(|_| !rig.awaits_use) {
+            rig.set_limit(limit);
+        }
+        if rig.lowest_limit().is_none() {
             limits.lose_control();
         }
         let blank = WindowRecord::blank(record.number, record.batch_size);
@@ -182,7 +187,7 @@ impl ActiveRun {
 
     /// The usage of the run and of its open epoch, without waiting for the device.
     pub fn usage_so_far(&mut self) -> (Usage, Usage) {
-        let rig = &mut self.session.rig;
+        let rig = &self.session.rig;
         (self.earlier.1.plus(rig.peek_since(&self.start)), rig.peek_since(&self.last_epoch_end))
     }
 
@@ -190,13 +195,10 @@ impl ActiveRun {
     pub fn confirm_gpus(&mut self, gpus_of_a_rank: usize, ranks: usize) {
         let rig = &mut self.session.rig;
         rig.confirm_use(gpus_of_a_rank, ranks);
-        if rig.lowest_limit().is_none()
-            || self
-                .profiler
-                .limits
-                .resting()
-                .is_some_and(|limit| self.record.epochs == 0 && !rig.set_limit(limit))
-        {
+        if let Some(limit) = self.profiler.limits.resting().filter(|_| self.record.epochs == 0) {
+            rig.set_limit(limit);
+        }
+        if rig.lowest_limit().is_none() {
             self.profiler.limits.lose_control();
         }
     }
@@ -239,6 +241,8 @@ impl ActiveRun {
         if epoch.is_none() {
             let end = self.session.rig.mark(Work::default());
             self.take_totals(&end);
+        } else if outcome == Outcome::Failed {
+            self.record.warnings.insert(BROKEN_EPOCH.to_owned());
         }
         self.record.outcome = Some(outcome);
         self.save(epoch.into_iter().collect(), windows.unwrap_or_default());
@@ -247,6 +251,7 @@ impl ActiveRun {
     fn close_epoch(&mut self, metric: Option<f64>) -> Option<(EpochRecord, Vec<WindowRecord>)> {
         let OpenEpoch { steps, data_wait, .. } = self.epoch.take()?;
         let mut end = self.session.rig.mark(Work::default());
+        self.session.rig.fill_in(&mut self.last_epoch_end);
         end.keep_above(&self.last_epoch_end);
         let usage = end.since(&self.last_epoch_end);
         self.record.epochs += 1;
@@ -273,7 +278,7 @@ impl ActiveRun {
             metric,
             data_wait,
             power_limit: steps.as_ref().and_then(|steps| steps.pace?.limit),
-            energy_source: self.session.rig.source(),
+            energy_source: self.session.rig.source_of(usage),
             device_energy: end.device_energy_since(&self.last_epoch_end).unwrap_or_default(),
         };
         self.last_epoch_end = end;
@@ -281,11 +286,12 @@ impl ActiveRun {
     }
 
     fn take_totals(&mut self, end: &Mark) {
-        self.record.usage = self.earlier.1.plus(end.since(&self.start));
-        self.record.cost = self.session.cost_model().of(self.record.usage);
-        self.record.energy_source = self.session.rig.source();
-        self.record.is_sound = self.session.rig.is_sound;
         let rig = &self.session.rig;
+        rig.fill_in(&mut self.start);
+        let usage = self.earlier.1.plus(end.since(&self.start));
+        (self.record.usage, self.record.cost) = (usage, self.session.cost_model().of(usage));
+        self.record.energy_source = rig.source_of(usage);
+        self.record.is_sound = rig.is_sound && !rig.has_missed(usage);
         self.record.power_limit = if rig.awaits_use {
             rig.limit()
         } else {
@@ -300,7 +306,10 @@ impl ActiveRun {
             Some(sample.scaled(steps.end.samples as f64).plus(rest))
         };
         let resting = limits.resting();
-        let Some(tuned) = epoch_at(resting) else { return };
+        let Some(tuned) = epoch_at(resting).filter(|&usage| !self.session.rig.has_missed(usage))
+        else {
+            return;
+        };
         self.estimates.retain(|&(limit, ..)| limit == resting);
         self.estimates.push((resting, tuned, epoch_at(self.session.rig.hardware.found)));
         if self.estimates.len() > EPOCHS_AVERAGED {

@@ -61,7 +61,7 @@ impl CommandMeter {
             result,
             Measurement {
                 usage: end.since(&start),
-                source: rig.source(),
+                source: rig.source_of(end.since(&start)),
                 hardware: rig.hardware.name.clone(),
                 device_energy,
             },

@@ -113,7 +113,7 @@ impl Journal {
         Ok((run, extra))
     }
 
-    /// Takes over the job's latest run whose process died, of those that pass `check`. If none of
+    /// Takes over the job's latest run that died or failed, of those that pass `check`. If none of
     /// them does, that is an error, and they stay as they are.
     pub fn resume(
         &mut self,
@@ -121,18 +121,19 @@ impl Journal {
     ) -> Result<Option<RunRecord>> {
         let found = self.history.exclusively(&self.job, PATIENCE, || {
             let mut dead = self.history.dead_runs(&self.job)?;
+            dead.extend(self.history.failed_run(&self.job)?);
             dead.retain(|run| !run.is_probe);
             let Some(chosen) = dead.iter().rfind(|run| check(run).is_ok()).or(dead.last()) else {
                 return Ok(None);
             };
             check(chosen)?;
+            self.history.reopen(chosen)?;
             let mut runs = self.history.series(&chosen.series)?;
             let Some(place) = runs.iter().position(|run| run.id == chosen.id) else {
                 return Ok(None);
             };
             let run = runs.remove(place);
             let lease = self.history.lease(&self.job, &run.id)?;
-            self.history.put_run(&run)?;
             Ok(Some((runs, self.history.next_numbers(&self.job)?, run, lease)))
         })?;
         let Some((runs, numbers, run, lease)) = found else { return Ok(None) };

@@ -43,7 +43,8 @@ impl Prober {
             .map_err(|panic| panic_text(&*panic).to_owned())
             .and_then(|result| result.map_err(|error| with_causes(&*error)));
         record.usage = rig.mark(Work::default()).since(&start);
-        (record.power_limit, record.is_sound) = (rig.limit(), rig.is_sound);
+        let has_missed = measured.iter().chain([&record.usage]).any(|&usage| rig.has_missed(usage));
+        (record.power_limit, record.is_sound) = (rig.limit(), rig.is_sound && !has_missed);
         record.cost = session.cost_model().of(record.usage);
         record.outcome = Some(match measured {
             Ok(sample) => {

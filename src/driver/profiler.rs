@@ -11,6 +11,8 @@ use crate::edge::events::{Events, Hold};
 
 /// The step of the next edge, when there is none in this epoch.
 pub const NO_EDGE: usize = usize::MAX;
+/// How often a driver that has stopped answering is tried again.
+const RETRY_PERIOD: Seconds = Seconds(1.0);
 
 /// How far into its epoch the loop is.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,6 +36,8 @@ type Point = (Position, Mark);
 enum Phase {
     Idle,
     Skipping,
+    /// The limit could not be set, or the meter is away.
+    Retrying,
     Pilot {
         from: Point,
     },
@@ -176,7 +180,8 @@ impl Profiler {
                 limit: rig.limit(),
                 usage: end_mark.since(&rig.refined(&mark)),
                 samples: at.samples - from.samples,
-            });
+            })
+            .filter(|pace| !rig.has_missed(pace.usage));
         if let Some(pace) = pace.filter(|_| rig.is_sound) {
             self.limits.check(pace);
         }
@@ -192,6 +197,7 @@ impl Profiler {
         match std::mem::replace(&mut epoch.phase, Phase::Idle) {
             Phase::Idle => return self.open(epoch, rig, at),
             Phase::Skipping => epoch.pace_from = Some(epoch.mark(rig, at)),
+            Phase::Retrying => drop(epoch.mark(rig, at)),
             Phase::Pilot { from } => {
                 let (_, mark) = epoch.mark(rig, at);
                 self.step_time =
@@ -231,7 +237,7 @@ impl Profiler {
                 if !self.set_limit(epoch, rig, limit) {
                     // With control lost there may be a reading to take as things are.
                     let is_replaced = self.limits.wanted() != Some(limit);
-                    return (Phase::Idle, if is_replaced { at.step } else { NO_EDGE });
+                    return if is_replaced { (Phase::Idle, at.step) } else { self.retry(rig, at) };
                 }
                 let window = WindowRecord {
                     first_step: at.step,
@@ -244,8 +250,18 @@ impl Profiler {
                 return (Phase::Warming { window }, at.step + counts.warmup);
             }
         }
-        self.set_limit(epoch, rig, self.limits.resting());
-        (Phase::Idle, NO_EDGE)
+        let is_set = self.set_limit(epoch, rig, self.limits.resting());
+        if is_set { (Phase::Idle, NO_EDGE) } else { self.retry(rig, at) }
+    }
+
+    /// Comes back soon, so that a long epoch does not stay at a limit that was only being tried.
+    fn retry(&self, rig: &Rig, at: Position) -> (Phase, usize) {
+        let steps =
+            self.step_time.map_or(PILOT_STEPS, |step| windows::steps_in(RETRY_PERIOD, step));
+        match rig.lowest_limit() {
+            Some(_) => (Phase::Retrying, at.step.saturating_add(steps.max(1))),
+            None => (Phase::Idle, NO_EDGE),
+        }
     }
 
     fn close(
@@ -257,6 +273,9 @@ impl Profiler {
         to: &Mark,
     ) {
         let usage = rig.refined(to).since(&rig.refined(from));
+        if rig.has_missed(usage) {
+            return;
+        }
         let weight = if rig.limit() == window.power_limit && usage.time.0 > 0.0 {
             window.weight
         } else {
@@ -284,9 +303,11 @@ impl Profiler {
         self.fixed_counts.or(self.step_time.map(Counts::for_step_time))
     }
 
-    /// Returns whether the limit is now in force.
+    /// Returns whether the limit is now in force. While nothing can be measured, the one found is.
     fn set_limit(&mut self, epoch: &mut EpochSteps, rig: &mut Rig, limit: Option<Watts>) -> bool {
-        let is_set = limit.is_none_or(|limit| rig.set_limit(limit));
+        let is_blind = rig.is_meter_away();
+        let limit = if is_blind { rig.hardware.found } else { limit };
+        let is_set = limit.is_none_or(|limit| rig.set_limit(limit)) && !is_blind;
         if rig.lowest_limit().is_none() {
             self.limits.lose_control();
         }

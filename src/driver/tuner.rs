@@ -78,7 +78,7 @@ impl Tuner {
         let files = CsvFiles::prepare(&folder, &history, &job.name)?;
 
         let (events, step_count) = (Events::new(), Arc::default());
-        events.add_own_handler(move |event| files.append(event));
+        events.add_own_handler(move |event| files.handle(event));
         let console =
             Console::new(Arc::clone(&step_count), Some(job.max_epochs)).listen_to(&events);
         events.add_handler(trace::forward);
@@ -156,7 +156,8 @@ impl Tuner {
     }
 
     /// Has the next [`train`](Tuner::train) carry on with the job's latest run whose process died,
-    /// under the same number, batch size and seed, and with the usage of its finished epochs.
+    /// or that an error ended, under the same number, batch size and seed, and with its usage so far.
+    /// An epoch that was cut short is trained again.
     ///
     /// Load your checkpoint for [`Run::epochs_done`]. If there is no such run, a new one starts,
     /// with a warning. If it began with another hardware, target, starting size or maximum of epochs,

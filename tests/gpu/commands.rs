@@ -127,29 +127,3 @@ fn doctor_says_how_to_get_a_missing_driver() {
         (Some(0), Some(1))
     );
 }
-
-#[test]
-fn each_self_test_can_pass_and_fail() {
-    let cases = [
-        ("LIMIT", 260.0, None),
-        ("COUNTER_PERIOD", 0.5, Some("counter period")),
-        ("POWER_SCALE", 1.5, Some("counter/power")),
-        ("EVENT_SCALE", 1.5, Some("events/host")),
-    ];
-    for (field, value, failing) in cases {
-        let machine = Machine::new(1).with(0, "STRANGERS", 1.0).with(0, field, value);
-        let (code, text) = run(&mut leanburn(&machine, &["doctor", "--self-test"]));
-        let failed: Vec<&str> = text
-            .lines()
-            .filter_map(|line| line.split_once("FAILED"))
-            .map(|(name, _)| name.trim())
-            .collect();
-        assert_eq!(
-            (failed, code),
-            (Vec::from_iter(failing), Some(i32::from(failing.is_some()))),
-            "{text}"
-        );
-        assert_eq!(text.matches("passed").count(), 3 - usize::from(failing.is_some()));
-        assert!(machine.calls("set").is_empty());
-    }
-}

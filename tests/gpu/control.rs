@@ -53,27 +53,17 @@ fn a_limit_that_is_refused_or_ignored_warns_once_and_measuring_goes_on() {
         ("ENFORCED", 260.0, "ignores it"),
         ("IGNORES", 2.0, "draws as before"),
     ];
-    std::thread::scope(|scope| {
-        for (field, value, says) in cases {
-            scope.spawn(move || {
-                let machine = Machine::new(1).with(0, field, value);
-                let plan = Plan { has_target: true, epochs: 2, ..Plan::on(&[0]) };
-                let warnings = plan.train(&machine);
-                assert_says(&warnings, &[says]);
-                assert_eq!((warnings.lines().count(), machine.get(0, "LIMIT")), (1, 260.0));
+    for_each(cases, |(field, value, says)| {
+        let machine = Machine::new(1).with(0, field, value);
+        let plan = Plan { has_target: true, epochs: 2, ..Plan::on(&[0]) };
+        let warnings = plan.train(&machine);
+        assert_says(&warnings, &[says]);
+        assert_eq!((warnings.lines().count(), machine.get(0, "LIMIT")), (1, 260.0));
 
-                plan.train(&machine);
-                let runs = rows(&machine, "runs");
-                assert_eq!(
-                    column(&runs, "batch_size")[..2],
-                    ["32", "16"],
-                    "the batch size is still tuned"
-                );
-                assert!(
-                    runs[0].number("energy_j") > 0.0 && runs[0].number("power_limit_w") == 260.0
-                );
-            });
-        }
+        plan.train(&machine);
+        let runs = rows(&machine, "runs");
+        assert_eq!(column(&runs, "batch_size")[..2], ["32", "16"], "the batch size is still tuned");
+        assert!(runs[0].number("energy_j") > 0.0 && runs[0].number("power_limit_w") == 260.0);
     });
 }
 

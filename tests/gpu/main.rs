@@ -4,9 +4,12 @@ mod commands;
 #[path = "../common/mod.rs"]
 mod common;
 mod control;
+mod drivers;
 mod launcher;
 mod measuring;
+mod rapl;
 mod restoring;
+mod self_test;
 #[path = "../stand_ins/mod.rs"]
 mod stand_ins;
 mod trainer;
@@ -25,6 +28,20 @@ fn leanburn(machine: &Machine, arguments: &[&str]) -> Command {
 fn run(command: &mut Command) -> (Option<i32>, String) {
     let Output { status, stdout, stderr } = command.output().unwrap();
     (status.code(), String::from_utf8([stdout, stderr].concat()).unwrap())
+}
+
+/// Runs the cases side by side, since they mostly wait.
+fn for_each<T: Send>(cases: impl IntoIterator<Item = T>, test: impl Fn(T) + Sync) {
+    std::thread::scope(|scope| {
+        for case in cases {
+            let test = &test;
+            scope.spawn(move || test(case));
+        }
+    });
+}
+
+fn draw(row: &common::Row) -> f64 {
+    row.number("energy_j") / row.number("time_s")
 }
 
 fn send(signal: i32, process: &std::process::Child) {

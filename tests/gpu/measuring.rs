@@ -5,10 +5,6 @@ use super::*;
 
 const WINDOW_TIME: f64 = PROFILE_STEPS as f64 * STEP_TIME;
 
-fn draw(row: &Row) -> f64 {
-    row.number("energy_j") / row.number("time_s")
-}
-
 fn changed_gpus(machine: &Machine) -> Vec<usize> {
     let mut gpus: Vec<usize> = machine.calls("set").iter().map(|call| call.0).collect();
     gpus.sort_unstable();
@@ -211,30 +207,45 @@ fn several_gpus_share_one_limit_and_their_energy_is_kept_apart_and_summed() {
 }
 
 #[test]
-fn cpu_training_reads_rapl_across_a_wrap() {
-    let machine = Machine::new(1);
-    let write = |zone: &str, file: &str, text: &str| {
-        let folder = machine.path("powercap").join(zone);
-        std::fs::create_dir_all(&folder).unwrap();
-        std::fs::write(folder.join("draft"), text).unwrap();
-        std::fs::rename(folder.join("draft"), folder.join(file)).unwrap();
-    };
-    let zones = [
-        ("intel-rapl:0", "package-0"),
-        ("intel-rapl:1", "package-1"),
-        ("intel-rapl:0:0", "core"),
-        ("intel-rapl-mmio:0", "package-0"),
+fn naming_a_gpu_other_than_the_training_device_warns() {
+    let cases = [
+        (vec![0], "1", "runs on GPU 0, but"),
+        (vec![0, 1], "1", "GPU 0 and GPU 1"),
+        (vec![], "0", "runs on the CPU"),
     ];
-    for (zone, name) in zones {
-        write(zone, "name", name);
-        write(zone, "max_energy_range_uj", "262000000000\n");
-        write(zone, "energy_uj", "261990000000\n");
-        write(zone, "constraint_0_power_limit_uw", "125000000\n");
+    for (on, gpu, says) in cases {
+        assert_says(
+            Plan { gpu: Some(gpu.into()), ..Plan::on(&on) }.train(&Machine::new(2)),
+            &[says],
+        );
     }
-    let training = Plan { on: vec![], ..Plan::pausing() }.start(&machine);
-    zones.iter().for_each(|(zone, _)| write(zone, "energy_uj", "20000000\n"));
-    assert_eq!(training.finish(), "");
-    let run = &rows(&machine, "runs")[0];
-    assert_eq!((run.text("energy_source"), run.number("top_power_w")), ("rapl", 250.0));
-    assert_close(run.number("energy_j"), 60.0, 1e-9);
+    assert_eq!(Plan { gpu: Some("GPU-a0a1".into()), ..Plan::on(&[1]) }.train(&Machine::new(2)), "");
+}
+
+#[test]
+fn a_vulkan_device_finds_its_card_by_its_address_or_else_asks_for_one() {
+    let cases = [
+        (3, Some(0x20), None, Some(1)),
+        (1, None, None, Some(0)),
+        (2, None, Some("0"), Some(1)),
+        (2, None, None, None),
+        (1, Some(0x70), None, None),
+    ];
+    for_each(cases, |(cards, bus, gpu, found)| {
+        let machine = Machine::new(cards);
+        let plan = Plan {
+            vulkan_bus: Some(bus).into_iter().collect(),
+            gpu: gpu.map(String::from),
+            ..Plan::on(&[])
+        };
+        let warnings = plan.train(&machine);
+        assert_eq!(
+            (changed_gpus(&machine), machine.calls("context")),
+            (Vec::from_iter(found), vec![])
+        );
+        match found {
+            Some(_) => assert_eq!(warnings, ""),
+            None => assert_says(warnings, &["only time is measured", "for certain", "`--gpu`"]),
+        }
+    });
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use leanburn::unstable::{Location, PciAddress, located};
 use leanburn::{Job, Target, TrainingDevice, Tuner};
 use serde::{Deserialize, Serialize};
 
@@ -20,10 +21,14 @@ pub const STEPS: usize = 125;
 pub struct Plan {
     /// The CUDA indices to train on. With none, the CPU.
     pub on: Vec<usize>,
+    /// In their place, devices under Vulkan, each with its PCI bus if it tells that.
+    pub vulkan_bus: Vec<Option<u32>>,
     pub hides_devices: bool,
     pub gpu: Option<String>,
     pub has_target: bool,
     pub epochs: usize,
+    /// In each epoch, if not `STEPS`.
+    pub steps: Option<usize>,
     /// After the first epoch, wait for a line that says how to go on.
     pub pauses: bool,
     pub handler: Option<Handler>,
@@ -144,7 +149,11 @@ fn program() {
     let framework = Framework::new(&plan.on);
     if !plan.hides_devices {
         let devices = plan.on.iter().map(|&index| TrainingDevice::cuda(index));
-        for device in devices.chain(plan.on.is_empty().then(TrainingDevice::cpu)) {
+        let on_bus = |bus| PciAddress { domain: 0, bus, device: 0 };
+        let vulkan =
+            plan.vulkan_bus.iter().map(|&bus| located(move || Location::Vulkan(bus.map(on_bus))));
+        let is_on_cpu = plan.on.is_empty() && plan.vulkan_bus.is_empty();
+        for device in devices.chain(vulkan).chain(is_on_cpu.then(TrainingDevice::cpu)) {
             let framework = framework.clone();
             tuner = tuner.on(device.wait_with(move || {
                 framework.flush();
@@ -158,9 +167,10 @@ fn program() {
             listen();
         }
         while let Some(epoch) = run.next_epoch()? {
+            let steps = plan.steps.unwrap_or(STEPS);
             assert_eq!(
-                epoch.batches(0..STEPS).inspect(|_| framework.step(plan.hides_devices)).count(),
-                STEPS
+                epoch.batches(0..steps).inspect(|_| framework.step(plan.hides_devices)).count(),
+                steps
             );
             let number = epoch.number();
             epoch.report(number as f64)?;

@@ -175,6 +175,45 @@ fn rows_that_a_kill_kept_from_the_csv_file_are_added_at_the_next_start() {
 }
 
 #[test]
+fn a_run_that_an_error_ended_is_resumed_after_its_last_whole_epoch() {
+    // The error comes before an epoch's steps, among them, or where a checkpoint is saved.
+    for steps_taken in [None, Some(100), Some(300)] {
+        let results = results();
+        let train = |mut tuner: Tuner, fails_in: usize| {
+            tuner.train(|run| {
+                let start = (run.number(), run.epochs_done());
+                while let Some(epoch) = run.next_epoch()? {
+                    let fails = epoch.number() == fails_in;
+                    let steps = if fails { steps_taken } else { Some(300) };
+                    steps
+                        .into_iter()
+                        .for_each(|steps| epoch.batches(0..300).take(steps).for_each(drop));
+                    if fails {
+                        return Err("the disk is full".into());
+                    }
+                }
+                Ok(start)
+            })
+        };
+        train(simulated(&results, power_job(4)), 3).unwrap_err();
+        let spent = table(&results, "runs")[0].number("energy_j");
+        assert_eq!(train(simulated(&results, power_job(4)).resume(), 0).unwrap(), (1, 2));
+        let (runs, epochs) = (table(&results, "runs"), table(&results, "epochs"));
+        assert_eq!(column(&runs, "outcome"), ["completed"]);
+        assert_eq!(
+            (column(&epochs, "epoch").concat(), column(&epochs, "steps")),
+            ("1234".into(), vec!["300".into(); 4])
+        );
+        let later: f64 = epochs[2..].iter().map(|epoch| epoch.number("energy_j")).sum();
+        common::assert_close(runs[0].number("energy_j"), spent + later, 1e-6);
+        let stored: i64 = database(&results)
+            .query_row("SELECT count(*) FROM windows", [], |row| row.get(0))
+            .unwrap();
+        assert_eq!(table(&results, "windows").len() as i64, stored);
+    }
+}
+
+#[test]
 fn a_run_whose_process_died_is_resumed_with_its_seed_and_its_energy() {
     let results = results();
     let train = |mut tuner: Tuner, dies_after: usize| {

@@ -4,7 +4,8 @@
  * another stream does not wait for it. Only cuCtxSynchronize does. */
 #include "machine.h"
 
-enum { OK = 0, NO_DEVICE = 100, INVALID_DEVICE = 101, INVALID_CONTEXT = 201, INVALID_HANDLE = 400,
+enum { OK = 0, NO_DEVICE = 100, INVALID_PTX = 218, NOT_FOUND = 500, MISMATCH = 803,
+       INVALID_DEVICE = 101, INVALID_CONTEXT = 201, INVALID_HANDLE = 400,
        NOT_READY = 600, LAUNCH_FAILED = 719 };
 enum { DISABLE_TIMING = 2 };
 
@@ -29,6 +30,7 @@ static int find(const char *entry) {
 
 int cuInit(unsigned flags) {
     (void)flags;
+    if (gpus[0][OUTAGE] == 18) return MISMATCH;
     if (device_count) return OK;
     const char *variable = getenv("CUDA_VISIBLE_DEVICES");
     char *list = strdup(variable ? variable : "0,1,2,3"), *rest = list, *entry;
@@ -96,6 +98,28 @@ int cuEventElapsedTime_v2(float *milliseconds, struct event *start, struct event
     if ((start->flags | end->flags) & DISABLE_TIMING) return INVALID_HANDLE;
     if (!start->is_waited_for || !end->is_waited_for) return NOT_READY;
     return *milliseconds = 1e3 * (end->time - start->time) * gpus[end->context->gpu][EVENT_SCALE], OK;
+}
+
+int cuDeviceGetAttribute(int *value, int attribute, int device) { return *value = 80, OK; }
+int cuModuleUnload(char *module) { return free(module), OK; }
+
+int cuModuleLoadData(char **module, const char *ptx) {
+    if (!current) return INVALID_CONTEXT;
+    return strstr(ptx, ".version") ? (*module = strdup(ptx), OK) : INVALID_PTX;
+}
+
+int cuModuleGetFunction(char **kernel, char *module, const char *name) {
+    char entry[64];
+    snprintf(entry, sizeof entry, ".entry %s(", name);
+    return (*kernel = strstr(module, entry)) ? OK : NOT_FOUND;
+}
+
+/* The kernel's first parameter is its count of iterations. */
+int cuLaunchKernel(char *kernel, unsigned x, unsigned y, unsigned z, unsigned block_x, unsigned block_y,
+                   unsigned block_z, unsigned shared, void *stream, unsigned **parameters, void **extra) {
+    if (!current || !kernel) return INVALID_CONTEXT;
+    note("kernel", current->gpu, *parameters[0]);
+    return current->busy_until = fmax(now(), current->busy_until) + 2e-7 * *parameters[0], OK;
 }
 #endif
 

@@ -18,18 +18,27 @@ enum field {
     LOWEST,
     HIGHEST,
     ENFORCED,        /* 0: the same as LIMIT */
+    CAP,             /* a limit from outside NVML, or 0 */
     DEMAND,          /* the draw that no limit hinders */
     SWING,           /* the height of a wave on top of the draw */
     SWING_PERIOD,
     SWING_IS_SQUARE,
     COUNTER_PERIOD,
     COUNTER_START,   /* joules at which the counter last restarted */
+    COUNTER_SCALE,   /* how far the counter is off */
+    COUNTER_OF,      /* 1 + the GPU whose counter this one shows, or 0 for its own */
+    COUNTER_READS,   /* how many there have been, the instant power's included */
+    READ_LOSS,       /* the time whose energy the counter loses at each of them */
+    LOST_ENERGY,
+    LAST_READ,
+    CALL_TIME,       /* how long a read of a sensor keeps the core busy */
     COUNTER_ERROR,   /* these three: the NVML code to answer with */
     INSTANT_ERROR,
     SET_ERROR,
     POWER_SCALE,     /* how far the power readings are off */
     MEAN_POWER_SCALE,
     IGNORES,         /* 1: a new limit does not show. 2: it shows, and the draw is as before */
+    OUTAGE,          /* the NVML code that every call answers with. In the first row: starting too */
     LOST,
     MIG,
     THROTTLE_REASONS,
@@ -78,8 +87,10 @@ static int gpu_count(void) {
     return count;
 }
 
+static double capped_limit(const double *gpu) { return gpu[CAP] ? fmin(gpu[CAP], gpu[LIMIT]) : gpu[LIMIT]; }
+
 static double steady_draw(const double *gpu) {
-    return gpu[IGNORES] ? gpu[DEMAND] : fmin(gpu[DEMAND], 0.97 * gpu[LIMIT]);
+    return gpu[IGNORES] ? gpu[DEMAND] : fmin(gpu[DEMAND], 0.97 * capped_limit(gpu));
 }
 
 /* GPU 0 is GPU-a0a1a2a3-..., GPU 1 is GPU-b0b1b2b3-..., and so on. */

@@ -69,9 +69,15 @@ impl Machine {
                 ("DEMAND", 240.0),
                 ("COUNTER_PERIOD", 0.1),
             ];
-            let ones =
-                ["PRESENT", "SWING_PERIOD", "POWER_SCALE", "MEAN_POWER_SCALE", "EVENT_SCALE"]
-                    .map(|field| (field, 1.0));
+            let ones = [
+                "PRESENT",
+                "SWING_PERIOD",
+                "POWER_SCALE",
+                "MEAN_POWER_SCALE",
+                "EVENT_SCALE",
+                "COUNTER_SCALE",
+            ]
+            .map(|field| (field, 1.0));
             settings
                 .into_iter()
                 .chain(ones)
@@ -89,6 +95,12 @@ impl Machine {
             Cuda::Missing => build("empty", "/dev/null", &[]),
         };
         self.install("libcuda.so", &library);
+        self
+    }
+
+    /// With no field values, and only the older list of processes.
+    pub fn with_old_nvml(self) -> Machine {
+        self.install("libnvidia-ml.so.1", &build("nvml-old", "nvml.c", &["-DOLD_DRIVER"]));
         self
     }
 
@@ -112,7 +124,7 @@ impl Machine {
         f64::from_ne_bytes(bytes)
     }
 
-    /// The GPU and the value of each call of this kind so far: "set", "context" or "persistence".
+    /// The GPU and the value of each call of this kind so far: "set", "context", "kernel" or "persistence".
     pub fn calls(&self, kind: &str) -> Vec<(usize, f64)> {
         let text = fs::read_to_string(self.path("calls")).unwrap_or_default();
         let calls = text.lines().filter_map(|line| line.strip_prefix(kind)?.trim().split_once(' '));

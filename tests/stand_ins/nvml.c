@@ -16,7 +16,14 @@ struct process {
     unsigned gpu_instance, compute_instance;
 };
 
-#define ANSWER(place, value) return gpu[LOST] ? GPU_IS_LOST : (*(place) = (value), OK)
+struct pci {
+    char legacy_id[16];
+    unsigned domain, bus, device, device_id, subsystem_id;
+    char id[32];
+};
+
+#define FAULT (gpu[LOST] ? GPU_IS_LOST : (int)gpu[OUTAGE])
+#define ANSWER(place, value) return FAULT ? FAULT : (*(place) = (value), OK)
 
 static int index_of(const double *gpu) { return (gpu - gpus[0]) / FIELDS; }
 
@@ -51,7 +58,7 @@ static void change(double *gpu, enum field field, double value) {
 
 void stand_in_set_demand(int index, double demand) { change(gpus[index], DEMAND, demand); }
 
-int nvmlInit_v2(void) { return OK; }
+int nvmlInit_v2(void) { return gpus[0][OUTAGE]; }
 int nvmlShutdown(void) { return OK; }
 int nvmlSystemGetDriverVersion(char *text, unsigned size) { return snprintf(text, size, "stand-in"), OK; }
 int nvmlDeviceGetCount_v2(unsigned *count) { return *count = gpu_count(), OK; }
@@ -70,21 +77,39 @@ int nvmlDeviceGetName(double *gpu, char *text, unsigned size) {
     return snprintf(text, size, "Stand-in %g", gpu[HIGHEST]), OK;
 }
 
+/* GPU 0 is on bus 0x10, GPU 1 on 0x20, and so on. */
+int nvmlDeviceGetPciInfo_v3(double *gpu, struct pci *pci) {
+    ANSWER(pci, (struct pci){.bus = 0x10 * (1 + index_of(gpu))});
+}
+
 int nvmlDeviceGetMigMode(double *gpu, unsigned *current, unsigned *pending) {
     ANSWER(current, *pending = gpu[MIG]);
 }
 
+static void take_time(const double *gpu) {
+    for (double end = now() + gpu[CALL_TIME]; now() < end;) continue;
+}
+
+static void disturb(double *gpu) {
+    gpu[LOST_ENERGY] += steady_draw(gpu) * fmin(gpu[READ_LOSS], now() - gpu[LAST_READ]);
+    gpu[LAST_READ] = now();
+    gpu[COUNTER_READS]++;
+}
+
 int nvmlDeviceGetTotalEnergyConsumption(double *gpu, unsigned long long *millijoules) {
     if (gpu[COUNTER_ERROR] && !gpu[LOST]) return gpu[COUNTER_ERROR];
+    if (gpu[COUNTER_OF]) gpu = gpus[(int)gpu[COUNTER_OF] - 1];
+    take_time(gpu);
     /* Each card steps at a phase of its own. */
     double phase = 0.0317 * index_of(gpu), period = gpu[COUNTER_PERIOD];
     double step = floor((now() - phase) / period) * period + phase;
     /* A step that has been read keeps its value, whatever the draw has done since. */
     static __thread double steps[MOST_GPUS], values[MOST_GPUS];
     int index = index_of(gpu);
-    if (steps[index] != step) steps[index] = step, values[index] = stand_in_energy(index, step);
+    if (steps[index] != step) steps[index] = step, values[index] = stand_in_energy(index, step) - gpu[LOST_ENERGY];
+    disturb(gpu);
     if (gpu[COUNTER_START] < 0) gpu[COUNTER_START] = values[index];
-    ANSWER(millijoules, 1e3 * fmax(0, values[index] - gpu[COUNTER_START]));
+    ANSWER(millijoules, 1e3 * gpu[COUNTER_SCALE] * fmax(0, values[index] - gpu[COUNTER_START]));
 }
 
 static double milliwatts(const double *gpu) {
@@ -93,22 +118,26 @@ static double milliwatts(const double *gpu) {
 
 int nvmlDeviceGetPowerUsage(double *gpu, unsigned *power) {
     if (!gpu[MEAN_POWER_SCALE]) return NOT_SUPPORTED;
+    take_time(gpu);
     ANSWER(power, gpu[MEAN_POWER_SCALE] * milliwatts(gpu));
 }
 
+#ifndef OLD_DRIVER
 int nvmlDeviceGetFieldValues(double *gpu, int count, struct field_value *values) {
+    disturb(gpu);
     for (int index = 0; index < count; index++) {
         values[index].status = values[index].id == 186 ? gpu[INSTANT_ERROR] : NOT_SUPPORTED;
         values[index].type = 1;
         values[index].value.whole = milliwatts(gpu);
     }
-    return gpu[LOST] ? GPU_IS_LOST : OK;
+    return FAULT;
 }
+#endif
 
 int nvmlDeviceGetPowerManagementLimit(double *gpu, unsigned *limit) { ANSWER(limit, 1e3 * gpu[LIMIT]); }
 
 int nvmlDeviceGetEnforcedPowerLimit(double *gpu, unsigned *limit) {
-    ANSWER(limit, 1e3 * (gpu[ENFORCED] ? gpu[ENFORCED] : gpu[LIMIT]));
+    ANSWER(limit, 1e3 * (gpu[ENFORCED] ? gpu[ENFORCED] : capped_limit(gpu)));
 }
 
 int nvmlDeviceGetPowerManagementLimitConstraints(double *gpu, unsigned *lowest, unsigned *highest) {
@@ -119,7 +148,7 @@ int nvmlDeviceGetPowerManagementLimitConstraints(double *gpu, unsigned *lowest, 
 int nvmlDeviceSetPowerManagementLimit(double *gpu, unsigned milliwatts) {
     double limit = milliwatts / 1e3;
     note("set", index_of(gpu), limit);
-    if (gpu[LOST]) return GPU_IS_LOST;
+    if (FAULT) return FAULT;
     if (gpu[SET_ERROR]) return gpu[SET_ERROR];
     if (limit < gpu[LOWEST] || limit > gpu[HIGHEST]) return INVALID_ARGUMENT;
     if (gpu[IGNORES] != 1) change(gpu, LIMIT, limit);
@@ -133,6 +162,9 @@ int nvmlDeviceGetCurrentClocksThrottleReasons(double *gpu, unsigned long long *r
     ANSWER(reasons, (unsigned long long)gpu[THROTTLE_REASONS] | (is_capped ? 0x4 : 0));
 }
 
+#ifdef OLD_DRIVER
+#define nvmlDeviceGetComputeRunningProcesses_v3 nvmlDeviceGetComputeRunningProcesses_v2
+#endif
 int nvmlDeviceGetComputeRunningProcesses_v3(double *gpu, unsigned *count, struct process *processes) {
     unsigned room = *count;
     *count = gpu[STRANGERS];

@@ -34,6 +34,10 @@ impl CounterSteps {
         self.steps.push_back((at, total));
     }
 
+    pub fn forget_after(&mut self, moment: Seconds) {
+        self.steps.truncate(self.steps.len() - self.count_after(moment));
+    }
+
     pub fn last(&self) -> Option<(Seconds, Joules)> {
         self.steps.back().copied()
     }
@@ -78,8 +82,14 @@ impl CounterSteps {
             let jump_at = jump_at.clamp(0.0, 1.0);
             return Some(Watts(-change * (share * (1.0 - jump_at)).min((1.0 - share) * jump_at)));
         }
-        // A ramp, kept from falling below zero at either end.
-        let rise = (change / 2.0).clamp(-2.0 * mean.abs(), 2.0 * mean.abs());
+        // A ramp, by the slope to each neighbour's middle. A long neighbour says little about it.
+        let length = |index: usize| (self.steps[index].0 - self.steps[index - 1].0).0;
+        let own = length(after);
+        let [left, right] = [after - 1, after + 1].map(|index| 2.0 * own / (own + length(index)));
+        let rise =
+            ((mean - before) * left.powi(2) + (next - mean) * right.powi(2)) / (left + right);
+        // Kept from falling below zero at either end.
+        let rise = rise.clamp(-2.0 * mean.abs(), 2.0 * mean.abs());
         Some(Watts(-rise * share * (1.0 - share) / 2.0))
     }
 

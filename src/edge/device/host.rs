@@ -1,7 +1,7 @@
 //! Timing by the host's monotonic clock.
 
 use std::sync::LazyLock;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::training_device::TrainingDevice;
 use super::{Timer, Work};
@@ -12,6 +12,15 @@ use crate::data::units::Seconds;
 pub fn now() -> Seconds {
     static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
     Seconds(ORIGIN.elapsed().as_secs_f64())
+}
+
+/// Zero for a time that is negative.
+pub fn duration(time: Seconds) -> Duration {
+    Duration::try_from_secs_f64(time.0).unwrap_or_default()
+}
+
+pub fn sleep_until(moment: Seconds) {
+    std::thread::sleep(duration(moment - now()));
 }
 
 pub struct HostTimer {

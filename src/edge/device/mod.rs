@@ -1,7 +1,9 @@
 //! Timers, energy meters and power limits, real and simulated.
 
 pub mod counter;
+pub mod energy_log;
 pub mod host;
+pub mod in_use;
 pub mod nvidia;
 mod open;
 pub mod rapl;
@@ -12,9 +14,10 @@ pub mod training_device;
 
 pub use open::{CONTROL_VARIABLE, Request, Subject, allowed_control, open};
 
+use self::energy_log::Reading;
 use crate::data::event::Warning;
 use crate::data::record::{Disturbance, EnergySource};
-use crate::data::units::{Joules, Seconds, Watts};
+use crate::data::units::{Seconds, Watts};
 
 /// The training done since the last mark. Only a simulated timer needs to be told.
 #[derive(Clone, Copy, Debug, Default)]
@@ -35,8 +38,18 @@ pub trait Meter: Send {
     /// The time on the meter's own clock.
     fn now(&self) -> Seconds;
 
-    /// Each device's energy from some fixed moment up to `at`. An error is final.
-    fn energy_at(&self, at: Seconds) -> Result<Vec<Joules>, Warning>;
+    /// The same, at the edge of a span whose energy is wanted as exactly as can be.
+    fn mark(&self) -> Seconds {
+        self.now()
+    }
+
+    /// Each device's energy up to `at`. A moment that is unknown now may be known later.
+    fn energy_at(&self, at: Seconds) -> Option<Vec<Reading>>;
+
+    /// What is wrong with it at present.
+    fn warnings(&self) -> Vec<Warning> {
+        Vec::new()
+    }
 
     /// How long after a moment the figure for it stops being an extrapolation.
     fn lag(&self) -> Seconds {
@@ -67,6 +80,12 @@ pub trait Limiter: Send {
         false
     }
 
-    /// An error is final.
-    fn set(&mut self, limit: Watts) -> Result<(), Warning>;
+    fn set(&mut self, limit: Watts) -> Result<(), NotSet>;
+}
+
+/// Why a limit is not in force.
+pub enum NotSet {
+    /// The driver may answer again.
+    ForNow(Warning),
+    ForGood(Warning),
 }

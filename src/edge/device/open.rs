@@ -1,9 +1,11 @@
 //! Builds the rig that a request calls for.
 
 use super::host::{self, HostTimer};
-use super::nvidia::card::{self, Card, Milliwatts};
-use super::nvidia::cuda::Cuda;
+use super::in_use::{self, InUse};
+use super::nvidia::card::{Card, Milliwatts};
+use super::nvidia::cuda::CudaError;
 use super::nvidia::cuda_timer::{self, CudaTimer};
+use super::nvidia::fault::{Fault, Kind};
 use super::nvidia::limit_record::StateDir;
 use super::nvidia::limiter::{NvmlLimiter, Refusal};
 use super::nvidia::meter::NvmlMeter;
@@ -62,88 +64,49 @@ pub fn open(request: &Request) -> Result<Rig> {
     Ok(rig)
 }
 
-/// Slurm sets the variable for a task that has GPUs. Any others on the node are other tasks'.
-fn is_slurm_task_without_gpus() -> bool {
-    std::env::var_os("SLURM_JOB_ID").is_some() && std::env::var_os(visible::VARIABLE).is_none()
-}
-
 fn assemble(request: &Request) -> Result<Rig> {
     if let Gpu::Simulated(gpu) = request.gpu {
         gpu.check()?;
         let random = seeds::stream(request.seed.0, Purpose::Simulation, request.seed.1);
         return Ok(simulated::rig(gpu, random, request.mode != PowerControl::Off));
     }
-    let (cuda, used) = devices_in_use(request);
-    let gpus = match (request.gpu, request.subject) {
-        (Gpu::Ids(ids), _) => visible::named(&visible::list(cuda), ids)?,
-        (Gpu::Auto, Subject::Command | Subject::Script) if !is_slurm_task_without_gpus() => {
-            visible::list(cuda)
+    let in_use = in_use::find(request)?;
+    let timer = timer(request, &in_use);
+    let time_only = |timer| Rig::new(Hardware::unmetered("unmetered"), timer, None, None);
+    if let Some(obstacle) = &in_use.obstacle {
+        // With no driver there is no GPU to train on, and the CPU's energy is the training's.
+        let is_on_cpu = obstacle.kind == Kind::NoDriver;
+        let lost = if is_on_cpu { "no GPU is measured" } else { "only time is measured" };
+        request.events.warn(Warning::new("no_energy", format!("{lost}: {obstacle}.")));
+        if !is_on_cpu {
+            return Ok(time_only(timer));
         }
-        (Gpu::Auto, _) if !used.is_empty() => {
-            let visible = visible::list(cuda);
-            let unseen = |index| Visible {
-                index,
-                place: Place::Unknown(
-                    card::all().err().unwrap_or(format!("CUDA shows no device {index}")),
-                ),
-            };
-            used.iter()
-                .map(|&index| visible.get(index).cloned().unwrap_or_else(|| unseen(index)))
-                .collect()
-        }
-        _ => Vec::new(),
-    };
-    let timer = timer(request, cuda, &used, &gpus);
+    }
     Ok(match request.gpu {
-        Gpu::None => Rig::new(Hardware::unmetered("unmetered"), timer, None, None),
-        _ if gpus.is_empty() => cpu_rig(request, timer),
-        _ => gpu_rig(request, timer, cuda, &gpus),
+        Gpu::None => time_only(timer),
+        _ if in_use.gpus.is_empty() => cpu_rig(request, timer),
+        _ => gpu_rig(request, timer, &in_use),
     })
 }
 
-/// The CUDA driver where it is called for, and the CUDA indices that the training is known to use.
-fn devices_in_use(request: &Request) -> (Option<Cuda>, Vec<usize>) {
-    let load_if = |is_needed: bool| is_needed.then(Cuda::load).and_then(Result::ok);
-    let has_ids = matches!(request.gpu, Gpu::Ids(_));
-    match request.subject {
-        Subject::Command | Subject::Script => (load_if(*request.gpu != Gpu::None), Vec::new()),
-        Subject::Training([]) => {
-            let cuda = load_if(has_ids).or_else(Cuda::if_in_use);
-            (cuda, cuda.map(Cuda::active_devices).unwrap_or_default())
-        }
-        Subject::Training(devices) => {
-            let mut used: Vec<usize> =
-                devices.iter().filter_map(|device| device.cuda_index).collect();
-            used.sort_unstable();
-            used.dedup();
-            (load_if(has_ids || !used.is_empty()), used)
-        }
-    }
-}
-
-fn timer(
-    request: &Request,
-    cuda: Option<Cuda>,
-    used: &[usize],
-    gpus: &[Visible],
-) -> Box<dyn Timer> {
+fn timer(request: &Request, in_use: &InUse) -> Box<dyn Timer> {
     let Subject::Training(devices) = request.subject else {
         return Box::new(HostTimer { devices: Vec::new() });
     };
     let host = || HostTimer { devices: devices.to_vec() };
-    let warn = |cause: String| {
+    let warn = |cause: CudaError| {
         let message = format!(
             "windows are timed by the host clock, since {cause}. Update the NVIDIA driver for \
              CUDA events."
         );
         request.events.warn(Warning::new("host_clock", message));
     };
-    let named: Vec<usize> = gpus.iter().map(|gpu| gpu.index).collect();
-    let timer = match cuda {
-        Some(cuda) => CudaTimer::new(cuda, host(), used, &named)
-            .inspect(|_| cuda_timer::check_events(cuda).unwrap_or_else(warn)),
-        None => Err("the CUDA driver cannot be loaded".to_owned()),
-    };
+    let named: Vec<usize> = in_use.gpus.iter().filter_map(|gpu| gpu.index).collect();
+    let used = &in_use.cuda_indices;
+    let timer = in_use.cuda.and_then(|cuda| {
+        CudaTimer::new(cuda, host(), used, &named)
+            .inspect(|_| cuda_timer::check_events(cuda).unwrap_or_else(warn))
+    });
     match timer {
         Ok(timer) => Box::new(timer),
         Err(cause) => {
@@ -156,20 +119,6 @@ fn timer(
 }
 
 fn cpu_rig(request: &Request, timer: Box<dyn Timer>) -> Rig {
-    if matches!(request.subject, Subject::Training([]))
-        && card::all().is_ok_and(|cards| !cards.is_empty())
-    {
-        let message = "the training uses no GPU yet, so none is measured or tuned. If it will use \
-                       one, name it with `Tuner::on` or `--gpu`.";
-        request.events.warn(Warning::new("no_device", message));
-    }
-    if matches!(request.subject, Subject::Training(devices) if devices.iter().any(|device| !device.is_cpu))
-    {
-        let message = "only time is measured: the training device is neither the CPU nor an \
-                       NVIDIA GPU under CUDA. If it is an NVIDIA GPU, name it with `--gpu`.";
-        request.events.warn(Warning::new("no_energy", message));
-        return Rig::new(Hardware::unmetered("unmetered"), timer, None, None);
-    }
     let hardware = Hardware::unmetered(host::cpu_name());
     match RaplMeter::start() {
         Ok(meter) => Rig::new(
@@ -189,20 +138,28 @@ fn cpu_rig(request: &Request, timer: Box<dyn Timer>) -> Rig {
     }
 }
 
-fn gpu_rig(request: &Request, timer: Box<dyn Timer>, cuda: Option<Cuda>, gpus: &[Visible]) -> Rig {
+fn gpu_rig(request: &Request, timer: Box<dyn Timer>, in_use: &InUse) -> Rig {
+    let gpus = &in_use.gpus;
     let mut hardware = Hardware { devices: gpus.len(), ..Hardware::unmetered(hardware_name(gpus)) };
-    let cards: Result<Vec<(usize, Card)>, Warning> = gpus.iter().map(measurable).collect();
-    let (meter, cards) = match cards.and_then(|cards| Ok((NvmlMeter::start(&cards, cuda)?, cards)))
-    {
-        Ok((meter, cards)) => (meter, cards.into_iter().map(|(_, card)| card).collect::<Vec<_>>()),
-        Err(warning) => {
-            request.events.warn(warning);
+    let cards: Result<Vec<_>, Fault> = gpus.iter().map(measurable).collect();
+    let start = |cards: Vec<_>| {
+        let meter = NvmlMeter::start(&cards, in_use.cuda.ok(), in_use.is_under_vulkan)?;
+        Ok((meter, cards.into_iter().map(|(_, card)| card).collect::<Vec<Card>>()))
+    };
+    let (meter, cards) = match cards.and_then(start) {
+        Ok(started) => started,
+        Err(fault) => {
+            let message = format!("only time is measured: {fault}.");
+            request.events.warn(Warning::new("no_energy", message));
             return Rig::new(hardware, timer, None, None);
         }
     };
+    // Before a killed job's limit is put back, since the enforced limit can trail a change.
+    let caps: Vec<Option<Milliwatts>> = cards.iter().map(Card::outside_cap).collect();
+    let lowest_cap = caps.iter().flatten().min().copied();
     let events = request.events.clone();
     let claim = (request.mode != PowerControl::Off)
-        .then(|| NvmlLimiter::claim(&cards, move |warning| events.warn_again(warning)));
+        .then(|| NvmlLimiter::claim(&cards, lowest_cap, move |warning| events.warn_again(warning)));
     let mut is_moved_by_another = matches!(claim, Some(Err(Refusal::OtherJob)));
     let limiter = claim.and_then(|claim| {
         let refused = claim.map_err(|refusal| match refusal {
@@ -217,15 +174,17 @@ fn gpu_rig(request: &Request, timer: Box<dyn Timer>, cuda: Option<Cuda>, gpus: &
     });
 
     let state = StateDir::existing().ok().flatten();
-    let mut found_on = |card: &Card| {
+    let mut found_on = |(card, cap): (&Card, Option<Milliwatts>)| {
         let shown = card.limit().or_else(|_| card.enforced_limit()).ok()?;
         let record = state.as_ref().and_then(|state| state.record(&card.uuid).ok()?);
         let found =
             record.filter(|record| record.explains(shown)).map_or(shown, |record| record.found_mw);
         is_moved_by_another |= found != shown;
-        Some(found).filter(|found| found.0 > 0)
+        Some(found.min(cap.unwrap_or(found))).filter(|found| found.0 > 0)
     };
-    if let Some(found) = cards.iter().map(&mut found_on).collect::<Option<Vec<Milliwatts>>>() {
+    if let Some(found) =
+        cards.iter().zip(caps).map(&mut found_on).collect::<Option<Vec<Milliwatts>>>()
+    {
         hardware.top_power = Some(found.iter().map(|&limit| Watts::from(limit)).sum());
         hardware.found = found.into_iter().min().map(Watts::from).filter(|_| !is_moved_by_another);
     }
@@ -238,15 +197,17 @@ fn gpu_rig(request: &Request, timer: Box<dyn Timer>, cuda: Option<Cuda>, gpus: &
     Rig::new(hardware, timer, Some(Box::new(meter)), limiter)
 }
 
-fn measurable(gpu: &Visible) -> Result<(usize, Card), Warning> {
-    let cause = match &gpu.place {
+fn measurable(gpu: &Visible) -> Result<(Option<usize>, Card), Fault> {
+    let fault = match &gpu.place {
         Place::Whole(card) => return Ok((gpu.index, card.clone())),
-        Place::MigSlice(_) => {
-            "it is a MIG slice, which has no energy or limit of its own. Use a whole GPU".to_owned()
-        }
-        Place::Unknown(cause) => format!("{cause}. {}", card::NO_DRIVER_REMEDY),
+        Place::MigSlice(_) => Fault::new(
+            Kind::Unsupported,
+            "it is a MIG slice, which has no energy or limit of its own",
+            "Use a whole GPU",
+        ),
+        Place::Unknown(fault) => fault.clone(),
     };
-    Err(Warning::new("no_energy", format!("only time is measured on GPU {}: {cause}.", gpu.index)))
+    Err(fault.of(gpu))
 }
 
 /// The models and their counts, such as "NVIDIA A40 x2".

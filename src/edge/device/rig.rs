@@ -1,6 +1,7 @@
 //! A timer, a meter and a power limit as one instrument, which outlives a fault of any of them.
 
-use super::{Limiter, Meter, Timer, Work};
+use super::energy_log::Reading;
+use super::{Limiter, Meter, NotSet, Timer, Work};
 use crate::data::event::Warning;
 use crate::data::record::{Disturbance, EnergySource};
 use crate::data::units::{Joules, Seconds, Usage, Watts};
@@ -28,7 +29,7 @@ impl Hardware {
 pub struct Mark {
     pub time: Seconds,
     meter_time: Seconds,
-    energy: Option<Vec<Joules>>,
+    energy: Option<Vec<Reading>>,
 }
 
 impl Mark {
@@ -40,15 +41,16 @@ impl Mark {
     /// Raises the energy to that of an earlier mark whose extrapolation overshot, so that spans
     /// that follow each other add up to the whole.
     pub fn keep_above(&mut self, earlier: &Mark) {
-        for (energy, floor) in self.energy.iter_mut().flatten().zip(earlier.energy.iter().flatten())
+        for (reading, floor) in
+            self.energy.iter_mut().flatten().zip(earlier.energy.iter().flatten())
         {
-            *energy = Joules(energy.0.max(floor.0));
+            reading.energy = Joules(reading.energy.0.max(floor.energy.0));
         }
     }
 
     pub fn device_energy_since(&self, start: &Mark) -> Option<Vec<Joules>> {
         let pairs = self.energy.as_ref()?.iter().zip(start.energy.as_ref()?);
-        Some(pairs.map(|(&end, &start)| Joules((end - start).0.max(0.0))).collect())
+        pairs.map(|(end, &start)| end.since(start)).collect()
     }
 }
 
@@ -99,6 +101,21 @@ impl Rig {
         if is_as_found { self.hardware.found } else { self.limit }
     }
 
+    /// The source of the energy in `usage`.
+    pub fn source_of(&self, usage: Usage) -> EnergySource {
+        usage.energy.map_or(EnergySource::None, |_| self.source())
+    }
+
+    /// Whether `usage` lacks an energy that the meter should have given.
+    pub fn has_missed(&self, usage: Usage) -> bool {
+        self.meter.is_some() && usage.energy.is_none()
+    }
+
+    /// Whether the meter gives nothing at present.
+    pub fn is_meter_away(&self) -> bool {
+        self.meter.as_ref().is_some_and(|meter| meter.energy_at(meter.now()).is_none())
+    }
+
     /// The lowest limit that may be set, or `None` if none may be.
     pub fn lowest_limit(&self) -> Option<Watts> {
         self.limiter.as_ref().map(|limiter| limiter.lowest())
@@ -114,12 +131,13 @@ impl Rig {
             self.is_sound = false;
             self.warnings.push(warning);
         }
-        let meter_time = self.meter.as_ref().map_or(time, |meter| meter.now());
+        let meter_time = self.meter.as_ref().map_or(time, |meter| meter.mark());
+        self.warnings.extend(self.meter.iter().flat_map(|meter| meter.warnings()));
         Mark { time, meter_time, energy: self.energy_at(meter_time) }
     }
 
     /// The usage from `start` until now by the meter's clock, with no wait for the device.
-    pub fn peek_since(&mut self, start: &Mark) -> Usage {
+    pub fn peek_since(&self, start: &Mark) -> Usage {
         let meter_time = self.meter.as_ref().map_or(start.meter_time, |meter| meter.now());
         Mark {
             time: start.time + (meter_time - start.meter_time),
@@ -130,8 +148,15 @@ impl Rig {
     }
 
     /// The same mark, with what the meter has learnt about that moment since.
-    pub fn refined(&mut self, mark: &Mark) -> Mark {
+    pub fn refined(&self, mark: &Mark) -> Mark {
         Mark { energy: self.energy_at(mark.meter_time), ..*mark }
+    }
+
+    /// Fills in a mark that was made while the meter was away, if the meter has caught up.
+    pub fn fill_in(&self, mark: &mut Mark) {
+        if mark.energy.is_none() {
+            *mark = self.refined(mark);
+        }
     }
 
     pub fn disturbance_since(&self, start: &Mark) -> Option<Disturbance> {
@@ -144,7 +169,11 @@ impl Rig {
             let allowed = Watts(limit.0.max(limiter.lowest().0).min(found.0));
             match limiter.set(allowed) {
                 Ok(()) => self.limit = Some(allowed),
-                Err(warning) => self.give_up_control(warning),
+                Err(NotSet::ForNow(warning)) => {
+                    self.limit = None;
+                    self.warnings.push(warning);
+                }
+                Err(NotSet::ForGood(warning)) => self.give_up_control(warning),
             }
         }
         self.limit() == Some(limit)
@@ -167,16 +196,8 @@ impl Rig {
         self.meter.iter().for_each(|meter| meter.wait_until_settled(mark.meter_time));
     }
 
-    fn energy_at(&mut self, at: Seconds) -> Option<Vec<Joules>> {
-        match self.meter.as_ref()?.energy_at(at) {
-            Ok(energy) => Some(energy),
-            Err(warning) => {
-                self.meter = None;
-                self.is_sound = false;
-                self.give_up_control(warning);
-                None
-            }
-        }
+    fn energy_at(&self, at: Seconds) -> Option<Vec<Reading>> {
+        self.meter.as_ref()?.energy_at(at)
     }
 
     /// Puts back the limit found, for good.

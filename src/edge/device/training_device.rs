@@ -9,6 +9,30 @@ use crate::data::event::Warning;
 
 type Wait = dyn Fn() -> Result<(), BoxError> + Send + Sync;
 
+/// A card's place on the PCI bus, which Vulkan and NVML both tell.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[doc(hidden)]
+pub struct PciAddress {
+    pub domain: u32,
+    pub bus: u32,
+    pub device: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[doc(hidden)]
+pub enum Location {
+    Cpu,
+    Cuda(usize),
+    /// An NVIDIA card under Vulkan.
+    Vulkan(Option<PciAddress>),
+    Other,
+}
+
+/// A device that the framework finds with `locate`.
+pub fn located(locate: impl Fn() -> Location + Send + Sync + 'static) -> TrainingDevice {
+    TrainingDevice { locate: Arc::new(locate), wait: None }
+}
+
 /// A device that the training runs on, for [`Tuner::on`](crate::Tuner::on).
 ///
 /// A reference to a burn `Device` converts into one. Build one yourself for another framework.
@@ -20,25 +44,25 @@ type Wait = dyn Fn() -> Result<(), BoxError> + Send + Sync;
 #[derive(Clone)]
 #[must_use]
 pub struct TrainingDevice {
-    pub(crate) cuda_index: Option<usize>,
-    pub(crate) is_cpu: bool,
+    /// Asked only when the training starts, since a framework may have to open the device to tell.
+    locate: Arc<dyn Fn() -> Location + Send + Sync>,
     wait: Option<Arc<Wait>>,
 }
 
 impl TrainingDevice {
     /// The CPU.
     pub fn cpu() -> TrainingDevice {
-        TrainingDevice { is_cpu: true, ..TrainingDevice::other() }
+        located(|| Location::Cpu)
     }
 
     /// A device whose energy cannot be read, such as another maker's GPU. It gets time only.
     pub fn other() -> TrainingDevice {
-        TrainingDevice { cuda_index: None, is_cpu: false, wait: None }
+        located(|| Location::Other)
     }
 
     /// The GPU that CUDA knows by this index in this process.
     pub fn cuda(index: usize) -> TrainingDevice {
-        TrainingDevice { cuda_index: Some(index), ..TrainingDevice::other() }
+        located(move || Location::Cuda(index))
     }
 
     /// For a framework that queues work of its own: `wait` returns when all of it is done. It is
@@ -48,6 +72,10 @@ impl TrainingDevice {
         wait: impl Fn() -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Self {
         TrainingDevice { wait: Some(Arc::new(wait)), ..self }
+    }
+
+    pub(crate) fn location(&self) -> Location {
+        catch_unwind(AssertUnwindSafe(|| (self.locate)())).unwrap_or(Location::Other)
     }
 
     pub(crate) fn wait(&self) -> Result<(), Warning> {
@@ -69,8 +97,6 @@ impl TrainingDevice {
 
 impl fmt::Debug for TrainingDevice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TrainingDevice")
-            .field("cuda_index", &self.cuda_index)
-            .finish_non_exhaustive()
+        f.debug_struct("TrainingDevice").finish_non_exhaustive()
     }
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use crate::data::error::{Error, Result};
-use crate::data::event::{Event, Warning};
+use crate::data::event::{Event, Warning, names};
 use crate::edge::history::{History, Tally};
 use crate::edge::tables::{self, TABLES, Table};
 use crate::edge::whole_file::unwritable;
@@ -42,25 +42,25 @@ impl CsvFiles {
         }
     }
 
-    pub fn append(&self, event: &Event) -> Result<(), Warning> {
-        let Some(table) = TABLES.iter().find(|table| table.event == event.name()) else {
-            return Ok(());
-        };
-        let path = self.path_of(table);
-        let write = || {
-            let mut file = open_locked(&path)?;
-            let length = file.metadata()?.len();
-            let row = tables::csv(&table.columns(), length == 0, [event.clone()])?;
-            // A full disk may take part of a row, which would spoil the next one too.
-            file.write_all(&row).inspect_err(|_| drop(file.set_len(length)))
-        };
-        write().map_err(|error: io::Error| {
-            let message = format!(
-                "cannot write {}: {error}. Training goes on. Free some space or mend the \
-                 permissions, and the next start rebuilds it from the history.",
-                path.display()
-            );
-            Warning::new("csv", message)
+    pub fn handle(&self, event: &Event) -> Result<(), Warning> {
+        let whole = |field| event.get(field)?.to_string().parse().ok();
+        let resumed =
+            whole("run").zip(whole("epochs")).filter(|_| event.name() == names::RUN_STARTED);
+        TABLES.iter().try_for_each(|table| {
+            let path = self.path_of(table);
+            let written = match resumed {
+                Some((run, epochs)) => reopen(&path, table, run, epochs),
+                None if table.event == event.name() => append(&path, table, event),
+                None => Ok(()),
+            };
+            written.map_err(|error| {
+                let message = format!(
+                    "cannot write {}: {error}. Training goes on. Free some space or mend the \
+                     permissions, and the next start rebuilds it from the history.",
+                    path.display()
+                );
+                Warning::new("csv", message)
+            })
         })
     }
 
@@ -103,6 +103,32 @@ impl CsvFiles {
     fn path_of(&self, table: &Table) -> PathBuf {
         self.folder.join(format!("{}.csv", table.name))
     }
+}
+
+fn append(path: &Path, table: &Table, event: &Event) -> io::Result<()> {
+    let mut file = open_locked(path)?;
+    let length = file.metadata()?.len();
+    let row = tables::csv(&table.columns(), length == 0, [event.clone()])?;
+    // A full disk may take part of a row, which would spoil the next one too.
+    file.write_all(&row).inspect_err(|_| drop(file.set_len(length)))
+}
+
+/// A run that failed and is resumed loses its row, and those of the epoch that it trains again.
+fn reopen(path: &Path, table: &Table, run: u64, epochs: u64) -> io::Result<()> {
+    let (mut file, old, mut new) = (open_locked(path)?, fs::read(path)?, Vec::new());
+    let mut rows =
+        csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(&old[..]);
+    let (mut row, mut start) = (csv::ByteRecord::new(), 0);
+    while rows.read_byte_record(&mut row)? {
+        let number = |column| std::str::from_utf8(row.get(column)?).ok()?.parse::<u64>().ok();
+        let end = rows.position().byte() as usize;
+        if number(0) != Some(run) || (table.event != names::RUN_ENDED && number(1) <= Some(epochs))
+        {
+            new.extend(&old[start..end]);
+        }
+        start = end;
+    }
+    if new.len() < old.len() { file.set_len(0).and_then(|()| file.write_all(&new)) } else { Ok(()) }
 }
 
 /// `None` unless the file has our header and ends with a whole row.

@@ -23,7 +23,7 @@ use sql::{Cell, Database, Row};
 use sqlite::SqliteFile;
 
 use crate::data::error::{Error, Result};
-use crate::data::record::{EpochRecord, Outcome, Profile, RunRecord, WindowRecord};
+use crate::data::record::{BROKEN_EPOCH, EpochRecord, Outcome, Profile, RunRecord, WindowRecord};
 
 pub const FILE_NAME: &str = "history.db";
 /// How long to wait for a lock or a server.
@@ -189,6 +189,28 @@ impl History {
         let query = "SELECT * FROM runs WHERE job = ?1 AND outcome IS NULL ORDER BY run";
         let if_dead = |run| self.has_died(&run).map(|has_died| has_died.then_some(run)).transpose();
         self.all(query, &[job.into()], rows::run)?.into_iter().filter_map(if_dead).collect()
+    }
+
+    /// The job's latest run, as it stood after its last whole epoch, if an error ended it early.
+    pub fn failed_run(&self, job: &str) -> Result<Option<RunRecord>> {
+        let query = "SELECT * FROM runs WHERE job = ?1 ORDER BY run DESC LIMIT 1";
+        let latest = self.one(query, &[job.into()], rows::run)?;
+        Ok(latest.filter(|run| run.outcome == Some(Outcome::Failed)).and_then(|mut run| {
+            run.epochs = run.epochs.saturating_sub(run.warnings.remove(BROKEN_EPOCH).into());
+            (1..run.max_epochs).contains(&run.epochs).then_some(RunRecord { outcome: None, ..run })
+        }))
+    }
+
+    /// Stores the run as going on, without what it has of any later epoch than its own last.
+    pub fn reopen(&self, run: &RunRecord) -> Result<()> {
+        let key = [run.series.job.as_str().into(), run.number.into(), run.epochs.into()];
+        for table in ["epochs", "windows"] {
+            self.db.run(
+                &format!("DELETE FROM {table} WHERE job = ?1 AND run = ?2 AND epoch > ?3"),
+                &key,
+            )?;
+        }
+        self.put_run(run)
     }
 
     /// Ends them, and returns them.

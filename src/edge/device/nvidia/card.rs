@@ -1,16 +1,20 @@
 //! One physical GPU, as NVML shows it.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, OnceLock};
 
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
-use nvml_wrapper::enums::device::SampleValue;
+use nvml_wrapper::enums::device::{DeviceArchitecture, SampleValue};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper::{Device, Nvml};
 
-use crate::data::units::Watts;
+use super::fault::{self, Fault, Kind};
+use crate::data::units::{Seconds, Watts};
+use crate::edge::device::training_device::PciAddress;
 
 const INSTANT_POWER_FIELD: FieldId = FieldId(186);
+/// A card may round a limit to whole watts.
+pub const ROUNDING: u32 = 1000;
 
 pub type NvmlResult<T> = Result<T, NvmlError>;
 
@@ -41,38 +45,62 @@ pub struct Card {
     device: Arc<Device<'static>>,
 }
 
-/// NVML stays loaded for the life of the process, so that a limit can be put back at its very end.
-fn nvml() -> Result<&'static Nvml, String> {
-    static NVML: LazyLock<NvmlResult<Nvml>> = LazyLock::new(Nvml::init);
-    NVML.as_ref().map_err(|error| match error {
-        NvmlError::LibloadingError(_) => "NVIDIA's libnvidia-ml.so.1 was not found".to_owned(),
-        error => format!("NVML did not start: {error}"),
-    })
-}
+/// Every GPU by NVML's index, each with the fault if it does not answer.
+pub type Cards = Result<Vec<Result<Card, Fault>>, Fault>;
 
-pub const NO_DRIVER_REMEDY: &str =
-    "Install the NVIDIA driver, and in a container pass the GPUs in (`--gpus all`)";
+/// NVML stays loaded for the life of the process, so that a limit can be put back at its very end.
+static NVML: OnceLock<Nvml> = OnceLock::new();
+
+fn nvml() -> Result<&'static Nvml, Fault> {
+    if let Some(nvml) = NVML.get() {
+        return Ok(nvml);
+    }
+    let started = Nvml::init().map_err(|error| Fault::from(error).of("NVML did not start"))?;
+    Ok(NVML.get_or_init(|| started))
+}
 
 pub fn driver_version() -> Option<String> {
-    nvml().ok()?.sys_driver_version().ok()
+    NVML.get()?.sys_driver_version().ok()
 }
 
-/// Every GPU by NVML's index, each with the reason if it does not answer.
-pub fn all() -> Result<Vec<Result<Card, String>>, String> {
+/// Waits a few seconds for a driver that fails in a way that may pass.
+pub fn all() -> Cards {
+    let mut cards = Ok(Vec::new());
+    let _ = fault::retry(fault::PATIENCE_AT_START, || {
+        cards = list();
+        match cards.as_deref() {
+            Err(fault) => Err(fault.clone()),
+            // One dead card among live ones is no reason to hold up every job on the machine.
+            Ok(all @ [Err(fault), ..]) if all.iter().all(Result::is_err) => Err(fault.clone()),
+            Ok(_) => Ok(()),
+        }
+    });
+    cards
+}
+
+fn list() -> Cards {
     let nvml = nvml()?;
     let count =
-        nvml.device_count().map_err(|error| format!("NVML cannot count the GPUs: {error}"))?;
+        nvml.device_count().map_err(|error| Fault::from(error).of("NVML cannot count the GPUs"))?;
     let open = |index| {
         let device = nvml.device_by_index(index)?;
-        let name = device.name().unwrap_or_else(|_| "NVIDIA GPU".to_owned());
+        let name = match device.name().map_err(Fault::from) {
+            Err(fault) if fault.kind == Kind::Unsupported => "NVIDIA GPU".to_owned(),
+            name => name?,
+        };
         Ok(Card { index, uuid: device.uuid()?, name, device: Arc::new(device) })
     };
-    Ok((0..count).map(|index| open(index).map_err(|error: NvmlError| error.to_string())).collect())
+    Ok((0..count).map(open).collect())
 }
 
 impl Card {
     pub fn is_split_by_mig(&self) -> bool {
         self.device.mig_mode().is_ok_and(|mode| mode.current != 0)
+    }
+
+    pub fn pci_address(&self) -> Option<PciAddress> {
+        let info = self.device.pci_info().ok()?;
+        Some(PciAddress { domain: info.domain, bus: info.bus, device: info.device })
     }
 
     /// Millijoules since the driver loaded.
@@ -91,7 +119,17 @@ impl Card {
         Ok(Watts(milliwatts / 1e3))
     }
 
-    /// On most recent cards this is a mean over the last second.
+    /// The time over which [`Card::mean_power`] is a mean: a second since Ampere, but for the A100.
+    pub fn averaging_time(&self) -> Seconds {
+        use DeviceArchitecture::{Kepler, Maxwell, Pascal, Turing, Volta};
+        let is_averaged = match self.device.architecture() {
+            Ok(Kepler | Maxwell | Pascal | Volta | Turing) => false,
+            Ok(_) | Err(NvmlError::UnexpectedVariant(_)) => !self.name.contains("A100"),
+            Err(_) => false,
+        };
+        Seconds(if is_averaged { 1.0 } else { 0.0 })
+    }
+
     pub fn mean_power(&self) -> NvmlResult<Watts> {
         Ok(Milliwatts(self.device.power_usage()?).into())
     }
@@ -102,6 +140,12 @@ impl Card {
 
     pub fn enforced_limit(&self) -> NvmlResult<Milliwatts> {
         self.device.enforced_power_limit().map(Milliwatts)
+    }
+
+    /// A cap from outside NVML, such as the chassis's, if one holds the card below its limit.
+    pub fn outside_cap(&self) -> Option<Milliwatts> {
+        let (limit, enforced) = (self.limit().ok()?, self.enforced_limit().ok()?);
+        (enforced.0 > 0 && enforced.0.saturating_add(ROUNDING) <= limit.0).then_some(enforced)
     }
 
     pub fn limit_range(&self) -> NvmlResult<(Milliwatts, Milliwatts)> {
@@ -129,8 +173,16 @@ impl Card {
 
     /// The ids of the processes that compute on it, as the host numbers them.
     pub fn processes(&self) -> Vec<u32> {
-        let processes = self.device.running_compute_processes().unwrap_or_default();
-        processes.into_iter().map(|process| process.pid).collect()
+        let processes = self.device.running_compute_processes();
+        let processes = processes.or_else(|_| self.device.running_compute_processes_v2());
+        processes.unwrap_or_default().into_iter().map(|process| process.pid).collect()
+    }
+
+    /// Whether NVML lists this process as one that draws, as it may one that uses Vulkan.
+    pub fn lists_us_as_drawing(&self) -> bool {
+        let processes = self.device.running_graphics_processes();
+        let processes = processes.or_else(|_| self.device.running_graphics_processes_v2());
+        processes.unwrap_or_default().iter().any(|process| process.pid == std::process::id())
     }
 }
 

@@ -1,37 +1,111 @@
-//! The CUDA driver's list of devices. Nothing here creates a context.
+//! The CUDA driver's functions, its devices and their contexts.
 //!
-//! cudarc panics on a missing library or symbol, so each is looked for before it is used.
+//! Each function is looked up when it is called, so the driver's age decides what is there, and no
+//! toolkit has a part in the build.
 
-use std::ffi::{CStr, c_int, c_uint};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::sync::LazyLock;
 
-use cudarc::driver::result::{self, DriverError};
-use cudarc::driver::sys::{self, CUdevice, CUresult, CUuuid};
+use libloading::Library;
+
+const LIBRARY_NAMES: [&CStr; 2] = [c"libcuda.so", c"libcuda.so.1"];
+const NO_DEVICE: c_int = 100;
+
+/// A context, an event, a module, a kernel or a stream.
+pub type Handle = *mut c_void;
 
 /// Proof that the driver is loaded and started.
 #[derive(Clone, Copy, Debug)]
 pub struct Cuda {
     pub device_count: usize,
-    get_uuid: GetUuid,
+    library: &'static Library,
 }
 
-type GetUuid = unsafe extern "C" fn(*mut CUuuid, CUdevice) -> CUresult;
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum CudaError {
+    #[error("NVIDIA's libcuda.so was not found")]
+    NoLibrary,
+    #[error("the CUDA driver lacks {0}")]
+    Lacks(&'static str),
+    #[error("CUDA error {0}{meaning}", meaning = meaning(*.0))]
+    Code(c_int),
+}
+
+fn meaning(code: c_int) -> &'static str {
+    match code {
+        2 => " (the GPU is out of memory)",
+        34 => " (libcuda.so is the toolkit's stub)",
+        46 => " (the GPU is busy, or another process has it to itself)",
+        803 | 804 => " (the driver that is loaded does not match its library)",
+        _ => "",
+    }
+}
+
+/// Declares functions of cuda.h, each by its names in order of preference.
+macro_rules! functions {
+    ($($name:ident = $first:literal $(| $other:literal)* ($($argument:ident: $type:ty),*);)*) => {
+        impl Cuda {$(
+            /// # Safety
+            ///
+            /// As cuda.h says for this function.
+            #[allow(clippy::too_many_arguments)]
+            pub(super) unsafe fn $name(self, $($argument: $type),*) -> Result<(), CudaError> {
+                type Function = unsafe extern "C" fn($($type),*) -> c_int;
+                // SAFETY: the type is that in cuda.h, and the caller vouches for the arguments.
+                let code = unsafe {
+                    let find = |name: &str| self.library.get::<Function>(name.as_bytes()).ok();
+                    let function = find($first)$(.or_else(|| find($other)))*;
+                    function.ok_or(CudaError::Lacks($first))?($($argument),*)
+                };
+                if code == 0 { Ok(()) } else { Err(CudaError::Code(code)) }
+            }
+        )*}
+    };
+}
+
+functions! {
+    init = "cuInit"(flags: c_uint);
+    count_devices = "cuDeviceGetCount"(count: &mut c_int);
+    get_device = "cuDeviceGet"(device: &mut c_int, index: c_int);
+    // The first gives the card that a MIG slice is part of, which NVML knows.
+    get_uuid = "cuDeviceGetUuid" | "cuDeviceGetUuid_v2"(uuid: &mut [u8; 16], device: c_int);
+    get_attribute = "cuDeviceGetAttribute"(value: &mut c_int, attribute: c_int, device: c_int);
+    get_state = "cuDevicePrimaryCtxGetState"(device: c_int, flags: &mut c_uint, active: &mut c_int);
+    retain = "cuDevicePrimaryCtxRetain"(context: &mut Handle, device: c_int);
+    release = "cuDevicePrimaryCtxRelease_v2" | "cuDevicePrimaryCtxRelease"(device: c_int);
+    get_current = "cuCtxGetCurrent"(context: &mut Handle);
+    set_current = "cuCtxSetCurrent"(context: Handle);
+    synchronize = "cuCtxSynchronize"();
+    create_event = "cuEventCreate"(event: &mut Handle, flags: c_uint);
+    record_event = "cuEventRecord"(event: Handle, stream: Handle);
+    wait_for_event = "cuEventSynchronize"(event: Handle);
+    destroy_event = "cuEventDestroy_v2"(event: Handle);
+    elapsed = "cuEventElapsedTime_v2" | "cuEventElapsedTime"(ms: &mut f32, start: Handle, end: Handle);
+    load_module = "cuModuleLoadData"(module: &mut Handle, image: *const c_char);
+    unload_module = "cuModuleUnload"(module: Handle);
+    get_kernel = "cuModuleGetFunction"(kernel: &mut Handle, module: Handle, name: *const c_char);
+    launch = "cuLaunchKernel"(
+        kernel: Handle, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
+        block_x: c_uint, block_y: c_uint, block_z: c_uint, shared_bytes: c_uint,
+        stream: Handle, parameters: *mut Handle, extra: *mut Handle
+    );
+}
 
 impl Cuda {
-    pub fn load() -> Result<Cuda, String> {
-        // SAFETY: loading NVIDIA's library runs only its own initialisers.
-        if !unsafe { sys::is_culib_present() } {
-            return Err("NVIDIA's libcuda.so was not found".to_owned());
+    pub fn load() -> Result<Cuda, CudaError> {
+        static LIBRARY: LazyLock<Option<Library>> = LazyLock::new(|| {
+            // SAFETY: loading NVIDIA's library runs only its own initialisers.
+            LIBRARY_NAMES.iter().find_map(|name| unsafe { Library::new(name.to_str().ok()?) }.ok())
+        });
+        let cuda = Cuda { device_count: 0, library: LIBRARY.as_ref().ok_or(CudaError::NoLibrary)? };
+        let mut count = 0;
+        // SAFETY: neither call has a precondition but the order.
+        match unsafe { cuda.init(0).and_then(|()| cuda.count_devices(&mut count)) } {
+            Ok(()) | Err(CudaError::Code(NO_DEVICE)) => {
+                Ok(Cuda { device_count: count.try_into().unwrap_or(0), ..cuda })
+            }
+            Err(error) => Err(error),
         }
-        require(&["cuInit", "cuDeviceGetCount", "cuDeviceGet"])?;
-        // The first gives the card that a MIG slice is part of, which NVML knows.
-        // SAFETY: both functions have this signature in cuda.h, and the library is present.
-        let get_uuid = unsafe { first_of::<GetUuid>(&["cuDeviceGetUuid", "cuDeviceGetUuid_v2"]) }?;
-        let device_count = match result::init().and_then(|()| result::device::get_count()) {
-            Ok(count) => count.max(0) as usize,
-            Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)) => 0,
-            Err(error) => return Err(format!("CUDA did not start: {}", describe(error))),
-        };
-        Ok(Cuda { device_count, get_uuid })
     }
 
     /// The driver, if the program has loaded it already. A program that has not is on the CPU.
@@ -43,42 +117,40 @@ impl Cuda {
                 !handle.is_null() && libc::dlclose(handle) == 0
             }
         };
-        [c"libcuda.so.1", c"libcuda.so"].into_iter().any(is_loaded).then(Cuda::load)?.ok()
+        LIBRARY_NAMES.into_iter().any(is_loaded).then(Cuda::load)?.ok()
     }
 
-    pub fn device(self, index: usize) -> Result<CUdevice, DriverError> {
-        result::device::get(c_int::try_from(index).unwrap_or(c_int::MAX))
+    /// Says which of these functions the driver lacks, if any.
+    pub(super) fn require(self, names: &[&'static str]) -> Result<(), CudaError> {
+        // SAFETY: the symbol is not used.
+        let is_missing =
+            |name: &&&str| unsafe { self.library.get::<Handle>(name.as_bytes()) }.is_err();
+        names.iter().find(is_missing).map_or(Ok(()), |name| Err(CudaError::Lacks(name)))
+    }
+
+    fn device(self, index: usize) -> Result<c_int, CudaError> {
+        let mut device = 0;
+        // SAFETY: the driver checks the index.
+        unsafe { self.get_device(&mut device, index.try_into().unwrap_or(c_int::MAX)) }?;
+        Ok(device)
     }
 
     /// The device's UUID, spelt as NVML spells it.
     pub fn uuid(self, index: usize) -> Option<String> {
-        let (device, mut uuid) = (self.device(index).ok()?, CUuuid { bytes: [0; 16] });
-        // SAFETY: `uuid` is valid for the write, and `device` came from the driver.
-        unsafe { (self.get_uuid)(&raw mut uuid, device) }.result().ok()?;
-        let hex =
-            format!("{:032x}", u128::from_be_bytes(uuid.bytes.map(|byte| byte.to_ne_bytes()[0])));
-        Some(format!(
-            "GPU-{}-{}-{}-{}-{}",
-            &hex[..8],
-            &hex[8..12],
-            &hex[12..16],
-            &hex[16..20],
-            &hex[20..]
-        ))
+        let mut uuid = [0; 16];
+        // SAFETY: the device came from the driver.
+        unsafe { self.get_uuid(&mut uuid, self.device(index).ok()?) }.ok()?;
+        let hex = format!("{:032x}", u128::from_be_bytes(uuid));
+        let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| &hex[digits]);
+        Some(format!("GPU-{}", groups.join("-")))
     }
 
     /// Whether this process has the device's primary context, as it does once it trains there.
     pub fn is_active(self, index: usize) -> bool {
-        let Some(device) =
-            require(&["cuDevicePrimaryCtxGetState"]).ok().and(self.device(index).ok())
-        else {
-            return false;
-        };
-        let (mut flags, mut active): (c_uint, c_int) = (0, 0);
-        // SAFETY: the symbol exists, both pointers are valid, and `device` came from the driver.
-        let status =
-            unsafe { sys::cuDevicePrimaryCtxGetState(device, &raw mut flags, &raw mut active) };
-        status == CUresult::CUDA_SUCCESS && active != 0
+        let (mut flags, mut active) = (0, 0);
+        // SAFETY: the device came from the driver.
+        let state = |device| unsafe { self.get_state(device, &mut flags, &mut active) };
+        self.device(index).and_then(state).is_ok() && active != 0
     }
 
     pub fn active_devices(self) -> Vec<usize> {
@@ -86,29 +158,49 @@ impl Cuda {
     }
 }
 
-/// cudarc's own text for an error calls into the driver, and could panic.
-pub fn describe(error: DriverError) -> String {
-    format!("CUDA error {}", error.0 as u32)
+/// A reference to a device's primary context.
+pub struct Context {
+    pub(super) cuda: Cuda,
+    pub(super) device: c_int,
+    handle: Handle,
 }
 
-/// Call only once the library is known to be present.
-pub(super) fn require(symbols: &[&str]) -> Result<(), String> {
-    // SAFETY: the pointer is not called.
-    symbols.iter().try_for_each(|symbol| unsafe { first_of::<*const ()>(&[symbol]) }.map(drop))
+// SAFETY: the driver lets any thread use a context, once it is made current there.
+unsafe impl Send for Context {}
+
+impl Context {
+    /// Creates the context if the process has none.
+    pub fn retain(cuda: Cuda, index: usize) -> Result<Context, CudaError> {
+        let (device, mut handle) = (cuda.device(index)?, std::ptr::null_mut());
+        // SAFETY: the device came from the driver.
+        unsafe { cuda.retain(&mut handle, device) }?;
+        Ok(Context { cuda, device, handle })
+    }
+
+    /// Runs `work` in this context, and leaves the thread in the one that it had.
+    pub(super) fn enter<T>(
+        &self,
+        work: impl FnOnce(Cuda) -> Result<T, CudaError>,
+    ) -> Result<T, CudaError> {
+        let (cuda, mut before) = (self.cuda, std::ptr::null_mut());
+        // SAFETY: the context is retained.
+        unsafe { cuda.get_current(&mut before).and_then(|()| cuda.set_current(self.handle)) }?;
+        let outcome = work(cuda);
+        // SAFETY: this was the thread's context a moment ago, or null for none.
+        unsafe { cuda.set_current(before) }?;
+        outcome
+    }
+
+    /// Waits for the work on all of its streams.
+    pub fn wait(&self) -> Result<(), CudaError> {
+        // SAFETY: a context is current.
+        self.enter(|cuda| unsafe { cuda.synchronize() })
+    }
 }
 
-/// The first of these symbols that the driver has. Its age decides that, not that of the build.
-///
-/// # Safety
-///
-/// `Function` must be the type of each symbol.
-pub(super) unsafe fn first_of<Function: Copy>(symbols: &[&str]) -> Result<Function, String> {
-    // SAFETY: the caller vouches for the type, and cudarc never unloads the library.
-    let find = |symbol: &&str| unsafe {
-        sys::culib().get::<Function>(symbol.as_bytes()).ok().map(|found| *found)
-    };
-    symbols
-        .iter()
-        .find_map(find)
-        .ok_or_else(|| format!("the CUDA driver lacks {}", symbols.join(" and ")))
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: this gives back the one reference that `retain` took.
+        let _ = unsafe { self.cuda.release(self.device) };
+    }
 }

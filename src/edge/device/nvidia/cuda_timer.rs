@@ -3,10 +3,9 @@
 //! A framework's work is on streams of its own, where an event of ours would not wait for it. So a
 //! mark first lets the framework flush, then waits for the whole context, and only then records.
 
-use cudarc::driver::result::{self, DriverError};
-use cudarc::driver::sys::{self, CUcontext, CUdevice, CUevent, CUevent_flags, CUresult};
+use std::ptr::null_mut;
 
-use super::cuda::{self, Cuda};
+use super::cuda::{Context, Cuda, CudaError, Handle};
 use crate::data::event::Warning;
 use crate::data::units::Seconds;
 use crate::edge::device::host::{self, HostTimer};
@@ -14,26 +13,19 @@ use crate::edge::device::{Timer, Work};
 
 /// Events give `f32` milliseconds, which grow coarse. Longer spans go by the host clock.
 const LONGEST_SPAN: Seconds = Seconds(600.0);
-const CONTEXT_SYMBOLS: [&str; 5] = [
-    "cuDevicePrimaryCtxRetain",
-    "cuDevicePrimaryCtxRelease_v2",
-    "cuCtxGetCurrent",
-    "cuCtxSetCurrent",
-    "cuCtxSynchronize",
-];
-const EVENT_SYMBOLS: [&str; 4] =
+const CONTEXT_FUNCTIONS: [&str; 4] =
+    ["cuDevicePrimaryCtxRetain", "cuCtxGetCurrent", "cuCtxSetCurrent", "cuCtxSynchronize"];
+const EVENT_FUNCTIONS: [&str; 4] =
     ["cuEventCreate", "cuEventRecord", "cuEventSynchronize", "cuEventDestroy_v2"];
-
-type Elapsed = unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult;
 
 pub struct CudaTimer {
     host: HostTimer,
     cuda: Cuda,
-    /// `None` if events cannot be used, and the contexts are only waited for.
-    elapsed: Option<Elapsed>,
+    /// Without events, the contexts are only waited for.
+    has_events: bool,
     /// Devices on which the training has no context yet.
     awaited: Vec<usize>,
-    contexts: Vec<Context>,
+    contexts: Vec<Timed>,
     /// The host's time and ours at the last mark.
     last: (Seconds, Seconds),
 }
@@ -45,16 +37,15 @@ impl CudaTimer {
         host: HostTimer,
         certain: &[usize],
         possible: &[usize],
-    ) -> Result<Self, String> {
-        cuda::require(&CONTEXT_SYMBOLS)?;
-        let contexts =
-            certain.iter().map(|&index| Context::retain(cuda, index).map_err(cuda::describe));
+    ) -> Result<Self, CudaError> {
+        cuda.require(&CONTEXT_FUNCTIONS)?;
+        let contexts = certain.iter().map(|&index| Timed::new(cuda, index));
         let awaited = possible.iter().copied().filter(|index| !certain.contains(index)).collect();
-        let (elapsed, now) = (find_events(cuda).ok(), host::now());
+        let (has_events, now) = (check_events(cuda).is_ok(), host::now());
         Ok(CudaTimer {
             host,
             cuda,
-            elapsed,
+            has_events,
             awaited,
             contexts: contexts.collect::<Result<_, _>>()?,
             last: (now, now),
@@ -62,24 +53,23 @@ impl CudaTimer {
     }
 
     /// The slowest device's time since the last mark, if every device has one.
-    fn span(&mut self) -> Result<Option<Seconds>, DriverError> {
+    fn span(&mut self) -> Result<Option<Seconds>, CudaError> {
         for index in self.awaited.extract_if(.., |index| self.cuda.is_active(*index)) {
-            self.contexts.push(Context::retain(self.cuda, index)?);
+            self.contexts.push(Timed::new(self.cuda, index)?);
         }
-        for context in &self.contexts {
-            context.enter(result::ctx::synchronize)?;
+        self.contexts.iter().try_for_each(|timed| timed.context.wait())?;
+        if !self.has_events {
+            return Ok(None);
         }
-        let Some(elapsed) = self.elapsed else { return Ok(None) };
-        let spans: Result<Vec<_>, _> =
-            self.contexts.iter_mut().map(|context| context.record(elapsed)).collect();
+        let spans: Result<Vec<_>, _> = self.contexts.iter_mut().map(Timed::record).collect();
         // The waiting has been done, so the host clock serves as well from here on.
-        let spans = spans.inspect_err(|_| self.elapsed = None).unwrap_or_default();
+        let spans = spans.inspect_err(|_| self.has_events = false).unwrap_or_default();
         let spans: Option<Vec<Seconds>> = spans.into_iter().collect();
         Ok(spans.and_then(|spans| spans.into_iter().max_by(|a, b| a.0.total_cmp(&b.0))))
     }
 
     pub fn has_events(&self) -> bool {
-        self.elapsed.is_some()
+        self.has_events
     }
 }
 
@@ -88,9 +78,8 @@ impl Timer for CudaTimer {
         let (_, mut fault) = self.host.mark(done);
         let span = self.span().unwrap_or_else(|error| {
             let message = format!(
-                "waiting for the GPU failed ({}), so this run is timed by the host clock and will \
-                 not teach the tuner. Check the GPU with `leanburn doctor`.",
-                cuda::describe(error)
+                "waiting for the GPU failed ({error}), so this run is timed by the host clock and will \
+                 not teach the tuner. Check the GPU with `leanburn doctor`."
             );
             fault = Some(Warning::new("device_wait", message));
             None
@@ -104,72 +93,48 @@ impl Timer for CudaTimer {
 }
 
 /// Says why there can be no events, if there cannot.
-pub fn check_events(cuda: Cuda) -> Result<(), String> {
-    cuda::require(&CONTEXT_SYMBOLS).and(find_events(cuda)).map(drop)
+pub fn check_events(cuda: Cuda) -> Result<(), CudaError> {
+    cuda.require(&CONTEXT_FUNCTIONS)?;
+    cuda.require(&EVENT_FUNCTIONS)?;
+    cuda.require(&["cuEventElapsedTime_v2"]).or_else(|_| cuda.require(&["cuEventElapsedTime"]))
 }
 
-fn find_events(_loaded: Cuda) -> Result<Elapsed, String> {
-    cuda::require(&EVENT_SYMBOLS)?;
-    // SAFETY: both functions have this signature in cuda.h.
-    unsafe { cuda::first_of(&["cuEventElapsedTime_v2", "cuEventElapsedTime"]) }
+/// A context, with the event of the last mark.
+struct Timed {
+    context: Context,
+    event: Option<Handle>,
 }
 
-/// A reference to a device's primary context, with the event of the last mark.
-struct Context {
-    device: CUdevice,
-    handle: CUcontext,
-    event: Option<CUevent>,
-}
+// SAFETY: the driver lets any thread use an event, once its context is current there.
+unsafe impl Send for Timed {}
 
-// SAFETY: the driver lets any thread use a context and its events, once it is made current there.
-unsafe impl Send for Context {}
-
-impl Context {
-    fn retain(cuda: Cuda, index: usize) -> Result<Context, DriverError> {
-        let device = cuda.device(index)?;
-        // SAFETY: `device` came from the driver.
-        Ok(Context { device, handle: unsafe { result::primary_ctx::retain(device) }?, event: None })
+impl Timed {
+    fn new(cuda: Cuda, index: usize) -> Result<Timed, CudaError> {
+        Ok(Timed { context: Context::retain(cuda, index)?, event: None })
     }
 
-    /// Runs `work` in this context, and leaves the thread in the one that it had.
-    fn enter<T>(&self, work: impl FnOnce() -> Result<T, DriverError>) -> Result<T, DriverError> {
-        let before = result::ctx::get_current()?.unwrap_or(std::ptr::null_mut());
-        // SAFETY: the context is retained.
-        unsafe { result::ctx::set_current(self.handle) }?;
-        let outcome = work();
-        // SAFETY: this was the thread's context a moment ago, or null for none.
-        unsafe { result::ctx::set_current(before) }?;
-        outcome
-    }
-
-    fn record(&mut self, elapsed: Elapsed) -> Result<Option<Seconds>, DriverError> {
-        // Any other flags may turn timing off.
-        let event = self.enter(|| result::event::create(CUevent_flags::CU_EVENT_DEFAULT))?;
-        let earlier = self.event.replace(event);
-        self.enter(|| {
-            // SAFETY: both events are live and of this context, and `earlier` is not used again.
-            unsafe {
-                let waited = result::event::record(event, std::ptr::null_mut())
-                    .and_then(|()| sys::cuEventSynchronize(event).result());
-                let Some(earlier) = earlier else { return waited.map(|()| None) };
-                let mut milliseconds = 0.0;
-                let timed =
-                    waited.and_then(|()| elapsed(&raw mut milliseconds, earlier, event).result());
-                timed
-                    .and(result::event::destroy(earlier))
-                    .map(|()| Some(Seconds(f64::from(milliseconds) / 1e3)))
-            }
+    fn record(&mut self) -> Result<Option<Seconds>, CudaError> {
+        // SAFETY: both events are live and of this context, and `earlier` is not used again.
+        self.context.enter(|cuda| unsafe {
+            let (mut event, mut milliseconds) = (null_mut(), 0.0);
+            // Any other flags may turn timing off.
+            cuda.create_event(&mut event, 0)?;
+            let earlier = self.event.replace(event);
+            let waited =
+                cuda.record_event(event, null_mut()).and_then(|()| cuda.wait_for_event(event));
+            let Some(earlier) = earlier else { return waited.map(|()| None) };
+            let timed = waited.and_then(|()| cuda.elapsed(&mut milliseconds, earlier, event));
+            timed.and(cuda.destroy_event(earlier))?;
+            Ok(Some(Seconds(f64::from(milliseconds) / 1e3)))
         })
     }
 }
 
-impl Drop for Context {
+impl Drop for Timed {
     fn drop(&mut self) {
         if let Some(event) = self.event.take() {
             // SAFETY: the event is live, and is not used again.
-            let _ = self.enter(|| unsafe { result::event::destroy(event) });
+            let _ = self.context.enter(|cuda| unsafe { cuda.destroy_event(event) });
         }
-        // SAFETY: this gives back the one reference that `retain` took.
-        let _ = unsafe { result::primary_ctx::release(self.device) };
     }
 }

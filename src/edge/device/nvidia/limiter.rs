@@ -6,21 +6,25 @@ use std::time::{Duration, Instant};
 
 use nvml_wrapper::error::NvmlError;
 
-use super::card::{Card, Milliwatts};
+use super::card::{Card, Milliwatts, ROUNDING};
+use super::fault::{self, Fault, Kind};
 use super::limit_record::{self, Claim, Record, StateDir};
 use super::signals::{self, Deferred};
 use crate::data::event::Warning;
 use crate::data::units::Watts;
-use crate::edge::device::Limiter;
+use crate::edge::device::{Limiter, NotSet};
 use crate::edge::lock;
 
-/// A card may round a limit to whole watts.
-const ROUNDING: u32 = 1000;
+/// How long a driver that fails has to come back, for the limit to be put back. At a signal the
+/// process waits five seconds in all.
+const PATIENCE_AT_END: Duration = Duration::from_secs(10);
+const PATIENCE_AT_SIGNAL: Duration = Duration::from_secs(4);
 /// The enforced limit can trail the one requested, so reading back is tried a few times.
 const READ_BACKS: usize = 10;
 const READ_BACK_PAUSE: Duration = Duration::from_millis(20);
 
 pub const PERMISSION_REMEDY: &str = "Run as root, and in a container add the capability SYS_ADMIN";
+const STOP_TRYING: &str = "Use `--power-control off` to stop trying";
 
 /// Every limiter in the process, for putting limits back at a signal or at `exit`.
 static LIMITERS: Mutex<Vec<Weak<Mutex<Vec<Held>>>>> = Mutex::new(Vec::new());
@@ -33,7 +37,7 @@ static SIGNALLED: Mutex<Option<Instant>> = Mutex::new(None);
 pub struct NvmlLimiter {
     cards: Arc<Mutex<Vec<Held>>>,
     lowest: Milliwatts,
-    /// The lowest of the limits found. Asked for this, each card takes its own.
+    /// The lowest of the limits found and of the caps from outside. Asked for this, each card takes its own.
     found: Milliwatts,
     /// Tells of a limit that could not be put back, which may come to light only in `drop`.
     warn: Box<dyn Fn(Warning) + Send>,
@@ -65,6 +69,7 @@ impl NvmlLimiter {
     /// Takes control of all of the cards or of none, first undoing what a killed job left.
     pub fn claim(
         cards: &[Card],
+        outside_cap: Option<Milliwatts>,
         warn: impl Fn(Warning) + Send + 'static,
     ) -> Result<NvmlLimiter, Refusal> {
         let _deferred = Deferred::new();
@@ -76,27 +81,31 @@ impl NvmlLimiter {
         cards.sort_by(|a, b| a.uuid.cmp(&b.uuid));
         for card in cards {
             let claim = state.claim(&card.uuid).map_err(bad_state)?.ok_or(Refusal::OtherJob)?;
-            if let Recovery::Restored { from, to } =
-                recover(&card, &claim).map_err(|cause| Refusal::Fault(not_tuned(&cause)))?
-            {
+            let refused = |fault| Refusal::Fault(not_tuned(&fault));
+            let recovery = fault::retry(fault::PATIENCE_AT_START, || recover(&card, &claim));
+            if let Recovery::Restored { from, to } = recovery.map_err(refused)? {
                 let (from, to) = (Watts::from(from), Watts::from(to));
                 let message =
                     format!("a job that was killed left {card} at {from}. It is back at {to}.");
                 warn(Warning::new("limit_recovered", message));
             }
-            let refused = |error| Refusal::Fault(not_tuned(&explain(&card, &error)));
-            let (found, range) =
-                (card.limit().map_err(refused)?, card.limit_range().map_err(refused)?);
+            let read = || card.limit().and_then(|found| Ok((found, card.limit_range()?)));
+            let (found, range) = fault::retry(fault::PATIENCE_AT_START, || {
+                read().map_err(|error| explain(&card, error))
+            })
+            .map_err(refused)?;
             // A limit outside the range could not be put back.
             if !(range.0..=range.1).contains(&found) {
-                return Err(refused(NvmlError::NotSupported));
+                return Err(refused(explain(&card, NvmlError::NotSupported)));
             }
             lowest = lowest.max(range.0);
             held.push(Held { card, claim, found, ours: [found; 2], is_overridden: false });
         }
-        let found = held.iter().map(|one| one.found).min().unwrap_or(lowest);
+        let found = held.iter().map(|one| one.found).chain(outside_cap).min().unwrap_or(lowest);
         signals::at_any_end(restore_all).map_err(|error| {
-            Refusal::Fault(not_tuned(&format!("signals cannot be watched: {error}")))
+            let cause = format!("signals cannot be watched: {error}");
+            let remedy = "Raise the limits on threads and open files";
+            Refusal::Fault(not_tuned(&Fault::new(Kind::Lasting, cause, remedy)))
         })?;
         let cards = Arc::new(Mutex::new(held));
         let mut limiters = lock(&LIMITERS);
@@ -121,7 +130,7 @@ impl Limiter for NvmlLimiter {
         lock(&self.cards).iter().any(|one| one.is_overridden)
     }
 
-    fn set(&mut self, limit: Watts) -> Result<(), Warning> {
+    fn set(&mut self, limit: Watts) -> Result<(), NotSet> {
         let limit = Milliwatts::from(limit).max(self.lowest);
         let _deferred = Deferred::new();
         let mut cards = lock(&self.cards);
@@ -129,24 +138,31 @@ impl Limiter for NvmlLimiter {
             return Ok(());
         }
         let set = |one: &mut Held| one.set(if limit >= self.found { one.found } else { limit });
-        cards.iter_mut().try_for_each(set).map_err(|cause| not_tuned(&cause))
+        cards.iter_mut().try_for_each(set).map_err(|fault| match fault.kind {
+            Kind::Transient => NotSet::ForNow(fault.as_outage()),
+            _ => NotSet::ForGood(not_tuned(&fault)),
+        })
     }
 }
 
 impl Drop for NvmlLimiter {
     fn drop(&mut self) {
-        let _deferred = Deferred::new();
-        for one in lock(&self.cards).iter_mut() {
-            if let Err(cause) = one.restore() {
-                let found = Watts::from(one.found);
-                let message = format!(
-                    "the limit of {found} could not be put back: {cause}. Then run `leanburn \
-                     restore`."
-                );
-                (self.warn)(Warning::new("limit_not_restored", message));
-            }
+        if let Err(fault) = fault::retry(PATIENCE_AT_END, || restore(&self.cards)) {
+            let message = format!("{fault}. Then run `leanburn restore`.");
+            (self.warn)(Warning::new("limit_not_restored", message));
         }
     }
+}
+
+/// Tries every card. Of several faults it returns one that may pass, so that it is tried again.
+fn restore(cards: &Mutex<Vec<Held>>) -> Result<(), Fault> {
+    let _deferred = Deferred::new();
+    let failed = |one: &mut Held| {
+        let attempt = format!("the limit of {} could not be put back", Watts::from(one.found));
+        one.restore().err().map(|fault| fault.of(attempt))
+    };
+    let faults: Vec<Fault> = lock(cards).iter_mut().filter_map(failed).collect();
+    faults.into_iter().max_by_key(|fault| fault.kind == Kind::Transient).map_or(Ok(()), Err)
 }
 
 impl Held {
@@ -154,17 +170,18 @@ impl Held {
         self.ours == [self.found; 2]
     }
 
-    fn set(&mut self, limit: Milliwatts) -> Result<(), String> {
-        let shown = self.card.limit().map_err(|error| explain(&self.card, &error))?;
+    fn set(&mut self, limit: Milliwatts) -> Result<(), Fault> {
+        let shown = self.card.limit().map_err(|error| explain(&self.card, error))?;
         if !self.ours.contains(&shown) {
             self.yield_to(shown);
         }
         if self.is_overridden {
-            return Err(format!(
-                "someone else set {} to {}, and that stands. Start the job again to tune below it",
+            let cause = format!(
+                "someone else set {} to {}, and that stands",
                 self.card,
                 Watts::from(shown)
-            ));
+            );
+            return Err(Fault::new(Kind::Lasting, cause, "Start the job again to tune below it"));
         }
         if limit == shown {
             return Ok(());
@@ -179,15 +196,17 @@ impl Held {
         outcome.and(noted)
     }
 
-    fn note(&mut self, ours: [Milliwatts; 2]) -> Result<(), String> {
+    fn note(&mut self, ours: [Milliwatts; 2]) -> Result<(), Fault> {
         self.claim.write(&Record::new(self.found, ours)).map_err(|error| state_fault(&error))?;
         self.ours = ours;
         Ok(())
     }
 
-    fn restore(&mut self) -> Result<(), String> {
+    fn restore(&mut self) -> Result<(), Fault> {
         if !self.is_as_found() {
-            match self.card.limit() {
+            match self.card.limit().map_err(|error| explain(&self.card, error)) {
+                // Someone may have set a limit since, so it is not put back unseen.
+                Err(fault) if fault.kind == Kind::Transient => return Err(fault),
                 Ok(shown) if shown == self.found => {}
                 Ok(shown) if !self.ours.contains(&shown) => self.yield_to(shown),
                 _ => set_and_read_back(&self.card, self.found)?,
@@ -205,13 +224,15 @@ impl Held {
 }
 
 /// Puts back the limit in a record whose job is gone, unless someone has set another since.
-pub fn recover(card: &Card, claim: &Claim) -> Result<Recovery, String> {
-    let unreadable =
-        |error| format!("{error}. Check the limit with `nvidia-smi`, and delete the record");
+pub fn recover(card: &Card, claim: &Claim) -> Result<Recovery, Fault> {
+    let unreadable = |error: io::Error| {
+        let remedy = "Check the limit with `nvidia-smi`, and delete the record";
+        Fault::new(Kind::Lasting, error.to_string(), remedy)
+    };
     let Some(record) = claim.record().map_err(unreadable)? else {
         return Ok(Recovery::NothingToDo);
     };
-    let current = card.limit().map_err(|error| explain(card, &error))?;
+    let current = card.limit().map_err(|error| explain(card, error))?;
     let recovery = if current == record.found_mw {
         Recovery::NothingToDo
     } else if record.explains(current) {
@@ -226,16 +247,18 @@ pub fn recover(card: &Card, claim: &Claim) -> Result<Recovery, String> {
 
 fn restore_all() {
     *lock(&SIGNALLED) = Some(Instant::now());
-    for cards in lock(&LIMITERS).iter().filter_map(Weak::upgrade) {
-        // What fails keeps its record, for `leanburn restore`.
-        lock(&cards).iter_mut().for_each(|one| drop(one.restore()));
-    }
+    // What fails keeps its record, for `leanburn restore`.
+    let _ = fault::retry(PATIENCE_AT_SIGNAL, || {
+        let limiters = lock(&LIMITERS).clone();
+        let outcomes = limiters.iter().filter_map(Weak::upgrade).map(|cards| restore(&cards));
+        outcomes.collect::<Vec<_>>().into_iter().collect::<Result<(), Fault>>()
+    });
 }
 
-fn set_and_read_back(card: &Card, limit: Milliwatts) -> Result<(), String> {
-    card.set_limit(limit).map_err(|error| explain(card, &error))?;
+fn set_and_read_back(card: &Card, limit: Milliwatts) -> Result<(), Fault> {
+    card.set_limit(limit).map_err(|error| explain(card, error))?;
     for _ in 0..READ_BACKS {
-        let shown = card.limit().map_err(|error| explain(card, &error))?;
+        let shown = card.limit().map_err(|error| explain(card, error))?;
         // A lower enforced limit is another authority's doing, and no sign that ours is ignored.
         let is_enforced = card
             .enforced_limit()
@@ -246,38 +269,34 @@ fn set_and_read_back(card: &Card, limit: Milliwatts) -> Result<(), String> {
         }
         std::thread::sleep(READ_BACK_PAUSE);
     }
-    Err(format!(
-        "{card} accepts a limit and ignores it, as laptops may. Use `--power-control off` to stop \
-         trying"
-    ))
+    let cause = format!("{card} accepts a limit and ignores it, as laptops may");
+    Err(Fault::new(Kind::Unsupported, cause, STOP_TRYING))
 }
 
-fn explain(card: &Card, error: &NvmlError) -> String {
-    match error {
-        NvmlError::NoPermission => {
-            format!("there is no permission to set the limit of {card}. {PERMISSION_REMEDY}")
+fn explain(card: &Card, error: NvmlError) -> Fault {
+    let fault = Fault::from(error);
+    let (cause, remedy) = match fault.kind {
+        Kind::NoPermission => {
+            (format!("there is no permission to set the limit of {card}"), PERMISSION_REMEDY)
         }
-        NvmlError::NotSupported | NvmlError::FailedToLoadSymbol(_) => {
-            format!(
-                "{card} does not support setting a limit. Use `--power-control off` to stop trying"
-            )
-        }
-        error => format!("{card} answers \"{error}\". Check it with `nvidia-smi`"),
-    }
+        Kind::Unsupported => (format!("{card} does not support setting a limit"), STOP_TRYING),
+        _ => return fault.of(format_args!("{card} stopped answering")),
+    };
+    Fault::new(fault.kind, cause, remedy)
 }
 
-pub fn state_fault(error: &io::Error) -> String {
-    format!(
-        "{} cannot hold the record of the limit found: {error}. Set {} to a folder that only you \
-         can write to",
-        StateDir::path().display(),
-        limit_record::VARIABLE
+pub fn state_fault(error: &io::Error) -> Fault {
+    let folder = StateDir::path();
+    Fault::new(
+        Kind::Lasting,
+        format!("{} cannot hold the record of the limit found: {error}", folder.display()),
+        format!("Set {} to a folder that only you can write to", limit_record::VARIABLE),
     )
 }
 
-fn not_tuned(cause_and_remedy: &str) -> Warning {
+fn not_tuned(fault: &Fault) -> Warning {
     Warning::new(
-        if cause_and_remedy.contains(PERMISSION_REMEDY) { "no_permission" } else { "limit" },
-        format!("the power limit is not tuned: {cause_and_remedy}. Measuring goes on."),
+        if fault.kind == Kind::NoPermission { "no_permission" } else { "limit" },
+        format!("the power limit is not tuned: {fault}. Measuring goes on."),
     )
 }

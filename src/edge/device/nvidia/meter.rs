@@ -5,97 +5,139 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::card::Card;
 use super::cuda::Cuda;
+use super::fault::{Fault, Kind};
 use super::sampler::{Check, Sampler};
 use super::signals::Deferred;
 use crate::data::event::Warning;
 use crate::data::record::{Disturbance, EnergySource};
-use crate::data::units::{Joules, Seconds};
+use crate::data::units::Seconds;
+use crate::edge::device::energy_log::Reading;
 use crate::edge::device::{Meter, host};
 
-/// Until a counter's own period is known.
-const USUAL_PERIOD: Seconds = Seconds(0.1);
-
 pub struct NvmlMeter {
-    cards: Vec<(Card, Sampler, Check)>,
+    cards: Vec<Watched>,
     children: Arc<AtomicUsize>,
 }
 
+struct Watched {
+    card: Card,
+    sampler: Sampler,
+    check: Check,
+}
+
 impl NvmlMeter {
-    /// Takes each card with its CUDA index. Returns once every card has given a rate, which takes
-    /// two steps of its counter.
-    pub fn start(cards: &[(usize, Card)], cuda: Option<Cuda>) -> Result<NvmlMeter, Warning> {
-        let (began, children) = (host::now(), Arc::<AtomicUsize>::default());
-        let start = |(index, card): &(usize, Card)| {
-            let (index, watched, children) = (*index, card.clone(), Arc::clone(&children));
+    /// Takes each card with its CUDA index, if it has one. Returns once every card has given a rate,
+    /// which takes two ticks of its counter.
+    pub fn start(
+        cards: &[(Option<usize>, Card)],
+        cuda: Option<Cuda>,
+        is_under_vulkan: bool,
+    ) -> Result<NvmlMeter, Fault> {
+        let children = Arc::<AtomicUsize>::default();
+        let watch = |(index, card): &(Option<usize>, Card)| {
+            let (context, watched) = (cuda.zip(*index), card.clone());
+            let (children, cap) = (Arc::clone(&children), card.outside_cap());
             let check: Check = Arc::new(move || {
-                disturbance(
-                    &watched,
-                    cuda.is_some_and(|cuda| cuda.is_active(index)),
-                    children.load(Ordering::Relaxed),
-                )
+                let computes_here = context.is_some_and(|(cuda, index)| cuda.is_active(index))
+                    || (is_under_vulkan && !watched.lists_us_as_drawing());
+                let is_newly_capped = || watched.outside_cap().is_some_and(|now| Some(now) != cap);
+                disturbance(&watched, computes_here, children.load(Ordering::Relaxed))
+                    .or_else(|| is_newly_capped().then_some(Disturbance::Throttled))
             });
-            (
-                card.clone(),
-                Sampler::start(card, EnergySource::Counter, Some(Arc::clone(&check))),
-                check,
+            let sampler = Sampler::start(card, Some(Arc::clone(&check)))?;
+            Ok(Watched { card: card.clone(), sampler, check })
+        };
+        let cards = cards.iter().map(watch).collect::<Result<Vec<_>, Fault>>()?;
+        cards.iter().for_each(|one| one.sampler.wait_for_start());
+        reject_repeated_counters(&cards);
+        match cards.iter().find_map(Watched::fault) {
+            Some((card, fault)) => {
+                Err(fault.of(format_args!("{card} gives neither energy nor power")))
+            }
+            None => Ok(NvmlMeter { cards, children }),
+        }
+    }
+}
+
+/// Two cards never show the same count of millijoules, unless one counter stands for both.
+fn reject_repeated_counters(cards: &[Watched]) {
+    let values: Vec<_> =
+        cards.iter().map(|one| one.sampler.state().sensors.counter_values()).collect();
+    for (one, own) in cards.iter().zip(&values) {
+        let sharing = values.iter().filter(|other| other.iter().any(|value| own.contains(value)));
+        if sharing.count() > 1 {
+            one.sampler
+                .state()
+                .sensors
+                .reject_counter(Fault::implausible("it repeats another card's"));
+        }
+    }
+}
+
+impl Watched {
+    /// Why its energy is unknown at present, if it is.
+    fn fault(&self) -> Option<(&Card, Fault)> {
+        let sensors = &self.sampler.state().sensors;
+        let hung = || {
+            Fault::new(
+                Kind::Transient,
+                "the driver does not answer",
+                "Check the card with `nvidia-smi`",
             )
         };
-        let meter = NvmlMeter { cards: cards.iter().map(start).collect(), children };
-        for (card, sampler, _) in &meter.cards {
-            sampler.wait_for(2, began);
-            let trace = sampler.trace();
-            if trace.fault.is_some() || trace.steps.count_after(began) < 2 {
-                let cause = trace.fault.as_deref().unwrap_or("it does not answer");
-                let message = format!(
-                    "{card} gives neither energy nor power ({cause}), so only time is measured. \
-                     `leanburn doctor` says what it supports."
-                );
-                return Err(Warning::new("no_energy", message));
-            }
-        }
-        Ok(meter)
+        let is_unknown = sensors.reading_at(host::now()).is_none();
+        is_unknown.then(|| (&self.card, sensors.fault().cloned().unwrap_or_else(hung)))
+    }
+
+    fn disagreement(&self) -> Option<Warning> {
+        let sensors = &self.sampler.state().sensors;
+        let (counted, sampled) = sensors.disagreement?;
+        let believed = if sensors.is_counter_dismissed() { "the power" } else { "the counter" };
+        let message = format!(
+            "{} drew {counted:.0} by its energy counter and {sampled:.0} by its sampled power, and \
+             {believed} is used. Check the card with `leanburn doctor --self-test`.",
+            self.card
+        );
+        Some(Warning::new("sensors_disagree", message))
     }
 }
 
 impl Meter for NvmlMeter {
     fn source(&self) -> EnergySource {
-        let is_sampled = self
-            .cards
-            .iter()
-            .any(|(_, sampler, _)| sampler.trace().source == EnergySource::Sampled);
-        if is_sampled { EnergySource::Sampled } else { EnergySource::Counter }
+        let mut sources =
+            self.cards.iter().map(|one| one.sampler.state().sensors.source(host::now()));
+        sources.find(|&source| source != EnergySource::Counter).unwrap_or(EnergySource::Counter)
     }
 
     fn now(&self) -> Seconds {
         host::now()
     }
 
-    fn energy_at(&self, at: Seconds) -> Result<Vec<Joules>, Warning> {
-        let energy = |(card, sampler, _): &(Card, Sampler, Check)| {
-            let trace = sampler.trace();
-            trace.steps.energy_at(at).filter(|_| trace.fault.is_none()).ok_or_else(|| {
-                let message = format!(
-                    "{card} stopped answering ({}). Its energy is unknown from here on, and this \
-                     run will not teach the tuner. Check the card with `nvidia-smi` and `dmesg`.",
-                    trace.fault.as_deref().unwrap_or("no readings")
-                );
-                Warning::new("gpu_lost", message)
-            })
-        };
-        self.cards.iter().map(energy).collect()
+    fn mark(&self) -> Seconds {
+        let now = host::now();
+        self.cards.iter().for_each(|one| one.sampler.mark(now));
+        self.cards.iter().for_each(|one| one.sampler.catch_up(now));
+        now
+    }
+
+    fn energy_at(&self, at: Seconds) -> Option<Vec<Reading>> {
+        self.cards.iter().map(|one| one.sampler.state().sensors.reading_at(at)).collect()
+    }
+
+    fn warnings(&self) -> Vec<Warning> {
+        let faults = self.cards.iter().filter_map(Watched::fault);
+        let outages = faults
+            .map(|(card, fault)| fault.of(format_args!("{card} stopped answering")).as_outage());
+        outages.chain(self.cards.iter().filter_map(Watched::disagreement)).collect()
     }
 
     fn lag(&self) -> Seconds {
-        let periods = self
-            .cards
-            .iter()
-            .map(|(_, sampler, _)| sampler.trace().period.unwrap_or(USUAL_PERIOD).0);
-        Seconds(periods.fold(0.0, f64::max))
+        self.cards.iter().map(|one| one.sampler.state().lag).fold(Seconds(0.0), Seconds::max)
     }
 
     fn wait_until_settled(&self, at: Seconds) {
-        // One step closes the span that holds `at`, and two more show the draw that followed.
-        self.cards.iter().for_each(|(_, sampler, _)| sampler.wait_for(3, at));
+        // One value closes the span that holds `at`, and two more show the draw that followed.
+        self.cards.iter().for_each(|one| one.sampler.wait_for(3, at));
     }
 
     fn expect_children(&self, count: usize) {
@@ -104,9 +146,9 @@ impl Meter for NvmlMeter {
 
     fn disturbance(&self, since: Seconds) -> Option<Disturbance> {
         let _deferred = Deferred::new();
-        self.cards.iter().find_map(|(_, sampler, check)| {
-            let seen = sampler.trace().last_disturbance.filter(|&(at, _)| at >= since);
-            seen.map(|(_, disturbance)| disturbance).or_else(|| check())
+        self.cards.iter().find_map(|one| {
+            let seen = one.sampler.state().last_disturbance.filter(|&(at, _)| at >= since);
+            seen.map(|(_, disturbance)| disturbance).or_else(|| (one.check)())
         })
     }
 }

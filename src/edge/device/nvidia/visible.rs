@@ -3,16 +3,20 @@
 //! NVML ignores `CUDA_VISIBLE_DEVICES` and may order the cards differently, so they are matched by
 //! UUID. Only without the CUDA library is the variable read here, over NVML's order.
 
-use super::card::{self, Card};
+use std::fmt;
+
+use super::card::{Card, Cards};
 use super::cuda::Cuda;
+use super::fault::{Fault, Kind};
 use crate::data::error::{Error, Result};
 
 pub const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 
-/// A device that CUDA would show to this process.
+/// A device that this process can train on.
 #[derive(Clone, Debug)]
 pub struct Visible {
-    pub index: usize,
+    /// CUDA's index for it, unless it is known only through Vulkan.
+    pub index: Option<usize>,
     pub place: Place,
 }
 
@@ -22,17 +26,30 @@ pub enum Place {
     /// With its id, or that of the card that it is part of.
     MigSlice(String),
     /// NVML does not show it, for this reason.
-    Unknown(String),
+    Unknown(Fault),
+}
+
+impl Place {
+    pub fn of(card: &Card) -> Place {
+        match card.is_split_by_mig() {
+            true => Place::MigSlice(card.uuid.clone()),
+            false => Place::Whole(card.clone()),
+        }
+    }
+
+    /// For a device that NVML does not show.
+    pub fn unseen(cards: &Cards, device: impl fmt::Display) -> Place {
+        let mut faults = cards.iter().flatten().filter_map(|card| card.as_ref().err());
+        Place::Unknown(cards.as_ref().err().or(faults.next()).cloned().unwrap_or_else(|| {
+            let remedy = "`leanburn doctor` lists the GPUs that it shows";
+            Fault::new(Kind::Lasting, format!("NVML does not show {device}"), remedy)
+        }))
+    }
 }
 
 /// The visible devices, by CUDA index.
-pub fn list(cuda: Option<Cuda>) -> Vec<Visible> {
-    let cards = card::all();
+pub fn list(cuda: Option<Cuda>, cards: &Cards) -> Vec<Visible> {
     let variable = std::env::var_os(VARIABLE).map(|text| text.to_string_lossy().into_owned());
-    let place_of = |card: &Card| match card.is_split_by_mig() {
-        true => Place::MigSlice(card.uuid.clone()),
-        false => Place::Whole(card.clone()),
-    };
     let places: Vec<Place> = match cuda {
         Some(cuda) => {
             let find = |index: usize| {
@@ -43,33 +60,36 @@ pub fn list(cuda: Option<Cuda>) -> Vec<Visible> {
                 }
                 let uuid = cuda.uuid(index).unwrap_or_default();
                 let known = || cards.iter().flatten().flatten();
-                match (known().find(|card| card.uuid.eq_ignore_ascii_case(&uuid)), &cards) {
-                    (Some(card), _) => place_of(card),
-                    (None, _) if known().any(Card::is_split_by_mig) => Place::MigSlice(uuid),
-                    (None, Ok(_)) => Place::Unknown(format!("NVML does not show {uuid}")),
-                    (None, Err(cause)) => Place::Unknown(cause.clone()),
+                match known().find(|card| card.uuid.eq_ignore_ascii_case(&uuid)) {
+                    Some(card) => Place::of(card),
+                    None if known().any(Card::is_split_by_mig) => Place::MigSlice(uuid),
+                    None => Place::unseen(cards, uuid),
                 }
             };
             (0..cuda.device_count).map(find).collect()
         }
         None => {
-            let cards = cards.unwrap_or_default();
+            let cards = cards.as_deref().unwrap_or_default();
             let uuids: Vec<&str> =
                 cards.iter().map(|card| card.as_ref().map_or("", |card| &card.uuid)).collect();
             let place = |entry| match entry {
                 Entry::Card(index) => cards[index]
                     .as_ref()
-                    .map_or_else(|cause| Place::Unknown(cause.clone()), place_of),
+                    .map_or_else(|fault| Place::Unknown(fault.clone()), Place::of),
                 Entry::Mig(id) => Place::MigSlice(id),
             };
             parse(variable.as_deref(), &uuids).into_iter().map(place).collect()
         }
     };
-    places.into_iter().enumerate().map(|(index, place)| Visible { index, place }).collect()
+    places
+        .into_iter()
+        .enumerate()
+        .map(|(index, place)| Visible { index: Some(index), place })
+        .collect()
 }
 
 /// The devices that the user named, each by CUDA index or by the start of its UUID.
-pub fn named(visible: &[Visible], ids: &[String]) -> Result<Vec<Visible>> {
+pub fn named(visible: &[Visible], cards: &Cards, ids: &[String]) -> Result<Vec<Visible>> {
     let mut chosen: Vec<Visible> = Vec::new();
     for id in ids {
         let matches: Vec<&Visible> =
@@ -83,7 +103,7 @@ pub fn named(visible: &[Visible], ids: &[String]) -> Result<Vec<Visible>> {
                     "GPU {id:?} is named twice. Name each GPU once."
                 )));
             }
-            [] => return Err(not_visible(id, visible.len())),
+            [] => return Err(not_visible(id, visible.len(), cards)),
             _ => {
                 return Err(Error::input(format!(
                     "{id:?} matches several GPUs. Give more of the UUID."
@@ -97,15 +117,12 @@ pub fn named(visible: &[Visible], ids: &[String]) -> Result<Vec<Visible>> {
     Ok(chosen)
 }
 
-fn not_visible(id: &str, visible: usize) -> Error {
+fn not_visible(id: &str, visible: usize, cards: &Cards) -> Error {
     let setting = std::env::var(VARIABLE)
         .map(|text| format!(" with {VARIABLE}={text:?}"))
         .unwrap_or_default();
-    Error::device(match card::all() {
-        Err(cause) => format!(
-            "GPU {id:?} cannot be measured: {cause}. {}, or use `--gpu none`.",
-            card::NO_DRIVER_REMEDY
-        ),
+    Error::device(match cards {
+        Err(fault) => format!("GPU {id:?} cannot be measured: {fault}, or use `--gpu none`."),
         Ok(_) => format!(
             "there is no GPU {id:?} among the {visible} visible{setting}. `leanburn doctor` lists \
              them."
@@ -114,13 +131,26 @@ fn not_visible(id: &str, visible: usize) -> Error {
 }
 
 impl Visible {
-    fn answers_to(&self, id: &str) -> bool {
-        let uuid = match &self.place {
+    /// Empty if it is not known.
+    pub fn uuid(&self) -> &str {
+        match &self.place {
             Place::Whole(card) => &card.uuid,
             Place::MigSlice(uuid) => uuid,
             Place::Unknown(_) => "",
-        };
-        id.parse() == Ok(self.index) || is_prefix(id, uuid)
+        }
+    }
+
+    fn answers_to(&self, id: &str) -> bool {
+        id.parse().is_ok_and(|index| Some(index) == self.index) || is_prefix(id, self.uuid())
+    }
+}
+
+impl fmt::Display for Visible {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.index {
+            Some(index) => write!(f, "GPU {index}"),
+            None => f.write_str(self.uuid()),
+        }
     }
 }
 
