@@ -18,7 +18,8 @@ use burn::data::dataloader::DataLoaderBuilder;
 use burn::data::dataloader::batcher::Batcher;
 use burn::data::dataset::{Dataset, DatasetError};
 use burn::prelude::*;
-use examples::image_folder::ImageFolder;
+use examples::feed::Feed;
+use examples::image_folder::{ImageFolder, NORMALISATION};
 use examples::images::{Batch, Key, Random, Sample, training_keys};
 use leanburn::{BoxError, Pipeline, Runner, Stages};
 use rand::{RngExt, SeedableRng};
@@ -29,7 +30,7 @@ const ROUNDS: usize = 7;
 
 /// burn's loader on the same decoding code, so that only the loaders differ.
 #[derive(Clone)]
-struct ForBurn(Arc<ImageFolder>);
+struct ForBurn(Arc<Feed>);
 
 impl Dataset<Sample> for ForBurn {
     fn get(&self, index: usize) -> Result<Sample, DatasetError> {
@@ -39,12 +40,12 @@ impl Dataset<Sample> for ForBurn {
     }
 
     fn len(&self) -> usize {
-        self.0.images()
+        self.0.source.images()
     }
 }
 
-impl Batcher<Sample, Batch> for ForBurn {
-    fn batch(&self, samples: Vec<Sample>, _: &Device) -> Batch {
+impl Batcher<Sample, Vec<Batch>> for ForBurn {
+    fn batch(&self, samples: Vec<Sample>, _: &Device) -> Vec<Batch> {
         self.0.collate(samples).and_then(|batch| self.0.upload(batch)).expect("neither can fail")
     }
 }
@@ -53,14 +54,16 @@ fn workers() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-fn images(folder: &Path) -> Result<ImageFolder, BoxError> {
-    ImageFolder::list(folder, 224, Device::flex())
+fn images(folder: &Path) -> Result<Feed, BoxError> {
+    Ok(Feed::new(Arc::new(ImageFolder::list(folder, 224)?), NORMALISATION, &[Device::flex()]))
 }
 
 /// One pass with a step of this length, which leaves the cores free as a GPU's does. In seconds.
-fn pass(pipeline: &Pipeline<ImageFolder>, step: Duration) -> Result<f64, BoxError> {
+fn pass(pipeline: &Pipeline<Feed>, step: Duration) -> Result<f64, BoxError> {
     let (start, mut owed) = (Instant::now(), 0.0);
-    for batch in pipeline.batches(training_keys(pipeline.stages().images(), 1, 1), BATCH_SIZE) {
+    for batch in
+        pipeline.batches(training_keys(pipeline.stages().source.images(), 1, 1), BATCH_SIZE)
+    {
         let _in_use = batch?;
         // A sleep overshoots on busy cores, so the next one is that much shorter.
         let began = Instant::now();
@@ -114,7 +117,7 @@ fn median(mut figures: Vec<f64>) -> Option<f64> {
 }
 
 /// The loaders take turns, and the first round only warms them up.
-fn speed(folder: &Path, pipeline: &Pipeline<ImageFolder>) -> Result<bool, BoxError> {
+fn speed(folder: &Path, pipeline: &Pipeline<Feed>) -> Result<bool, BoxError> {
     let theirs = ForBurn(Arc::new(images(folder)?));
     let builder = DataLoaderBuilder::new(theirs.clone())
         .batch_size(BATCH_SIZE)
@@ -161,7 +164,7 @@ fn speed(folder: &Path, pipeline: &Pipeline<ImageFolder>) -> Result<bool, BoxErr
     Ok(against("burn's loader", burns, 1.0) & against("PyTorch", torch, 1.5))
 }
 
-fn overlap(pipeline: &Pipeline<ImageFolder>) -> Result<bool, BoxError> {
+fn overlap(pipeline: &Pipeline<Feed>) -> Result<bool, BoxError> {
     let hidden = |_| {
         let loading = pass(pipeline, Duration::ZERO)?;
         let both =

@@ -8,13 +8,16 @@ mod common;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::{Parser, ValueEnum};
-use common::resnet::{RESNET_8, RESNET_18, ResNet, Stem};
-use common::shufflenet::ShuffleNet;
-use common::training::{self, Options, Recipe};
-use common::{cifar, download};
-use leanburn::{BoxError, Pipeline};
+use common::images::ImageSource;
+use common::network::{Architecture, ModelCard};
+use common::options::Options;
+use common::resnet::Stem;
+use common::training::{self, Recipe};
+use common::{bad_input, cifar, cifar_files, download};
+use leanburn::BoxError;
 
 /// Trains on CIFAR under the tuner. With a --target accuracy, from 0 to 1, it tunes the batch size
 /// as well as the power limit.
@@ -49,28 +52,43 @@ enum Model {
 }
 
 fn main() -> ExitCode {
-    common::exit_code(train(&Args::parse()))
+    common::exit_code(run(&Args::parse()))
 }
 
-fn train(args: &Args) -> Result<(), BoxError> {
+fn run(args: &Args) -> Result<(), BoxError> {
+    let layout = if args.cifar100 { &cifar_files::CIFAR_100 } else { &cifar_files::CIFAR_10 };
+    let mut card = ModelCard {
+        architecture: match args.model {
+            Model::Resnet8 => Architecture::Resnet8,
+            Model::Resnet18 => Architecture::Resnet18,
+            Model::Shufflenetv2 => Architecture::Shufflenetv2,
+        },
+        stem: Stem::Cifar,
+        image_size: cifar_files::SIDE,
+        normalisation: layout.normalisation,
+        classes: Vec::new(),
+    };
+    let saved = args.options.saved_model()?;
+    if let Some(file) = saved.as_ref().filter(|_| args.data.is_none() && args.options.predicts()) {
+        return args.options.use_model(file, card, None);
+    }
+
     let archive = if args.cifar100 { download::CIFAR_100 } else { download::CIFAR_10 };
-    let dir = args
-        .data
-        .clone()
-        .map_or_else(|| archive.ensure(&args.mirror, Path::new("datasets")), Ok)?;
-    let (device, runner) = (common::training_device(), args.options.runner()?);
-    let (training, test) = cifar::open(&dir, &device).map_err(common::BadInput)?;
-    let (name, classes) = (training.layout.name, training.layout.classes);
+    let download = || archive.ensure(&args.mirror, Path::new("datasets"));
+    let (training, test) =
+        cifar::open(&args.data.clone().map_or_else(download, Ok)?).map_err(bad_input)?;
+    (card.normalisation, card.classes) =
+        (training.layout.normalisation, training.classes().to_vec());
+    if let Some(file) = &saved {
+        return args.options.use_model(file, card, Some(Arc::new(test)));
+    }
+
+    let name = training.layout.name;
     common::say(format_args!(
         "{name}: {} training and {} test images",
         training.images(),
         test.images()
     ));
-
-    let splits = [training, test].map(|split| {
-        let images = split.images();
-        (Pipeline::new(split, runner.clone()), images)
-    });
     let recipe = Recipe {
         job: format!("{name}-{:?}", args.model).to_lowercase(),
         epochs: 60,
@@ -78,25 +96,5 @@ fn train(args: &Args) -> Result<(), BoxError> {
         learning_rate: 0.1,
         weight_decay: 5e-4,
     };
-    let on = device.clone();
-    let plan = match args.model {
-        Model::Resnet8 => RESNET_8,
-        Model::Resnet18 => RESNET_18,
-        Model::Shufflenetv2 => {
-            return training::train(
-                &args.options,
-                &recipe,
-                &splits,
-                move || ShuffleNet::new(classes, &on),
-                &device,
-            );
-        }
-    };
-    training::train(
-        &args.options,
-        &recipe,
-        &splits,
-        move || ResNet::new(plan, Stem::Cifar, classes, &on),
-        &device,
-    )
+    training::train(&args.options, &recipe, &card, [Arc::new(training), Arc::new(test)])
 }

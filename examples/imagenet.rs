@@ -9,12 +9,17 @@ mod common;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::{Parser, ValueEnum};
-use common::image_folder;
-use common::resnet::{RESNET_18, RESNET_50, ResNet, Stem};
-use common::training::{self, Options, Recipe};
-use leanburn::{BoxError, Pipeline};
+use common::bad_input;
+use common::image_folder::{self, ImageFolder};
+use common::images::ImageSource;
+use common::network::{Architecture, ModelCard};
+use common::options::Options;
+use common::resnet::Stem;
+use common::training::{self, Recipe};
+use leanburn::BoxError;
 
 /// Trains on a folder of images under the tuner. With a --target top-1 accuracy, from 0 to 1, it
 /// tunes the batch size as well as the power limit.
@@ -22,8 +27,8 @@ use leanburn::{BoxError, Pipeline};
 #[command(name = "imagenet")]
 struct Args {
     /// The folder that holds train/CLASS/* and val/CLASS/*
-    #[arg(long, value_name = "DIR")]
-    data: PathBuf,
+    #[arg(long, value_name = "DIR", required_unless_present = "predict")]
+    data: Option<PathBuf>,
 
     /// The network to train
     #[arg(long, default_value = "resnet18")]
@@ -44,24 +49,39 @@ enum Model {
 }
 
 fn main() -> ExitCode {
-    common::exit_code(train(&Args::parse()))
+    common::exit_code(run(&Args::parse()))
 }
 
-fn train(args: &Args) -> Result<(), BoxError> {
-    let (device, runner) = (common::training_device(), args.options.runner()?);
-    let (training, validation) = image_folder::open(&args.data, args.image_size.into(), &device)
-        .map_err(common::BadInput)?;
-    let classes = training.classes.len();
-    common::say(format_args!(
-        "{classes} classes: {} training and {} validation images",
-        training.images(),
-        validation.images()
-    ));
+fn run(args: &Args) -> Result<(), BoxError> {
+    let mut card = ModelCard {
+        architecture: match args.model {
+            Model::Resnet18 => Architecture::Resnet18,
+            Model::Resnet50 => Architecture::Resnet50,
+        },
+        stem: Stem::ImageNet,
+        image_size: args.image_size.into(),
+        normalisation: image_folder::NORMALISATION,
+        classes: Vec::new(),
+    };
+    if let Some(file) = args.options.saved_model()? {
+        let side = file.card.as_ref().unwrap_or(&card).image_size;
+        let list = |data: &PathBuf| ImageFolder::list(&data.join("val"), side).map(Arc::new);
+        let images = args.data.as_ref().map(list).transpose().map_err(bad_input)?;
+        card.classes.extend(images.iter().flat_map(|images| images.classes()).cloned());
+        args.options.use_model(&file, card, images.clone().map(|images| images as _))?;
+        tell_of_skipped(images.as_slice());
+        return Ok(());
+    }
 
-    let splits = [training, validation].map(|split| {
-        let images = split.images();
-        (Pipeline::new(split, runner.clone()), images)
-    });
+    let data = args.data.as_ref().ok_or("there is no --data")?;
+    let splits =
+        <[_; 2]>::from(image_folder::open(data, card.image_size).map_err(bad_input)?).map(Arc::new);
+    card.classes = splits[0].classes().to_vec();
+    let [classes, training, validation] =
+        [card.classes.len(), splits[0].images(), splits[1].images()];
+    common::say(format_args!(
+        "{classes} classes: {training} training and {validation} validation images"
+    ));
     let recipe = Recipe {
         job: format!("imagenet-{:?}-{}", args.model, args.image_size).to_lowercase(),
         epochs: 90,
@@ -69,21 +89,14 @@ fn train(args: &Args) -> Result<(), BoxError> {
         learning_rate: 0.1,
         weight_decay: 1e-4,
     };
-    let plan = match args.model {
-        Model::Resnet18 => RESNET_18,
-        Model::Resnet50 => RESNET_50,
-    };
-    let on = device.clone();
-    let trained = training::train(
-        &args.options,
-        &recipe,
-        &splits,
-        move || ResNet::new(plan, Stem::ImageNet, classes, &on),
-        &device,
-    );
+    let trained =
+        training::train(&args.options, &recipe, &card, splits.clone().map(|split| split as _));
+    tell_of_skipped(&splits);
+    trained
+}
 
-    if let skipped @ 1.. = splits.iter().map(|(pipeline, _)| pipeline.stages().skipped()).sum() {
+fn tell_of_skipped(splits: &[Arc<ImageFolder>]) {
+    if let skipped @ 1.. = splits.iter().map(|split| split.skipped()).sum() {
         common::say(format_args!("Unreadable images, skipped and named above: {skipped}"));
     }
-    trained
 }

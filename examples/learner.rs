@@ -11,7 +11,6 @@ use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
 use burn::optim::AdamConfig;
-use burn::prelude::*;
 use burn::train::metric::{AccuracyMetric, LossMetric};
 use burn::train::{ExecutionStrategy, Learner, MultiDeviceOptim, SupervisedTraining};
 use clap::Parser;
@@ -20,13 +19,13 @@ use common::silent::Silent;
 use common::small_cnn::SmallCnn;
 use leanburn::burn::{EnergyMetric, TunedStopping, tuned_loader};
 use leanburn::cli::Flags;
-use leanburn::{BoxError, Job, Target};
+use leanburn::{BoxError, Gpu, Job, Target};
 
 /// Trains a small CNN on Fashion-MNIST with burn's Learner, under the tuner.
 #[derive(Parser)]
 #[command(name = "learner")]
 struct Args {
-    /// How many devices share each batch
+    /// How many devices share each batch, if --gpu does not name them
     #[arg(long, value_name = "N", default_value = "1")]
     devices: NonZeroUsize,
 
@@ -39,12 +38,14 @@ fn main() -> ExitCode {
 }
 
 fn train(args: &Args) -> Result<(), BoxError> {
-    let devices: Vec<Device> = (0..args.devices.get()).map(common::nth_device).collect();
+    let first_few = Gpu::Ids((0..args.devices.get()).map(|index| index.to_string()).collect());
+    let is_named = matches!(args.flags.gpu(), Some(Gpu::Ids(_))) || args.devices.get() == 1;
+    let devices =
+        common::training_devices(if is_named { args.flags.gpu() } else { Some(&first_few) })?;
     let (training_images, test_images) =
         (fashion_mnist::training_images()?, fashion_mnist::test_images()?);
     let job = Job::new("learner").target(Target::at_least(0.83)).start_at(64).max_epochs(20);
-    let tuner = common::open_tuner(&args.flags, job, &devices[0])?;
-    let mut tuner = devices[1..].iter().fold(tuner, |tuner, device| tuner.on(device));
+    let mut tuner = common::open_tuner(&args.flags, job, &devices)?;
 
     for _ in 0..args.flags.recurrences().unwrap_or(3) {
         let _model = tuner.train(|run| {

@@ -65,7 +65,9 @@ fn main() -> ExitCode {
 }
 
 fn train(flags: &Flags) -> Result<(), BoxError> {
-    let device = common::training_device();
+    let Ok([device]) = <[Device; 1]>::try_from(common::training_devices(flags.gpu())?) else {
+        return Err(common::bad_input("the quickstart trains on one GPU. Name one with --gpu."));
+    };
     let training_images = fashion_mnist::training_images()?;
     let test_loader = loader(&fashion_mnist::test_images()?, 500, 0, &device.clone().inner());
 
@@ -76,14 +78,16 @@ fn train(flags: &Flags) -> Result<(), BoxError> {
         .samples(training_images.len())
         .max_epochs(20);
     let (probe_images, probe_device) = (training_images.clone(), device.clone());
-    let mut tuner = common::open_tuner(flags, job, &device)?.probe_with(move |batch_size| {
-        let batch = loader(&probe_images, batch_size, 0, &probe_device)
-            .iter()
-            .next()
-            .ok_or("no images")??;
-        let mut trainee = Trainee::new(&probe_device, LEARNING_RATE);
-        Ok(move || trainee.step(batch.clone()))
-    });
+    let mut tuner = common::open_tuner(flags, job, std::slice::from_ref(&device))?.probe_with(
+        move |batch_size| {
+            let batch = loader(&probe_images, batch_size, 0, &probe_device)
+                .iter()
+                .next()
+                .ok_or("no images")??;
+            let mut trainee = Trainee::new(&probe_device, LEARNING_RATE);
+            Ok(move || trainee.step(batch.clone()))
+        },
+    );
 
     for _ in 0..flags.recurrences().unwrap_or(RECURRENCES) {
         let _model = tuner.train(|run| {

@@ -1,14 +1,12 @@
-//! CIFAR's images as a pipeline's stages, with a random crop and flip.
+//! CIFAR's images, with a random crop and flip.
 
 use std::path::Path;
 
-use burn::prelude::*;
-use leanburn::{BoxError, Stages};
+use leanburn::BoxError;
 use rand::{RngExt, SeedableRng};
 
-use super::buffers::Buffers;
 use super::cifar_files::{self, Layout, PLANE, SIDE};
-use super::images::{self, Batch, HostBatch, Key, Random, Sample};
+use super::images::{self, ImageSource, Key, Random, Sample};
 
 /// The random crop is taken from the image with this many black pixels around it.
 const PADDING: i32 = 4;
@@ -17,48 +15,37 @@ const PADDING: i32 = 4;
 pub struct Cifar {
     pub layout: &'static Layout,
     records: Vec<u8>,
-    device: Device,
-    buffers: Buffers,
+    classes: Vec<String>,
 }
 
 /// The training and test splits in `dir`, or in the folder that the archive makes there.
-pub fn open(dir: &Path, device: &Device) -> Result<(Cifar, Cifar), BoxError> {
-    let (layout, [training, test]) = cifar_files::read_splits(dir)?;
-    Ok((
-        Cifar { layout, records: training, device: device.clone(), buffers: Buffers::default() },
-        Cifar {
-            layout,
-            records: test,
-            device: device.clone().inner(),
-            buffers: Buffers::default(),
-        },
-    ))
+pub fn open(dir: &Path) -> Result<(Cifar, Cifar), BoxError> {
+    let (layout, splits) = cifar_files::read_splits(dir)?;
+    let classes = cifar_files::read_class_names(dir)?
+        .unwrap_or_else(|| images::numbered_classes(layout.classes));
+    Ok(splits.map(|records| Cifar { layout, records, classes: classes.clone() }).into())
 }
 
-impl Cifar {
-    pub fn images(&self) -> usize {
+impl ImageSource for Cifar {
+    fn images(&self) -> usize {
         self.records.len() / self.layout.record_length()
     }
-}
 
-impl Stages for Cifar {
-    type Key = Key;
-    type Raw = Key;
-    type Sample = Sample;
-    type Collated = HostBatch;
-    type Batch = Batch;
-
-    /// It is all in memory already.
-    fn read(&self, key: Key) -> Result<Key, BoxError> {
-        Ok(key)
+    fn classes(&self) -> &[String] {
+        &self.classes
     }
 
-    fn decode(&self, key: Key) -> Result<Option<Sample>, BoxError> {
-        let record = self
-            .records
-            .chunks_exact(self.layout.record_length())
-            .nth(key.index)
-            .ok_or("no such image")?;
+    fn side(&self) -> usize {
+        SIDE
+    }
+
+    /// It is all in memory already.
+    fn read(&self, _: usize) -> Result<Vec<u8>, BoxError> {
+        Ok(Vec::new())
+    }
+
+    fn decode(&self, key: Key, _: Result<Vec<u8>, BoxError>) -> Option<Sample> {
+        let record = self.records.chunks_exact(self.layout.record_length()).nth(key.index)?;
         let (labels, planes) = record.split_at(self.layout.labels.len());
         let (down, right, is_mirrored) =
             key.seed.map(Random::seed_from_u64).map_or((0, 0, false), |mut random| {
@@ -81,14 +68,6 @@ impl Stages for Cifar {
         if is_mirrored {
             images::mirror(&mut pixels, SIDE);
         }
-        Ok(Some(Sample { pixels, label: labels[labels.len() - 1].into() }))
-    }
-
-    fn collate(&self, samples: Vec<Sample>) -> Result<HostBatch, BoxError> {
-        Ok(images::collate(&samples, SIDE, self.layout.normalisation, &self.buffers))
-    }
-
-    fn upload(&self, batch: HostBatch) -> Result<Batch, BoxError> {
-        Ok(images::upload(batch, &self.device))
+        Some(Sample { pixels, label: labels[labels.len() - 1].into() })
     }
 }

@@ -9,6 +9,7 @@ pub const SIDE: usize = 32;
 pub const PLANE: usize = SIDE * SIDE;
 /// The official files are up to 154 MB.
 const MOST_MEGABYTES: u64 = 1024;
+const MOST_NAME_BYTES: u64 = 65_536;
 
 pub struct Layout {
     pub name: &'static str,
@@ -16,6 +17,7 @@ pub struct Layout {
     pub classes: usize,
     training_files: &'static [&'static str],
     test_file: &'static str,
+    names_file: &'static str,
     /// The number of classes for each label byte before an image. The last is the one used.
     pub labels: &'static [usize],
     /// Each channel's mean and standard deviation.
@@ -34,6 +36,7 @@ pub const CIFAR_10: Layout = Layout {
         "data_batch_5.bin",
     ],
     test_file: "test_batch.bin",
+    names_file: "batches.meta.txt",
     labels: &[10],
     normalisation: [(0.4914, 0.2470), (0.4822, 0.2435), (0.4465, 0.2616)],
 };
@@ -44,6 +47,7 @@ pub const CIFAR_100: Layout = Layout {
     classes: 100,
     training_files: &["train.bin"],
     test_file: "test.bin",
+    names_file: "fine_label_names.txt",
     labels: &[20, 100],
     normalisation: [(0.5071, 0.2673), (0.4865, 0.2564), (0.4409, 0.2762)],
 };
@@ -66,6 +70,41 @@ pub fn read_splits(dir: &Path) -> Result<(&'static Layout, [Vec<u8>; 2]), BoxErr
         }
     };
     Ok((layout, [split(layout.training_files)?, split(&[layout.test_file])?]))
+}
+
+/// One on each line. `None` if the file is not there.
+pub fn read_class_names(dir: &Path) -> Result<Option<Vec<String>>, BoxError> {
+    let (layout, dir) = find(dir)?;
+    let (path, mut bytes) = (dir.join(layout.names_file), Vec::new());
+    let fault = |cause: String| {
+        format!(
+            "{} {cause}. Unpack it again, or delete it to have the classes numbered.",
+            path.display()
+        )
+    };
+    match std::fs::File::open(&path)
+        .and_then(|file| file.take(MOST_NAME_BYTES + 1).read_to_end(&mut bytes))
+    {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(fault(format!("cannot be read: {error}")).into()),
+        Ok(_) => {}
+    }
+    let (text, _, has_bad_bytes) = encoding_rs::UTF_8.decode(&bytes);
+    let names: Vec<String> = text
+        .split(['\n', '\r'])
+        .map(str::trim)
+        .filter(|name| !name.is_empty())
+        .map(String::from)
+        .collect();
+    let cause = match names.len() {
+        _ if bytes.len() as u64 > MOST_NAME_BYTES => format!("is over {MOST_NAME_BYTES} bytes"),
+        _ if has_bad_bytes || text.contains('\0') => "is not UTF-8 text".to_owned(),
+        count if count != layout.classes => {
+            format!("names {count} classes, not {}", layout.classes)
+        }
+        _ => return Ok(Some(names)),
+    };
+    Err(fault(cause).into())
 }
 
 fn find(dir: &Path) -> Result<(&'static Layout, PathBuf), BoxError> {

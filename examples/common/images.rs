@@ -2,6 +2,7 @@
 
 use burn::prelude::*;
 use burn::tensor::DType;
+use leanburn::BoxError;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
@@ -9,6 +10,27 @@ use rand::{Rng, SeedableRng};
 use super::buffers::Buffers;
 
 pub type Random = Xoshiro256PlusPlus;
+
+/// One split of a dataset.
+pub trait ImageSource: Send + Sync {
+    fn images(&self) -> usize;
+
+    fn classes(&self) -> &[String];
+
+    /// Of its samples, in pixels.
+    fn side(&self) -> usize;
+
+    /// The part of the loading that may wait for a disk.
+    fn read(&self, index: usize) -> Result<Vec<u8>, BoxError>;
+
+    /// `None` for an image that is to be skipped.
+    fn decode(&self, key: Key, bytes: Result<Vec<u8>, BoxError>) -> Option<Sample>;
+}
+
+/// Names for classes that have none.
+pub fn numbered_classes(count: usize) -> Vec<String> {
+    (0..count).map(|class| format!("class {class}")).collect()
+}
 
 /// Which image to load, and the seed of its augmentation. With no seed it is for validation.
 #[derive(Clone, Copy, Debug)]

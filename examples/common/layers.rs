@@ -1,10 +1,13 @@
 //! What the image models share.
 
+use burn::module::Param;
 use burn::nn::conv::{Conv2d, Conv2dConfig};
 use burn::nn::{BatchNorm, BatchNormConfig, Initializer, Linear, PaddingConfig2d};
 use burn::prelude::*;
+use burn::tensor::FloatDType;
 
-/// A model that gives each image a score for each class.
+/// A model that gives each image a score for each class. Its convolutions run in the type of the
+/// images, and all else in f32.
 pub trait Classifier: Module {
     fn logits(&self, images: Tensor<4>) -> Tensor<2>;
 }
@@ -39,7 +42,11 @@ impl ConvNorm {
     }
 
     pub fn forward(&self, input: Tensor<4>) -> Tensor<4> {
-        self.norm.forward(self.conv.forward(input))
+        let dtype = input.dtype();
+        let weight = self.conv.weight.val().cast(dtype);
+        let conv =
+            Conv2d { weight: Param::initialized(self.conv.weight.id, weight), ..self.conv.clone() };
+        self.norm.forward(conv.forward(input).cast(FloatDType::F32)).cast(dtype)
     }
 }
 
@@ -49,5 +56,5 @@ pub fn padding(pixels: usize) -> PaddingConfig2d {
 
 /// Averages each channel over the image, and classifies that.
 pub fn pool_and_classify(classifier: &Linear, features: Tensor<4>) -> Tensor<2> {
-    classifier.forward(features.flatten::<3>(2, 3).mean_dim(2).flatten(1, 2))
+    classifier.forward(features.cast(FloatDType::F32).flatten::<3>(2, 3).mean_dim(2).flatten(1, 2))
 }

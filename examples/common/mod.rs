@@ -4,17 +4,27 @@
 #![allow(dead_code)]
 
 pub mod buffers;
+pub mod checkpoints;
 pub mod cifar;
 pub mod cifar_files;
 pub mod download;
 pub mod fashion_mnist;
+pub mod feed;
+pub mod image_file;
 pub mod image_folder;
 pub mod images;
+pub mod inference;
 pub mod layers;
+pub mod loss_scale;
+pub mod model_file;
+pub mod network;
+pub mod options;
 pub mod resnet;
+pub mod settings;
 pub mod shufflenet;
 pub mod silent;
 pub mod small_cnn;
+pub mod torch_weights;
 pub mod trainee;
 pub mod training;
 
@@ -23,27 +33,27 @@ use std::process::ExitCode;
 
 use burn::prelude::*;
 use leanburn::cli::Flags;
-use leanburn::{BoxError, Job, SimulatedGpu, Tuner};
+use leanburn::{BoxError, Gpu, Job, SimulatedGpu, Tuner};
 
-/// The first CUDA device if the examples were built with `--features cuda`, and else the CPU.
-pub fn training_device() -> Device {
-    nth_device(0)
-}
+const HAS_GPU_BACKEND: bool = cfg!(any(feature = "cuda", feature = "vulkan"));
 
-/// On the CPU, each of these is the same device.
-#[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
-pub fn nth_device(index: usize) -> Device {
-    #[cfg(feature = "cuda")]
-    let device = Device::cuda(index);
-    #[cfg(not(feature = "cuda"))]
-    let device = Device::flex();
-    device.autodiff()
+/// The devices of the GPUs that `gpu` names, or else the default one. There is at least one.
+pub fn training_devices(gpu: Option<&Gpu>) -> leanburn::Result<Vec<Device>> {
+    #[cfg(any(feature = "cuda", feature = "vulkan"))]
+    let devices = leanburn::burn::devices(gpu.unwrap_or(&Gpu::Auto))?;
+    // With no GPU backend the CPU stands in for each, and the tuner warns that it does.
+    #[cfg(not(any(feature = "cuda", feature = "vulkan")))]
+    let devices = match gpu {
+        Some(Gpu::Ids(ids)) => vec![Device::flex(); ids.len()],
+        _ => vec![Device::flex()],
+    };
+    Ok(devices.into_iter().map(Device::autodiff).collect())
 }
 
 /// Opens the tuner. Where there is no GPU to train on, the default is the simulated one.
-pub fn open_tuner(flags: &Flags, job: Job, device: &Device) -> leanburn::Result<Tuner> {
-    let tuner = flags.open(job)?.on(device);
-    if cfg!(feature = "cuda") || flags.gpu().is_some() {
+pub fn open_tuner(flags: &Flags, job: Job, devices: &[Device]) -> leanburn::Result<Tuner> {
+    let tuner = devices.iter().fold(flags.open(job)?, Tuner::on);
+    if HAS_GPU_BACKEND || flags.gpu().is_some() {
         return Ok(tuner);
     }
     say("Training on the CPU, so time and energy come from a simulated GPU (a V100).");
@@ -69,7 +79,11 @@ pub fn say(text: impl std::fmt::Display) {
 /// Data or a flag that was refused.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct BadInput(pub BoxError);
+struct BadInput(BoxError);
+
+pub fn bad_input(error: impl Into<BoxError>) -> BoxError {
+    BadInput(error.into()).into()
+}
 
 /// The same codes as the `leanburn` command's.
 pub fn exit_code(result: Result<(), BoxError>) -> ExitCode {

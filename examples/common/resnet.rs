@@ -19,7 +19,8 @@ pub const RESNET_8: Plan = Plan { width: 16, blocks: &[1, 1, 1], has_bottlenecks
 pub const RESNET_18: Plan = Plan { width: 64, blocks: &[2, 2, 2, 2], has_bottlenecks: false };
 pub const RESNET_50: Plan = Plan { width: 64, blocks: &[3, 4, 6, 3], has_bottlenecks: true };
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Stem {
     /// Keeps the size, for 32 by 32 images.
     Cifar,

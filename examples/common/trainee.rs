@@ -1,32 +1,25 @@
-//! A classifier with its optimizer: steps, validation, and saving.
-
-use std::fs;
-use std::path::{Path, PathBuf};
+//! A network with its optimizer, and the training step.
 
 use burn::nn::loss::CrossEntropyLossConfig;
-use burn::optim::decay::WeightDecayConfig;
-use burn::optim::momentum::MomentumConfig;
-use burn::optim::{GradientsParams, ModuleOptimizer, SgdConfig};
+use burn::optim::{GradientsAccumulator, GradientsParams, ModuleOptimizer};
 use burn::prelude::*;
-use leanburn::{BoxError, Outcome, Run};
+use leanburn::BoxError;
 
 use super::images::Batch;
 use super::layers::Classifier;
+use super::loss_scale::LossScale;
+use super::settings::{Precision, Settings};
 
 /// The learning rate rises over this share of the training, and then falls along a cosine.
 const WARM_UP: f64 = 0.05;
 
 pub struct Trainee<Model> {
     pub model: Model,
-    optimizer: ModuleOptimizer,
+    pub optimizer: ModuleOptimizer,
+    settings: Settings,
+    loss_scale: Option<LossScale>,
     /// The summed loss since it was last taken, on the device, and its steps.
     losses: Option<(Tensor<1>, usize)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Accuracy {
-    pub top_1: f64,
-    pub top_5: f64,
 }
 
 /// The factor on the learning rate at `progress`, which runs from 0 to 1.
@@ -35,23 +28,60 @@ pub fn schedule(progress: f64) -> f64 {
 }
 
 impl<Model: Classifier> Trainee<Model> {
-    /// With SGD and Nesterov momentum.
-    pub fn new(model: Model, weight_decay: f32) -> Self {
-        let momentum = MomentumConfig::new().with_dampening(0.0).with_nesterov(true);
-        let sgd = SgdConfig::new().with_momentum(Some(momentum));
-        Trainee {
-            model,
-            optimizer: sgd.with_weight_decay(Some(WeightDecayConfig::new(weight_decay))).init(),
-            losses: None,
-        }
+    pub fn new(model: Model, settings: &Settings) -> Self {
+        let (optimizer, settings) = (settings.new_optimizer(), settings.clone());
+        Trainee { model, optimizer, settings, loss_scale: None, losses: None }
     }
 
-    pub fn step(&mut self, batch: Batch, learning_rate: f64) -> Result<(), BoxError> {
-        let cross_entropy = CrossEntropyLossConfig::new().init(&batch.images.device());
-        let loss = cross_entropy.forward(self.model.logits(batch.images), batch.labels);
-        let gradients = GradientsParams::from_grads(loss.backward(), &self.model);
+    /// The first share of the batch is on the model's device. Each other device gets a copy of the
+    /// model for its share, and the gradients are summed. Devices queue their work, so they overlap.
+    pub fn step(&mut self, shares: Vec<Batch>, learning_rate: f64) -> Result<(), BoxError> {
+        let home = shares.first().ok_or("the batch is empty")?.images.device().inner();
+        if self.settings.precision == Precision::F16 && self.loss_scale.is_none() {
+            self.loss_scale = Some(LossScale::new(&home));
+        }
+        let images: usize = shares.iter().map(|share| share.images.dims()[0]).sum();
+        // A plain clone would share the running statistics of batch normalisation.
+        let copy = |share: &Batch| self.model.valid().train().fork(&share.images.device());
+        let copies: Vec<Model> = shares[1..].iter().map(copy).collect();
+        let models = std::iter::once(&self.model).chain(&copies);
+        let parts: Vec<_> =
+            models.zip(shares).map(|(model, share)| self.backward(model, share, images)).collect();
+
+        let (mut summed, mut loss) = (GradientsAccumulator::new(), Tensor::<1>::zeros([1], &home));
+        for (gradients, part) in parts {
+            summed.accumulate(&self.model, gradients.to_device(&home, &self.model));
+            loss = loss + part.to_device(&home);
+        }
+        let mut gradients = summed.grads();
+        if let Some(scale) = &mut self.loss_scale {
+            scale.unscale(&mut gradients, &self.model);
+        }
         self.model = self.optimizer.step(learning_rate, self.model.clone(), gradients);
-        let loss = loss.without_autodiff();
+        self.note(loss)
+    }
+
+    /// The mean training loss since the last call.
+    pub fn take_loss(&mut self) -> Result<f64, BoxError> {
+        let (sum, steps) = self.losses.take().ok_or("no training image could be read")?;
+        Ok(sum.try_into_scalar::<f64>()? / steps as f64)
+    }
+
+    /// A share's part of the gradients and of the loss of a batch of `images`.
+    fn backward(&self, model: &Model, share: Batch, images: usize) -> (GradientsParams, Tensor<1>) {
+        let (device, weight) =
+            (share.images.device(), share.images.dims()[0] as f64 / images as f64);
+        let smoothing = Some(self.settings.label_smoothing as f32).filter(|&share| share > 0.0);
+        let cross_entropy = CrossEntropyLossConfig::new().with_smoothing(smoothing).init(&device);
+        let logits = model.logits(share.images.cast(self.settings.precision.dtype()));
+        let loss = cross_entropy.forward(logits, share.labels) * weight;
+        let scaled = self.loss_scale.iter().fold(loss.clone(), |loss, scale| {
+            loss * Tensor::from_inner(scale.0.clone().to_device(&device.clone().inner()))
+        });
+        (GradientsParams::from_grads(scaled.backward(), model), loss.without_autodiff())
+    }
+
+    fn note(&mut self, loss: Tensor<1>) -> Result<(), BoxError> {
         let (sum, steps) = match self.losses.take() {
             Some((sum, steps)) => (sum + loss, steps + 1),
             None => (loss, 1),
@@ -64,88 +94,4 @@ impl<Model: Classifier> Trainee<Model> {
         self.losses = Some((sum, steps));
         Ok(())
     }
-
-    /// The mean training loss since the last call.
-    pub fn take_loss(&mut self) -> Result<f64, BoxError> {
-        let (sum, steps) = self.losses.take().ok_or("no training image could be read")?;
-        Ok(sum.try_into_scalar::<f64>()? / steps as f64)
-    }
-
-    pub fn validate(
-        &self,
-        batches: impl Iterator<Item = Result<Batch, BoxError>>,
-    ) -> Result<Accuracy, BoxError> {
-        let model = self.model.valid();
-        let (mut images, mut first, mut in_five) = (0.0, 0.0, 0.0);
-        for batch in batches {
-            let batch = batch?;
-            let logits = model.logits(batch.images);
-            let of_label =
-                logits.clone().gather(1, batch.labels.unsqueeze_dim(1)).expand(logits.shape());
-            // The label's rank. A tie or a NaN counts against it.
-            let ranks = logits.lower(of_label).bool_not().int().sum_dim(1);
-            for rank in ranks.try_into_data()?.iter::<i32>() {
-                images += 1.0;
-                first += f64::from(rank <= 1);
-                in_five += f64::from(rank <= 5);
-            }
-        }
-        if images == 0.0 {
-            Err("no validation image could be read".into())
-        } else {
-            Ok(Accuracy { top_1: first / images, top_5: in_five / images })
-        }
-    }
-
-    /// Call it before the epoch is reported. The checkpoint before it stays too, so that whichever
-    /// epoch the history has last, there is one for it.
-    pub fn save_checkpoint(&self, checkpoints: &Path, epoch: usize) -> Result<(), BoxError> {
-        let folder = checkpoints.join(epoch.to_string());
-        fs::create_dir_all(&folder)?;
-        self.model.clone().save_file(folder.join("model.bpk"))?;
-        self.optimizer.save(folder.join("optimizer.bpk"))?;
-        if let Some(old) = epoch.checked_sub(2) {
-            let _ = fs::remove_dir_all(checkpoints.join(old.to_string()));
-        }
-        Ok(())
-    }
-
-    /// As it was after `epochs`. With 0, as it is.
-    pub fn restored(self, checkpoints: &Path, epochs: usize) -> Result<Self, BoxError> {
-        if epochs == 0 {
-            return Ok(self);
-        }
-        let folder = checkpoints.join(epochs.to_string());
-        let fault = |error| {
-            format!(
-                "cannot resume from {}: {error}. Give the --model that it began with, or start \
-                 again without --resume.",
-                folder.display()
-            )
-        };
-        let model = self.model.try_load_file(folder.join("model.bpk")).map_err(fault)?;
-        Ok(Trainee {
-            model,
-            optimizer: self.optimizer.load(folder.join("optimizer.bpk")).map_err(fault)?,
-            losses: None,
-        })
-    }
-
-    /// Saves the model of a run that is over, unless it was given up, and drops its checkpoints.
-    pub fn finish(self, run: &Run) -> Result<(), BoxError> {
-        if matches!(
-            run.outcome(),
-            Some(Outcome::Reached | Outcome::Completed | Outcome::OutOfEpochs)
-        ) {
-            let path = run.folder().join(format!("model-{}.bpk", run.number()));
-            self.model.save_file(&path)?;
-            super::say(format_args!("saved {}", path.display()));
-        }
-        let _ = fs::remove_dir_all(checkpoints_of(run));
-        Ok(())
-    }
-}
-
-pub fn checkpoints_of(run: &Run) -> PathBuf {
-    run.folder().join(format!("checkpoints-{}", run.number()))
 }

@@ -1,136 +1,165 @@
 //! The training loop of the CIFAR and ImageNet examples.
 
+use std::sync::Arc;
+
 use burn::prelude::*;
-use leanburn::cli::Flags;
-use leanburn::{BoxError, Job, LrScaling, Pipeline, Policy, Run, Runner, Stages};
+use leanburn::{BoxError, Job, Outcome, Pipeline, Policy, Run};
 
-use super::images::{Batch, Key, training_keys, validation_keys};
-use super::layers::Classifier;
-use super::trainee::{Trainee, checkpoints_of, schedule};
-use super::{BadInput, say};
+use super::checkpoints::Checkpoints;
+use super::feed::Feed;
+use super::images::{ImageSource, training_keys};
+use super::inference::{accuracy, validation_batches};
+use super::model_file::{ModelFile, Score};
+use super::network::{ModelCard, Network};
+use super::options::Options;
+use super::settings::Settings;
+use super::trainee::{Trainee, schedule};
+use super::{bad_input, say};
 
-/// Validation takes the same memory whatever size is being tried.
-const VALIDATION_BATCH: usize = 64;
-
-#[derive(clap::Args)]
-pub struct Options {
-    /// Carry on with the run that was interrupted, from its last epoch
-    #[arg(long)]
-    resume: bool,
-
-    /// Train at every batch size and profile every limit, to see the whole trade-off
-    #[arg(long, conflicts_with = "leanburn_policy")]
-    sweep: bool,
-
-    /// Threads that prepare batches, or 0 for none. The default is one for each core
-    #[arg(long, value_name = "N")]
-    workers: Option<usize>,
-
-    #[command(flatten)]
-    flags: Flags,
-}
-
-impl Options {
-    pub fn runner(&self) -> leanburn::Result<Runner> {
-        Runner::threads(
-            self.workers
-                .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)),
-        )
-    }
-}
-
+/// What suits SGD on a dataset.
 pub struct Recipe {
     pub job: String,
     pub epochs: usize,
     /// For a large dataset. A small one starts lower, for enough steps in an epoch.
     pub batch_size: usize,
-    /// At that batch size. It is scaled in proportion.
+    /// At that batch size.
     pub learning_rate: f64,
-    pub weight_decay: f32,
+    pub weight_decay: f64,
 }
 
-/// A split's pipeline, and its number of images.
-pub type Split<Data> = (Pipeline<Data>, usize);
+/// What every run of the job has in common.
+struct Setup {
+    card: ModelCard,
+    settings: Settings,
+    weights: Option<ModelFile>,
+    device: Device,
+    training: Pipeline<Feed>,
+    validation: Pipeline<Feed>,
+}
 
-pub fn train<Data, Model>(
+pub fn train(
     options: &Options,
     recipe: &Recipe,
-    [training, validation]: &[Split<Data>; 2],
-    new_model: impl Fn() -> Model + Clone + Send + Sync + 'static,
-    device: &Device,
-) -> Result<(), BoxError>
-where
-    Data: Stages<Key = Key, Batch = Batch>,
-    Model: Classifier + 'static,
-{
+    card: &ModelCard,
+    [training, validation]: [Arc<dyn ImageSource>; 2],
+) -> Result<(), BoxError> {
     if let Some(target) = options.flags.target().filter(|target| *target > 1.0) {
         let message =
             format!("the target is {target}, and accuracy runs from 0 to 1. Write 80% as 0.8.");
-        return Err(BadInput(message.into()).into());
+        return Err(bad_input(message));
     }
-    let start = recipe.batch_size.min((training.1 / 16).next_power_of_two());
-    let base_rate = recipe.learning_rate * start as f64 / recipe.batch_size as f64;
-    let job = Job::new(&recipe.job)
-        .start_at(start)
-        .samples(training.1)
-        .max_epochs(recipe.epochs)
-        .lr_scaling(LrScaling::Linear);
-    let job = if options.sweep { job.policy(Policy::Sweep) } else { job };
-
-    let ((pipeline, images), probe_model, weight_decay) =
-        (training.clone(), new_model.clone(), recipe.weight_decay);
-    let mut tuner = super::open_tuner(&options.flags, job, device)?.probe_with(move |batch_size| {
-        let keys = training_keys(images, 0, 0).take(batch_size);
-        let batch = pipeline.batches(keys, batch_size).next().ok_or("no image could be read")??;
-        let mut trainee = Trainee::new(probe_model(), weight_decay);
-        Ok(move || trainee.step(batch.clone(), 0.0))
+    let images = training.images();
+    // The tuner scales the rate from this size. The user's own rate is for the user's own size.
+    let own_size = options.settings.lr.and(options.flags.batch_size());
+    let start = own_size.unwrap_or(recipe.batch_size.min((images / 16).next_power_of_two()));
+    let sgd_rate = recipe.learning_rate * start as f64 / recipe.batch_size as f64;
+    let (devices, runner) = (super::training_devices(options.flags.gpu())?, options.runner()?);
+    let pipeline = |source, on: &[Device]| {
+        Pipeline::new(Feed::new(source, card.normalisation, on), runner.clone())
+    };
+    let setup = Arc::new(Setup {
+        card: card.clone(),
+        settings: options.settings.or_defaults(sgd_rate, recipe.weight_decay),
+        weights: options.weights.as_deref().map(ModelFile::read).transpose().map_err(bad_input)?,
+        device: devices[0].clone(),
+        training: pipeline(training, &devices),
+        validation: pipeline(validation, &[devices[0].clone().inner()]),
     });
+    setup.check(&devices).map_err(bad_input)?;
+
+    let job = Job::new(recipe.job.clone() + &setup.settings.suffix())
+        .start_at(start)
+        .samples(images)
+        .max_epochs(recipe.epochs)
+        .lr_scaling(setup.settings.lr_scaling());
+    let job = if options.sweep { job.policy(Policy::Sweep) } else { job };
+    let probed = Arc::clone(&setup);
+    let mut tuner =
+        super::open_tuner(&options.flags, job, &devices)?.probe_with(move |batch_size| {
+            let keys = training_keys(images, 0, 0).take(batch_size);
+            let batch = probed
+                .training
+                .batches(keys, batch_size)
+                .next()
+                .ok_or("no image could be read")??;
+            let mut trainee =
+                Trainee::new(Network::new(&probed.card, &probed.device), &probed.settings);
+            Ok(move || trainee.step(batch.clone(), 0.0))
+        });
     if options.resume {
         tuner = tuner.resume();
     }
 
-    let trained = (0..options.flags.recurrences().unwrap_or(1)).try_for_each(|_| {
-        tuner.train(|run| {
-            device.seed(run.seed());
-            let trainee = Trainee::new(new_model(), recipe.weight_decay);
-            train_one(run, trainee, run.learning_rate(base_rate), training, validation)
-        })
-    });
+    let mut recurrences = 0..options.flags.recurrences().unwrap_or(1);
+    let trained = recurrences.try_for_each(|_| tuner.train(|run| setup.train_one(run)));
     if trained.as_ref().err().is_none_or(leanburn::Error::is_target_not_reached) {
         super::sum_up(&tuner);
     }
     Ok(trained?)
 }
 
-fn train_one<Data: Stages<Key = Key, Batch = Batch>>(
-    run: &mut Run,
-    trainee: Trainee<impl Classifier>,
-    peak_rate: f64,
-    (training, training_images): &Split<Data>,
-    (validation, validation_images): &Split<Data>,
-) -> Result<(), BoxError> {
-    let (batch_size, seed, epochs, checkpoints) =
-        (run.batch_size(), run.seed(), run.max_epochs(), checkpoints_of(run));
-    let mut trainee = trainee.restored(&checkpoints, run.epochs_done())?;
-
-    while let Some(epoch) = run.next_epoch()? {
-        let number = epoch.number();
-        let batches = training.batches(training_keys(*training_images, seed, number), batch_size);
-        let steps = batches.len() as f64;
-        for (step, batch) in epoch.batches(batches).enumerate() {
-            let progress = ((number - 1) as f64 + (step as f64 + 0.5) / steps) / epochs as f64;
-            trainee.step(batch?, peak_rate * schedule(progress))?;
+impl Setup {
+    /// Refuses what would otherwise fail once a run had been entered in the history.
+    fn check(&self, devices: &[Device]) -> Result<(), BoxError> {
+        let dtype = self.settings.precision.dtype();
+        if !devices.iter().all(|device| device.supports_dtype(dtype)) {
+            return Err(format!(
+                "the device cannot compute in {dtype:?}. Give another --precision."
+            )
+            .into());
         }
-        let loss = trainee.take_loss()?;
-        let accuracy = trainee
-            .validate(validation.batches(validation_keys(*validation_images), VALIDATION_BATCH))?;
-        trainee.save_checkpoint(&checkpoints, number)?;
-        epoch.report(if loss.is_finite() { accuracy.top_1 } else { f64::NAN })?;
-        say(format_args!(
-            "epoch {number}: loss {loss:.4}, top-1 {:.1}%, top-5 {:.1}%",
-            100.0 * accuracy.top_1,
-            100.0 * accuracy.top_5
-        ));
+        if let Some(weights) = &self.weights {
+            for layer in weights.start(&self.card, &self.device)?.1 {
+                say(format_args!(
+                    "The {layer} in --weights is for other data, so it starts from random weights."
+                ));
+            }
+        }
+        Ok(())
     }
-    trainee.finish(run)
+
+    fn train_one(&self, run: &mut Run) -> Result<(), BoxError> {
+        let (batch_size, seed, epochs) = (run.batch_size(), run.seed(), run.max_epochs());
+        let peak_rate = run.learning_rate(self.settings.lr.unwrap_or_default());
+        self.device.seed(seed);
+        let model = match &self.weights {
+            Some(weights) => weights.start(&self.card, &self.device)?.0,
+            None => Network::new(&self.card, &self.device),
+        };
+        let mut trainee = Trainee::new(model, &self.settings);
+        let folder = run.folder().join(format!("checkpoints-{}", run.number()));
+        let mut checkpoints = Checkpoints::new(folder, &self.card, self.settings.flags());
+        if run.epochs_done() > 0 {
+            trainee = checkpoints.restore(trainee, run.epochs_done())?;
+        }
+
+        while let Some(epoch) = run.next_epoch()? {
+            let number = epoch.number();
+            let keys = training_keys(self.training.stages().source.images(), seed, number);
+            let batches = self.training.batches(keys, batch_size);
+            let steps = batches.len() as f64;
+            for (step, batch) in epoch.batches(batches).enumerate() {
+                let progress = ((number - 1) as f64 + (step as f64 + 0.5) / steps) / epochs as f64;
+                trainee.step(batch?, peak_rate * schedule(progress))?;
+            }
+            let loss = trainee.take_loss()?;
+            let accuracy = accuracy(&trainee.model.valid(), validation_batches(&self.validation))?;
+            checkpoints.save(&trainee, Score { epoch: number, top_1: accuracy.top_1 })?;
+            epoch.report(if loss.is_finite() { accuracy.top_1 } else { f64::NAN })?;
+            say(format_args!("epoch {number}: loss {loss:.4}, {accuracy}"));
+        }
+
+        if matches!(
+            run.outcome(),
+            Some(Outcome::Reached | Outcome::Completed | Outcome::OutOfEpochs)
+        ) {
+            let path = run.folder().join(format!("model-{}.bpk", run.number()));
+            if let Some(Score { epoch, top_1 }) = checkpoints.keep_best(&path)? {
+                say(format_args!("the best epoch was {epoch}, with top-1 {:.1}%", 100.0 * top_1));
+            }
+            say(format_args!("saved {}", path.display()));
+        }
+        checkpoints.discard();
+        Ok(())
+    }
 }

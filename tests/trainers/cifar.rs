@@ -3,14 +3,12 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::path::Path;
 
-use clap::Parser;
 use sha2::Digest;
 
-use super::common::{assert_says, column, table};
+use super::common::assert_says;
+use super::examples::cifar;
 use super::examples::download::Archive;
 use super::examples::images::{training_keys, validation_keys};
-use super::examples::resnet::{RESNET_8, ResNet, Stem};
-use super::examples::{cifar, training};
 use super::*;
 
 /// Red grows along each row, green down the rows, and blue is 255.
@@ -23,7 +21,7 @@ fn record(labels: &[u8]) -> Vec<u8> {
         .collect()
 }
 
-fn cifar_10() -> tempfile::TempDir {
+pub fn cifar_10() -> tempfile::TempDir {
     let dir = tempfile::tempdir().unwrap();
     for name in
         (1..=5).map(|batch| format!("data_batch_{batch}.bin")).chain(["test_batch.bin".into()])
@@ -34,12 +32,12 @@ fn cifar_10() -> tempfile::TempDir {
 }
 
 fn fault(dir: impl AsRef<Path>) -> String {
-    cifar::open(dir.as_ref(), &device()).err().unwrap().to_string()
+    cifar::open(dir.as_ref()).err().unwrap().to_string()
 }
 
 #[test]
 fn the_two_datasets_are_told_apart_and_read_in_channel_order() {
-    let (training, test) = cifar::open(cifar_10().path(), &device()).unwrap();
+    let (training, test) = cifar::open(cifar_10().path()).unwrap();
     assert_eq!((training.layout.classes, training.images(), test.images()), (10, 10, 2));
     let (pixels, labels) = &load(test, validation_keys(2), 0)[0];
     assert_eq!(labels, &[3, 9]);
@@ -56,7 +54,7 @@ fn the_two_datasets_are_told_apart_and_read_in_channel_order() {
     for name in ["train.bin", "test.bin"] {
         fs::write(dir.path().join("cifar-100-binary").join(name), record(&[19, 87])).unwrap();
     }
-    let (training, _) = cifar::open(dir.path(), &device()).unwrap();
+    let (training, _) = cifar::open(dir.path()).unwrap();
     assert_eq!(
         (training.layout.classes, load(training, validation_keys(1), 0)[0].1.clone()),
         (100, vec![87])
@@ -65,10 +63,11 @@ fn the_two_datasets_are_told_apart_and_read_in_channel_order() {
 
 #[test]
 fn training_images_are_shifted_by_up_to_four_pixels_and_mirrored_half_the_time() {
-    let (training, _) = cifar::open(cifar_10().path(), &device()).unwrap();
+    let (training, _) = cifar::open(cifar_10().path()).unwrap();
     let (mut rows, mut mirrored) = (std::collections::BTreeSet::new(), 0);
     for seed in 0..400 {
-        let pixels = training.decode(Key { index: 0, seed: Some(seed) }).unwrap().unwrap().pixels;
+        let pixels =
+            training.decode(Key { index: 0, seed: Some(seed) }, Ok(Vec::new())).unwrap().pixels;
         let centre = 3 * (16 * 32 + 16);
         rows.insert(pixels[centre + 1]);
         mirrored += usize::from(pixels[centre + 3] < pixels[centre]);
@@ -104,38 +103,20 @@ fn a_cut_file_or_a_label_out_of_range_is_refused_by_name() {
 }
 
 #[test]
-fn the_loop_trains_saves_the_model_and_clears_its_checkpoints() {
-    #[derive(Parser)]
-    struct Args {
-        #[command(flatten)]
-        options: training::Options,
+fn class_names_are_read_however_the_file_was_saved_and_a_wrong_count_is_refused() {
+    let (dir, names) = (cifar_10(), "a b c d e f g h i é".split(' ').collect::<Vec<_>>());
+    assert_eq!(cifar::open(dir.path()).unwrap().0.classes()[9], "class 9");
+    let utf_16 = format!("\u{feff}{}", names.join("\r\n"))
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    for bytes in [(names.join("\n") + "\n\n").into_bytes(), names.join(" \r").into_bytes(), utf_16]
+    {
+        fs::write(dir.path().join("batches.meta.txt"), bytes).unwrap();
+        assert_eq!(cifar::open(dir.path()).unwrap().1.classes(), names);
     }
-    let (data, results) = (cifar_10(), tempfile::tempdir().unwrap());
-    let flags = [
-        "",
-        "--gpu=sim",
-        "--max-epochs=2",
-        "--sweep",
-        "--batch-sizes=2,3",
-        "--dir",
-        results.path().to_str().unwrap(),
-    ];
-    let splits = <[_; 2]>::from(cifar::open(data.path(), &device()).unwrap()).map(|split| {
-        let images = split.images();
-        (Pipeline::new(split, Runner::inline()), images)
-    });
-    let recipe = training::Recipe {
-        job: "job".into(),
-        epochs: 9,
-        batch_size: 128,
-        learning_rate: 0.1,
-        weight_decay: 0.0,
-    };
-    let model = || ResNet::new(RESNET_8, Stem::Cifar, 10, &device());
-    training::train(&Args::parse_from(flags).options, &recipe, &splits, model, &device()).unwrap();
-    assert_eq!(column(&table(&results, "epochs"), "steps"), ["5", "5", "4", "4"]);
-    model().try_load_file(results.path().join("job/model-2.bpk")).unwrap();
-    assert!(!results.path().join("job/checkpoints-2").exists());
+    fs::write(dir.path().join("batches.meta.txt"), "a\nb").unwrap();
+    assert_says(fault(&dir), &["batches.meta.txt", "names 2 classes"]);
 }
 
 /// Answers one request on the loopback, by way of a redirect.
@@ -178,7 +159,7 @@ fn a_download_is_checked_and_unpacked_and_a_failed_one_says_what_to_put_where() 
     assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
 
     let folder = archive.ensure(&serve(packed), dir.path()).unwrap();
-    assert_eq!(cifar::open(&folder, &device()).unwrap().0.images(), 10);
+    assert_eq!(cifar::open(&folder).unwrap().0.images(), 10);
     fs::remove_dir_all(&folder).unwrap();
     assert_eq!(
         archive.ensure("", dir.path()).unwrap(),

@@ -46,11 +46,11 @@ fn folder(files: &[(&str, Vec<u8>)]) -> tempfile::TempDir {
 }
 
 fn list(dir: impl AsRef<Path>) -> ImageFolder {
-    ImageFolder::list(dir.as_ref(), 16, device()).unwrap()
+    ImageFolder::list(dir.as_ref(), 16).unwrap()
 }
 
 fn pixels(images: &ImageFolder, key: Key) -> Option<Vec<u8>> {
-    images.decode(images.read(key).unwrap()).unwrap().map(|sample| sample.pixels)
+    images.decode(key, images.read(key.index)).map(|sample| sample.pixels)
 }
 
 #[test]
@@ -117,13 +117,14 @@ fn stray_files_are_passed_over_and_unreadable_images_are_skipped_and_counted_onc
         ("b/text.jpeg", b"<html>".to_vec()),
     ];
     let dir = folder(&[&strays[..], &images].concat());
-    let pipeline = Pipeline::new(list(&dir), Runner::threads(2).unwrap());
-    assert_eq!((pipeline.stages().images(), pipeline.stages().classes.concat()), (5, "ab".into()));
+    let images = Arc::new(list(&dir));
+    let pipeline = pipeline(images.clone(), 2);
+    assert_eq!((images.images(), images.classes().concat()), (5, "ab".into()));
     for _ in 0..2 {
         let labels = pipeline
             .batches(validation_keys(5), 2)
-            .flat_map(|batch| batch.unwrap().labels.into_data().iter::<i32>().collect::<Vec<_>>());
-        assert_eq!((labels.collect::<Vec<_>>(), pipeline.stages().skipped()), (vec![0, 1], 3));
+            .flat_map(|batch| batch.unwrap()[0].labels.to_data().iter::<i32>().collect::<Vec<_>>());
+        assert_eq!((labels.collect::<Vec<_>>(), images.skipped()), (vec![0, 1], 3));
     }
 }
 
@@ -137,7 +138,7 @@ fn splits_with_different_classes_or_no_images_are_refused_by_name() {
     ];
     for (names, says) in cases {
         let dir = folder(&names.iter().map(|&name| (name, orange())).collect::<Vec<_>>());
-        assert_says(image_folder::open(dir.path(), 32, &device()).err().unwrap(), &[says]);
+        assert_says(image_folder::open(dir.path(), 32).err().unwrap(), &[says]);
     }
 }
 

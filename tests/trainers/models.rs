@@ -1,10 +1,10 @@
 use burn::module::{ModuleVisitor, Param};
-use burn::tensor::Distribution;
 
+use super::examples::inference::{Accuracy, accuracy};
 use super::examples::layers::Classifier;
-use super::examples::resnet::{RESNET_8, RESNET_18, RESNET_50, ResNet, Stem};
+use super::examples::resnet::{RESNET_18, RESNET_50, ResNet};
 use super::examples::shufflenet::ShuffleNet;
-use super::examples::trainee::{Accuracy, Trainee, schedule};
+use super::examples::trainee::{Trainee, schedule};
 use super::*;
 
 /// Published counts leave out batch normalisation's running statistics, which burn's includes.
@@ -21,11 +21,6 @@ fn trained_parameters(model: &impl Module) -> usize {
     count.0
 }
 
-fn batch(labels: &[i32], side: usize) -> Batch {
-    let images = Tensor::random([labels.len(), 3, side, side], Distribution::Default, &device());
-    Batch { images, labels: Tensor::from_data(labels, &device()) }
-}
-
 #[test]
 fn parameter_counts_are_the_published_ones() {
     let count = |plan| trained_parameters(&ResNet::new(plan, Stem::ImageNet, 1000, &device()));
@@ -36,29 +31,12 @@ fn parameter_counts_are_the_published_ones() {
 #[test]
 fn each_model_takes_a_training_step() {
     fn step(model: impl Classifier, side: usize) {
-        let mut trainee = Trainee::new(model, 0.0);
-        trainee.step(batch(&[0, 6], side), 0.01).unwrap();
+        let mut trainee = Trainee::new(model, &settings(&[]));
+        trainee.step(vec![batch(&[0, 6], side)], 0.01).unwrap();
         assert!(trainee.take_loss().unwrap() > 0.0);
     }
     step(ShuffleNet::new(7, &device()), 32);
     step(ResNet::new(RESNET_50, Stem::ImageNet, 7, &device()), 33);
-}
-
-#[test]
-fn a_restored_trainee_goes_on_exactly_as_the_saved_one() {
-    let (dir, batch) = (tempfile::tempdir().unwrap(), batch(&[1, 2, 3], 32));
-    let new = || Trainee::new(ResNet::new(RESNET_8, Stem::Cifar, 10, &device()), 1e-4);
-    let epoch = |trainee: &mut Trainee<ResNet>| {
-        (0..3).for_each(|_| trainee.step(batch.clone(), 0.05).unwrap());
-        trainee.take_loss().unwrap()
-    };
-    let mut first = new();
-    let early = epoch(&mut first);
-    first.save_checkpoint(dir.path(), 1).unwrap();
-    let mut second = new().restored(dir.path(), 1).unwrap();
-    let later = epoch(&mut first);
-    assert!(epoch(&mut second) == later && later < early);
-    common::assert_says(new().restored(dir.path(), 2).err().unwrap(), &["without --resume"]);
 }
 
 #[test]
@@ -74,8 +52,8 @@ fn top_1_and_top_5_count_the_labels_rank() {
                 .expand([images.dims()[0], 8])
         }
     }
-    let accuracy = Trainee::new(Descending {}, 0.0)
-        .validate([batch(&[0, 1, 4], 1), batch(&[5], 1)].map(Ok).into_iter());
+    let accuracy =
+        accuracy(&Descending {}, [batch(&[0, 1, 4], 1), batch(&[5], 1)].map(Ok).into_iter());
     assert_eq!(accuracy.unwrap(), Accuracy { top_1: 0.25, top_5: 0.75 });
 }
 

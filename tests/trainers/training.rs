@@ -1,0 +1,186 @@
+use std::fs;
+use std::path::Path;
+
+use burn::module::{ModuleVisitor, Param};
+use burn::optim::GradientsParams;
+
+use super::cifar::cifar_10;
+use super::common::{assert_close, assert_says, column, table};
+use super::examples::checkpoints::Checkpoints;
+use super::examples::layers::Classifier;
+use super::examples::loss_scale::LossScale;
+use super::examples::model_file::{ModelFile, Score};
+use super::examples::network::Network;
+use super::examples::trainee::Trainee;
+use super::examples::{cifar, training};
+use super::*;
+
+fn train(results: &Path, flags: &[&str]) -> Result<(), leanburn::BoxError> {
+    let options = options(&[&["--gpu=sim", "--dir", results.to_str().unwrap()], flags].concat());
+    let (training, test) = cifar::open(cifar_10().path()).unwrap();
+    let recipe = training::Recipe {
+        job: "job".into(),
+        epochs: 9,
+        batch_size: 128,
+        learning_rate: 0.1,
+        weight_decay: 0.0,
+    };
+    training::train(&options, &recipe, &card(), [Arc::new(training), Arc::new(test)])
+}
+
+fn weights(model: &impl Module) -> Vec<f32> {
+    struct All(Vec<f32>);
+    impl ModuleVisitor for All {
+        fn visit_float<const D: usize>(&mut self, parameter: &Param<Tensor<D>>) {
+            self.0.extend(parameter.val().into_data().iter::<f32>());
+        }
+    }
+    let mut all = All(Vec::new());
+    model.visit(&mut all);
+    all.0
+}
+
+/// One linear layer on each channel's mean. With no batch normalisation, a split changes nothing.
+#[derive(Module, Debug)]
+struct Plain {
+    weight: Param<Tensor<2>>,
+}
+
+impl Plain {
+    fn new() -> Plain {
+        let weight = Tensor::from_data([[0.1, -0.2], [0.3, 0.1], [-0.4, 0.2]], &device());
+        Plain { weight: Param::from_tensor(weight) }
+    }
+}
+
+impl Classifier for Plain {
+    fn logits(&self, images: Tensor<4>) -> Tensor<2> {
+        let means = images.flatten::<3>(2, 3).mean_dim(2).flatten::<2>(1, 2);
+        means.cast(burn::tensor::FloatDType::F32).matmul(self.weight.val())
+    }
+}
+
+fn after_steps(flags: &[&str], shares: &[Batch]) -> (Vec<f32>, f64) {
+    let mut trainee = Trainee::new(Plain::new(), &settings(flags));
+    (0..3).for_each(|_| trainee.step(shares.to_vec(), 0.5).unwrap());
+    (weights(&trainee.model), trainee.take_loss().unwrap())
+}
+
+fn distance(a: &[f32], b: &[f32]) -> f32 {
+    a.iter().zip(b).map(|(a, b)| (a - b).abs()).fold(0.0, f32::max)
+}
+
+#[test]
+fn uneven_shares_on_several_devices_give_the_update_of_the_whole_batch() {
+    let whole = batch(&[0, 1, 1, 0, 1], 8);
+    let share = |from, count| Batch {
+        images: whole.images.clone().narrow(0, from, count),
+        labels: whole.labels.clone().narrow(0, from, count),
+    };
+    let (one, two) =
+        (after_steps(&[], &[share(0, 5)]), after_steps(&[], &[share(0, 3), share(3, 2)]));
+    assert!(distance(&one.0, &two.0) < 1e-6 && distance(&one.0, &weights(&Plain::new())) > 0.01);
+    assert_close(one.1, two.1, 1e-5);
+}
+
+#[test]
+fn each_setting_changes_the_update_and_a_lower_precision_hardly_does() {
+    let shares = [batch(&[0, 1, 1], 8)];
+    let usual = after_steps(&[], &shares).0;
+    for flag in [
+        "--optimizer=adam",
+        "--optimizer=adamw",
+        "--momentum=0",
+        "--weight-decay=0.1",
+        "--label-smoothing=0.3",
+    ] {
+        assert!(distance(&usual, &after_steps(&[flag], &shares).0) > 0.01, "{flag}");
+    }
+    for flag in ["--precision=f16", "--precision=bf16"] {
+        assert!(
+            (1e-9..0.01).contains(&distance(&usual, &after_steps(&[flag], &shares).0)),
+            "{flag}"
+        );
+    }
+}
+
+#[test]
+fn a_network_learns_in_each_precision_and_on_two_devices() {
+    for (flag, devices) in [("--precision=f16", 1), ("--precision=bf16", 1), ("--precision=f32", 2)]
+    {
+        let mut trainee = Trainee::new(Network::new(&card(), &device()), &settings(&[flag]));
+        let mut epoch = || {
+            (0..4).for_each(|_| trainee.step(vec![batch(&[1, 2, 3], 16); devices], 0.05).unwrap());
+            trainee.take_loss().unwrap()
+        };
+        assert!(0.8 * epoch() > epoch(), "{flag}");
+    }
+}
+
+#[test]
+fn an_overflow_drops_the_steps_gradients_and_halves_the_loss_scale() {
+    let (model, mut scale) = (Plain::new(), LossScale::new(&device()));
+    for (value, expected, next_scale) in [(f32::INFINITY, 0.0, 2048.0), (2048.0, 1.0, 2048.7)] {
+        let mut gradients = GradientsParams::new();
+        gradients.register(model.weight.id, Tensor::<2>::full([3, 2], value, &device().inner()));
+        scale.unscale(&mut gradients, &model);
+        assert_eq!(
+            gradients.get::<2>(model.weight.id).unwrap().max().into_scalar::<f32>(),
+            expected
+        );
+        assert_close(scale.0.clone().into_scalar(), next_scale, 1e-4);
+    }
+}
+
+#[test]
+fn a_restored_trainee_goes_on_exactly_as_the_saved_one_and_the_best_epoch_is_kept() {
+    let (dir, card) = (tempfile::tempdir().unwrap(), card());
+    let checkpoints = |flags: &str| Checkpoints::new(dir.path().join("run"), &card, flags.into());
+    let new = || Trainee::new(Network::new(&card, &device()), &settings(&[]));
+    let epoch = |trainee: &mut Trainee<Network>| {
+        (0..3).for_each(|_| trainee.step(vec![batch(&[1, 2, 3], 32)], 0.05).unwrap());
+        trainee.take_loss().unwrap()
+    };
+    let (mut first, mut resumed) = (new(), checkpoints("--lr 1"));
+    let early = epoch(&mut first);
+    checkpoints("--lr 1").save(&first, Score { epoch: 1, top_1: 0.6 }).unwrap();
+    let best = weights(&first.model);
+    let mut second = resumed.restore(new(), 1).unwrap();
+    let later = epoch(&mut first);
+    assert!(epoch(&mut second) == later && later < early);
+    assert_says(resumed.restore(new(), 2).err().unwrap(), &["run/2/model.bpk", "without --resume"]);
+    assert_says(checkpoints("--lr 2").restore(new(), 1).err().unwrap(), &["Give --lr 1"]);
+
+    resumed.save(&second, Score { epoch: 2, top_1: 0.5 }).unwrap();
+    let path = dir.path().join("model.bpk");
+    assert_eq!(resumed.keep_best(&path).unwrap(), Some(Score { epoch: 1, top_1: 0.6 }));
+    assert_eq!(weights(&ModelFile::read(&path).unwrap().load(new().model).unwrap()), best);
+}
+
+#[test]
+fn the_loop_trains_saves_the_model_and_clears_its_checkpoints() {
+    let results = tempfile::tempdir().unwrap();
+    train(results.path(), &["--max-epochs=2", "--sweep", "--batch-sizes=2,3"]).unwrap();
+    assert_eq!(column(&table(&results, "epochs"), "steps"), ["5", "5", "4", "4"]);
+    assert_eq!(
+        ModelFile::read(&results.path().join("job/model-2.bpk")).unwrap().card,
+        Some(card())
+    );
+    assert!(!results.path().join("job/checkpoints-2").exists());
+}
+
+#[test]
+fn a_checkpoint_that_cannot_be_written_is_named_and_the_run_can_be_resumed() {
+    let results = tempfile::tempdir().unwrap();
+    let obstacle = results.path().join("job/checkpoints-1/3/optimizer.bpk");
+    fs::create_dir_all(&obstacle).unwrap();
+    let flags = ["--max-epochs=4", "--batch-size=5", "--resume"];
+    assert_says(
+        train(results.path(), &flags[..2]).unwrap_err(),
+        &[obstacle.to_str().unwrap(), "--resume"],
+    );
+    fs::remove_dir(&obstacle).unwrap();
+    train(results.path(), &flags).unwrap();
+    assert_eq!(column(&table(&results, "runs"), "outcome"), ["completed"]);
+    assert_eq!(column(&table(&results, "epochs"), "epoch"), ["1", "2", "3", "4"]);
+}
