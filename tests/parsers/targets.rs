@@ -74,7 +74,8 @@ fn result_files(input: &[u8]) -> bool {
 /// Rank 0 says the lines, after its hello. Each gets one answer, and the history stays readable.
 fn conversation(input: &[u8]) -> bool {
     let (dir, mut is_accepted) = (scratch(), true);
-    let job = Job::new("job").target(Target::at_least(1.0)).batch_sizes([64]).max_epochs(4);
+    let job =
+        Job::new("job").target(Target::at_least(1.0)).batch_sizes([64]).max_epochs(4).eta(1.0);
     let mut tuner = Tuner::open(&dir, job).unwrap().gpu(SimulatedGpu::v100()).quiet();
     let ended = tuner.train(|run| {
         let (mut talk, (ours, theirs)) = (Conversation::new(run, true), UnixStream::pair()?);

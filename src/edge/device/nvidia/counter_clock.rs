@@ -170,8 +170,10 @@ impl CounterClock {
             return last + backed_off(spacing, last - due.low());
         }
         // While the period is still vague, the grid is not left for long.
-        let horizon = grid.tick(self.tolerance() * 2.0 / grid.drift().max(FINEST_SPACING * 0.01)).value;
-        let (wanted, margin) = (wanted.min(horizon).max(now), grid.period() * 0.05 + self.call_time * 0.5);
+        let horizon =
+            grid.tick(self.tolerance() * 2.0 / grid.drift().max(FINEST_SPACING * 0.01)).value;
+        let (wanted, margin) =
+            (wanted.min(horizon).max(now), grid.period() * 0.05 + self.call_time * 0.5);
         let unread = grid.position(self.last_tick).round() + 1.0;
         let mut position = grid.position(wanted).floor().max(unread);
         let polling_starts = |tick: Estimate| tick.low() - LEAD - self.call_time * 0.5;
@@ -311,7 +313,10 @@ mod tests {
             let ticks = ((asked.0 + call_time / 2.0 + PHASE) / period).floor();
             if let Some(tick) = clock.observe(asked, now, 1 + ticks as u64) {
                 placed = now;
-                errors.extend((now.0 > 10.0 * period.max(0.1)).then(|| (tick.value.0 + PHASE - ticks * period).abs()));
+                errors.extend(
+                    (now.0 > 10.0 * period.max(0.1))
+                        .then(|| (tick.value.0 + PHASE - ticks * period).abs()),
+                );
             }
             reads += 1;
         }

@@ -152,7 +152,8 @@ impl Sensors {
 
     pub fn reading_at(&self, at: Seconds) -> Option<Reading> {
         let Some(end) = self.counter.end() else { return self.sampled_at(at) };
-        let reach = if self.is_dismissed || self.impossible_in_a_row > 0 { Seconds(0.0) } else { REACH };
+        let reach =
+            if self.is_dismissed || self.impossible_in_a_row > 0 { Seconds(0.0) } else { REACH };
         if at <= end + reach {
             return self.counter.reading_at(at);
         }

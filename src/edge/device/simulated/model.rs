@@ -147,8 +147,11 @@ mod tests {
     /// The figures are medians over the workloads in Zeus's power traces.
     #[test]
     fn the_cards_draw_and_slow_down_as_the_recorded_ones_do() {
-        for (gpu, draw, slowdown) in [(SimulatedGpu::v100(), 149.0, 1.15), (SimulatedGpu::a40(), 188.0, 2.44)] {
-            let [top, bottom] = [gpu.highest_limit, gpu.lowest_limit].map(|limit| exact_step(&gpu, 128.0, limit));
+        for (gpu, draw, slowdown) in
+            [(SimulatedGpu::v100(), 149.0, 1.15), (SimulatedGpu::a40(), 188.0, 2.44)]
+        {
+            let [top, bottom] =
+                [gpu.highest_limit, gpu.lowest_limit].map(|limit| exact_step(&gpu, 128.0, limit));
             assert!((top.power().unwrap().0 / draw - 1.0).abs() < 0.02);
             assert!((bottom.time / top.time / slowdown - 1.0).abs() < 0.02);
         }
