@@ -43,10 +43,10 @@ fn json_has_the_same_rows_with_nulls_and_numbers() {
 
 #[test]
 fn a_sweep_exported_and_replayed_agrees_with_the_live_figures() {
-    for aim in ["--target 1", "--max-epochs 4"] {
+    for aim in ["--target 1", "--max-epochs 16"] {
         let site = Site::new();
         let sizes = format!("{aim} --batch-size 32 --batch-sizes 32,128,512");
-        site.toy(&format!("{sizes} --policy sweep --eta 1")).ok();
+        site.toy(&format!("{sizes} --policy sweep --eta 1")).env("EPOCHS", "16").ok();
         assert_says(site.leanburn("export --format trace").ok().errors, &["SIMULATED"]);
         let (page, live) = (site.read("results/job/report.html"), site.table("runs"));
         let replay = |policy: &str| {

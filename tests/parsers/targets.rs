@@ -74,8 +74,7 @@ fn result_files(input: &[u8]) -> bool {
 /// Rank 0 says the lines, after its hello. Each gets one answer, and the history stays readable.
 fn conversation(input: &[u8]) -> bool {
     let (dir, mut is_accepted) = (scratch(), true);
-    let job =
-        Job::new("job").target(Target::at_least(1.0)).batch_sizes([64]).max_epochs(4).eta(1.0);
+    let job = Job::new("job").target(Target::at_least(1.0)).batch_sizes([64]).max_epochs(4);
     let mut tuner = Tuner::open(&dir, job).unwrap().gpu(SimulatedGpu::v100()).quiet();
     let ended = tuner.train(|run| {
         let (mut talk, (ours, theirs)) = (Conversation::new(run, true), UnixStream::pair()?);
@@ -87,7 +86,10 @@ fn conversation(input: &[u8]) -> bool {
         {
             // A fuzzer would seldom guess the step that was asked for.
             let parts: Vec<&[u8]> = line.split(|&byte| byte == b'#').collect();
-            talk.hear(0, protocol::parse(&parts.join(next_edge.as_bytes())));
+            if next_edge == "null" && line.starts_with(br#"{"type":"edge""#) {
+                continue;
+            }
+            talk.hear(0, protocol::parse(&parts.join(next_edge.replace("null", "900").as_bytes())));
             let answer: serde_json::Value =
                 serde_json::from_str(&answers.next().unwrap().unwrap()).unwrap();
             next_edge = answer["next_edge"].to_string();

@@ -251,11 +251,16 @@ impl CounterClock {
             (Some(bracket), _) if position >= 1.0 => {
                 let (low, high) =
                     (bracket.low().max(predicted.low()), bracket.high().min(predicted.high()));
-                let miss = (low - high).max(Seconds(0.0));
+                let (miss, before) = ((low - high).max(Seconds(0.0)), grid.latest);
                 grid.latest = if low <= high { Estimate::between(low, high) } else { bracket };
                 grid.jitter =
                     (grid.jitter * 0.85).max((grid.jitter + miss) * f64::from(low > high));
                 grid.periods += position;
+                // The first tick was timed coarsely, so a later one can give the period better.
+                let rebased = Grid { origin: before, periods: position, ..grid };
+                if rebased.drift() * 2.0 < grid.drift() {
+                    grid = rebased;
+                }
                 Some(grid.latest)
             }
             (_, Some((due, true))) if moved.is_none() || at < due.low() => return None,

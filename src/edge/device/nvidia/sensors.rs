@@ -141,6 +141,8 @@ impl Sensors {
         let earlier = self.last_power.replace(power).unwrap_or(power);
         let (mean, span) = ((earlier + power) * 0.5, at - self.power.end().unwrap_or(at));
         if self.power_fault.take().is_some() {
+            // The draw across a gap is a guess, which must not be held against the counter.
+            self.comparison = None;
             return self.power.bridge(at, Some(mean));
         }
         // The integral of a moving mean trails the energy by half the averaging time.
@@ -297,6 +299,14 @@ mod tests {
         let during = watch(20, joules, watts);
         assert!(draw(&during, 20.0).is_none() && during.fault().is_some());
         assert_eq!(draw(&watch(30, joules, watts), 30.0), Some(200.0));
+    }
+
+    #[test]
+    fn a_gap_in_the_power_is_not_held_against_the_counter() {
+        let is_up = |time: f64| !(2.0..6.0).contains(&time);
+        let joules = |time: f64| is_up(time).then_some(100.0 * time + 150.0 * time.min(2.0));
+        let watts = |time| is_up(time).then_some(if time < 2.0 { 250.0 } else { 100.0 });
+        assert!(watch(10, joules, watts).disagreement.is_none());
     }
 
     #[test]
