@@ -28,6 +28,7 @@ Example:
   leanburn submit --recurrences 20 --parallel 4 --gres gpu:1 \\
     --target 0.9 --batch-size 128 -- python3 train.py"
 )]
+#[group(skip)]
 pub struct Args {
     /// How many tasks may run at once
     #[arg(long, value_name = "K", default_value = "1")]

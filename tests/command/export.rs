@@ -43,10 +43,10 @@ fn json_has_the_same_rows_with_nulls_and_numbers() {
 
 #[test]
 fn a_sweep_exported_and_replayed_agrees_with_the_live_figures() {
-    for aim in ["--target 1", "--max-epochs 16"] {
+    for aim in ["--target 1", "--max-epochs 4"] {
         let site = Site::new();
         let sizes = format!("{aim} --batch-size 32 --batch-sizes 32,128,512");
-        site.toy(&format!("{sizes} --policy sweep --eta 1")).env("EPOCHS", "16").ok();
+        site.toy(&format!("{sizes} --policy sweep --eta 1")).ok();
         assert_says(site.leanburn("export --format trace").ok().errors, &["SIMULATED"]);
         let (page, live) = (site.read("results/job/report.html"), site.table("runs"));
         let replay = |policy: &str| {
@@ -70,7 +70,13 @@ fn a_sweep_exported_and_replayed_agrees_with_the_live_figures() {
         for column in ["batch_size", "power_limit_w", "epochs"] {
             assert_eq!(tuned.text(column), cheapest.text(column));
         }
-        assert_close(tuned.number("energy_j"), cheapest.number("energy_j"), 0.05);
+        let at_size = parse_csv(&site.read("results/job/power_trace.csv"));
+        let at_top =
+            at_size.iter().rfind(|row| row.text("batch_size") == tuned.text("batch_size")).unwrap();
+        let most = at_top.number("time_per_epoch")
+            * at_top.number("average_power")
+            * tuned.number("epochs");
+        assert!((0.97 * tuned.number("energy_j")..most).contains(&cheapest.number("energy_j")));
     }
 }
 

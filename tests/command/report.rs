@@ -236,10 +236,10 @@ fn another_eta_is_foretold_from_the_stored_windows() {
 fn it_says_what_a_limit_was_chosen_by() {
     let site = Site::new();
     let source = "import leanburn\nfor epoch in leanburn.connect().epochs(): list(epoch.batches(range(5000)))";
-    site.leanburn("run --job job --gpu sim:a40 --max-slowdown 1.2 --max-epochs 1 -- python3 -c")
-        .arg(source)
-        .ok();
-    let says = ["Chosen: a limit of", "the lowest energy within a slowdown of 20%"];
+    site.python("--max-epochs 1", source).ok();
+    assert_says(site.leanburn("report").ok().output, &["Chosen: a limit of"]);
+    site.python("--max-slowdown 1.2 --max-epochs 1 --batch-size 128", source).ok();
+    let says = ["the lowest energy within a slowdown of 20%"];
     assert_says(site.leanburn("report").ok().output, &says);
     assert_says(copy_of(&site, String::into_bytes).leanburn("report").ok().output, &says);
 }

@@ -86,7 +86,7 @@ fn conversation(input: &[u8]) -> bool {
         {
             // A fuzzer would seldom guess the step that was asked for.
             let parts: Vec<&[u8]> = line.split(|&byte| byte == b'#').collect();
-            if next_edge == "null" && line.starts_with(br#"{"type":"edge""#) {
+            if next_edge == "null" && parts.len() > 1 && line.starts_with(br#"{"type":"edge""#) {
                 continue;
             }
             talk.hear(0, protocol::parse(&parts.join(next_edge.replace("null", "900").as_bytes())));
