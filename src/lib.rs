@@ -4,8 +4,6 @@
 //! ```
 //! use leanburn::{Job, SimulatedGpu, Target, Tuner};
 //!
-//! # // SAFETY: no other thread has started.
-//! # unsafe { std::env::remove_var("LEANBURN_STORE") };
 //! # let results = tempfile::tempdir()?;
 //! let samples = vec![0.0_f32; 10_000];
 //! let job = Job::new("demo")
@@ -13,6 +11,7 @@
 //!     .batch_sizes([32, 64, 128])
 //!     .start_at(64)
 //!     .max_epochs(20);
+//! # let job = job.store(leanburn::Store::Sqlite);
 //!
 //! // On a real GPU, `.on(&device)` takes the place of `.gpu(..)`.
 //! let mut tuner = Tuner::open(&results, job)?.gpu(SimulatedGpu::v100());
@@ -41,44 +40,53 @@
 pub mod burn;
 #[cfg(feature = "cli")]
 pub mod cli;
-mod data;
-mod decide;
-mod driver;
-mod edge;
+mod device;
+mod events;
+mod history;
 #[cfg(feature = "cli")]
 mod launcher;
+mod lock;
+mod pipeline;
 mod replay;
+mod report;
+mod results;
+mod suspension;
+mod tuner;
+mod tuning;
+mod types;
+mod whole_file;
 
-pub use data::error::{BoxError, Error, Result};
-pub use data::event::{Event, Value};
-pub use data::job::Job;
-pub use data::record::{EnergySource, Outcome};
-pub use data::settings::{LrScaling, Policy, PowerControl};
-pub use data::target::Target;
-pub use data::units::{Joules, Seconds, Usage, Watts};
-pub use decide::summary::Summary;
-pub use driver::batches::{BatchSource, Batches};
-pub use driver::run::{Epoch, Run};
-pub use driver::tuner::Tuner;
-pub use edge::device::selection::Gpu;
-pub use edge::device::simulated::SimulatedGpu;
-pub use edge::device::training_device::TrainingDevice;
-pub use edge::events::{Events, HandlerId};
-pub use edge::pipeline::{Pipeline, Prefetch, Runner, Stages};
+pub use device::selection::Gpu;
+pub use device::simulated::SimulatedGpu;
+pub use device::training_device::TrainingDevice;
+pub use events::{Events, HandlerId};
+pub use pipeline::{Pipeline, Prefetch, Runner, Stages};
+pub use tuner::batches::{BatchSource, Batches};
+pub use tuner::entry::Tuner;
+pub use tuner::run::{Epoch, Run};
+pub use tuning::savings::summary::Summary;
+pub use types::error::{BoxError, Error, Result};
+pub use types::event::{Event, Value};
+pub use types::job::Job;
+pub use types::options::{LrScaling, Policy, PowerControl};
+pub use types::record::{EnergySource, Outcome};
+pub use types::store::Store;
+pub use types::target::Target;
+pub use types::units::{Joules, Seconds, Usage, Watts};
 
 /// What this crate's own command, benchmarks and fuzzing need. It is no part of the API, and may change in
 /// any release.
 #[doc(hidden)]
 pub mod unstable {
-    pub use crate::driver::command_meter::CommandMeter;
-    pub use crate::edge::device::nvidia::visible::{Entry, parse as parse_visible_devices};
-    pub use crate::edge::device::simulated::model::{Workload, exact_step, with_workload};
-    pub use crate::edge::device::training_device::{Location, PciAddress, located};
-    pub use crate::edge::report::{Rates, Report};
-    pub use crate::edge::result_files::read as read_result_files;
-    pub use crate::edge::traces::{Selection, read as read_traces};
+    pub use crate::device::nvidia::visible::{Entry, parse as parse_visible_devices};
+    pub use crate::device::simulated::model::{Workload, exact_step, with_workload};
+    pub use crate::device::training_device::{Location, PciAddress, located};
     pub use crate::replay::Replay;
     pub use crate::replay::generated::{exact as exact_task, random as random_task};
+    pub use crate::report::{Rates, Report};
+    pub use crate::results::result_files::read as read_result_files;
+    pub use crate::results::traces::{Selection, read as read_traces};
+    pub use crate::tuner::command_meter::CommandMeter;
     #[cfg(feature = "cli")]
     pub use crate::{cli::command::main, launcher::conversation::Conversation, launcher::protocol};
 }

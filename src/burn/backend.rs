@@ -2,9 +2,9 @@
 
 use ::burn::tensor::Device;
 
-use crate::edge::device::nvidia::card::{self, Cards};
-use crate::edge::device::nvidia::cuda::Cuda;
-use crate::edge::device::nvidia::visible::{self, Visible};
+use crate::device::nvidia::card::{self, Cards};
+use crate::device::nvidia::cuda::Cuda;
+use crate::device::nvidia::visible::{self, Visible};
 use crate::{Error, Gpu, Result};
 
 /// The devices to train on so that the GPUs which `gpu` names are the ones that train. Where it
@@ -51,8 +51,8 @@ fn default_device() -> Result<Device> {
 
 #[cfg(not(feature = "cuda"))]
 fn device_of(gpu: &Visible, cards: &Cards) -> Result<Device> {
-    use crate::edge::device::in_use::card_at;
-    use crate::edge::device::training_device::Location;
+    use crate::device::nvidia::in_use::card_at;
+    use crate::device::training_device::Location;
 
     let is_it = |device: &Device| match (super::device::location(device), cards) {
         (Location::Vulkan(address), Ok(cards)) => {

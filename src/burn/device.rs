@@ -1,13 +1,24 @@
 //! From a burn device to the card that it is.
 
+use ::burn::backend::DeviceOps;
 use ::burn::tensor::Device;
 
 #[allow(unused_imports)]
 use self::without_cubecl::Identify;
 use crate::TrainingDevice;
-use crate::edge::device::training_device::{Location, PciAddress, located};
+use crate::device::training_device::{Location, PciAddress, located};
 
 const NVIDIA: u32 = 0x10de;
+// A `DeviceId` has the backend in the high byte of its type, and the kind of device in the low one.
+// burn has names for these only in builds with that backend, and this crate may have none.
+const CUBECL: u8 = 0;
+const FLEX: u8 = 4;
+const LIBTORCH: u8 = 5;
+const NDARRAY: u8 = 6;
+const LIBTORCH_CUDA: u8 = 0;
+const LIBTORCH_CPU: u8 = 2;
+/// CubeCL's runtime is in the top three bits of the kind.
+const CUBECL_CUDA: u8 = 0;
 
 impl From<&Device> for TrainingDevice {
     fn from(device: &Device) -> TrainingDevice {
@@ -17,14 +28,14 @@ impl From<&Device> for TrainingDevice {
 }
 
 pub(super) fn location(device: &Device) -> Location {
-    let debug = format!("{device:?}");
-    let is_cpu =
-        ["Flex(", "NdArray(", "Cube(Cpu", "LibTorch(Cpu"].iter().any(|sign| debug.contains(sign));
-    if is_cpu {
-        return Location::Cpu;
-    }
-    if let Some(index) = cuda_index(&debug) {
-        return Location::Cuda(index);
+    let id = device.as_dispatch().id();
+    let [backend, kind] = id.type_id.to_be_bytes();
+    match (backend, kind) {
+        (FLEX | NDARRAY, _) | (LIBTORCH, LIBTORCH_CPU) => return Location::Cpu,
+        (LIBTORCH, LIBTORCH_CUDA) => return Location::Cuda(id.index_id.into()),
+        (CUBECL, kind) if kind >> 5 == CUBECL_CUDA => return Location::Cuda(id.index_id.into()),
+        (CUBECL, _) => {}
+        _ => return Location::Other,
     }
     match device.identity().map(|identity| identity.physical) {
         // A software driver is no card.
@@ -38,15 +49,6 @@ pub(super) fn location(device: &Device) -> Location {
         }
         _ => Location::Other,
     }
-}
-
-/// burn tells a device's index only to crates built with its backend, and this one may have none.
-/// Its debug form is the one view that every build has.
-fn cuda_index(debug: &str) -> Option<usize> {
-    if debug.contains("Remote(") {
-        return None;
-    }
-    debug.rsplit_once("Cuda(")?.1.split(')').next()?.parse().ok()
 }
 
 /// `Device::identity` exists only if some crate in the build has turned on a GPU backend, which no
@@ -91,14 +93,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn finds_the_cuda_index_in_burns_debug_forms() {
-        assert_eq!(cuda_index("Device<Cube(Cuda(Cuda(3)))>"), Some(3));
-        assert_eq!(
-            cuda_index("Device<Autodiff { device: Cube(Cuda(Cuda(12))), checkpointing: None }>"),
-            Some(12)
-        );
-        assert_eq!(cuda_index("Device<LibTorch(Cuda(1))>"), Some(1));
-        assert_eq!(cuda_index("Device<Remote(Cuda(0))>"), None);
+    fn burns_cpu_device_is_the_cpu() {
         assert_eq!(location(&Device::flex().autodiff()), Location::Cpu);
     }
 }

@@ -11,8 +11,8 @@ use ::burn::train::metric::store::{Aggregate, EventStoreClient, Split};
 use ::burn::train::metric::{Metric, MetricAttributes};
 
 use crate::Run;
-use crate::driver::batches::{Batches, Opened};
-use crate::driver::run::Handle;
+use crate::tuner::batches::{Batches, Opened};
+use crate::tuner::handle::Handle;
 
 /// Wraps a `SupervisedTraining`'s training loader. Each pass over it is an epoch of `run`.
 ///
@@ -127,7 +127,7 @@ impl TunedStopping {
         let is_percent = matches!(metric.attributes(), MetricAttributes::Numeric(numeric) if numeric.unit.as_deref() == Some("%"));
         let run = run.handle();
         let wants_percent = run
-            .with(|run| run.session.job.target)
+            .with(|driver| driver.machine.job().target)
             .flatten()
             .is_some_and(|target| target.value > 1.0);
         let scale = if is_percent && !wants_percent { 0.01 } else { 1.0 };
@@ -146,7 +146,7 @@ impl EarlyStoppingStrategy for TunedStopping {
         let metric = store.find_metric(&self.metric, epoch, Aggregate::Mean, &Split::Valid);
         let is_over = self.run.with(|run| {
             run.end_epoch(metric.map(|metric| metric * self.scale)).is_err()
-                || run.record.outcome.is_some()
+                || run.machine.record().is_none_or(|record| record.outcome.is_some())
         });
         is_over.unwrap_or(true)
             || self.other.as_ref().is_some_and(|other| {

@@ -9,7 +9,7 @@ use ::burn::train::metric::{
     SerializedEntry,
 };
 
-use crate::driver::run::Handle;
+use crate::tuner::handle::Handle;
 use crate::{EnergySource, Run};
 
 /// A Learner metric for a run's energy or power. It never waits for the device.
@@ -26,7 +26,7 @@ impl EnergyMetric {
     pub fn energy(run: &Run) -> EnergyMetric {
         let run = run.handle();
         let is_simulated =
-            run.with(|run| run.session.rig.source()) == Some(EnergySource::Simulated);
+            run.with(|driver| driver.monitor.state().source) == Some(EnergySource::Simulated);
         EnergyMetric { run, is_power: false, is_simulated, value: None }
     }
 
@@ -40,7 +40,7 @@ impl EnergyMetric {
     }
 
     fn read(&mut self, entry: fn(f64) -> NumericEntry) -> SerializedEntry {
-        let usage = self.run.with(|run| run.usage_so_far());
+        let usage = self.run.with(|driver| driver.usage_so_far()).flatten();
         self.value = usage.and_then(|(run, epoch)| {
             if self.is_power {
                 epoch.power().map(|power| power.0)

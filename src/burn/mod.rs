@@ -27,7 +27,7 @@ pub use self::{
     metrics::EnergyMetric,
 };
 use crate::BatchSource;
-use crate::driver::batches::Opened;
+use crate::tuner::batches::Opened;
 
 mod kind {
     pub enum SharedLoader {}

@@ -3,18 +3,20 @@
 use std::fmt::Display;
 use std::process::ExitCode;
 
+use procfs_core::FromRead;
+use procfs_core::process::Status;
 use serde_json::{Map, Value, json};
 
 use super::output::{print, say};
 use super::self_test;
-use crate::edge::device::nvidia::card::{self, Card};
-use crate::edge::device::nvidia::cuda::Cuda;
-use crate::edge::device::nvidia::fault::Fault;
-use crate::edge::device::nvidia::limit_record::{self, StateDir};
-use crate::edge::device::nvidia::visible::{self, Visible};
-use crate::edge::device::nvidia::{cuda_timer, limiter};
-use crate::edge::device::rapl::RaplMeter;
-use crate::edge::device::{self, CONTROL_VARIABLE};
+use crate::device::nvidia::card::{self, Card};
+use crate::device::nvidia::cuda::Cuda;
+use crate::device::nvidia::fault::Fault;
+use crate::device::nvidia::limit_record::{self, StateDir};
+use crate::device::nvidia::visible::{self, Visible};
+use crate::device::nvidia::{cuda_timer, limiter};
+use crate::device::rapl::RaplMeter;
+use crate::device::{self, CONTROL_VARIABLE};
 use crate::{PowerControl, Result, Seconds, Watts};
 
 const CAP_SYS_ADMIN: u64 = 1 << 21;
@@ -223,9 +225,6 @@ fn control(card: &Card, mode: PowerControl) -> String {
 }
 
 fn has_admin_capability() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let bits = status
-        .lines()
-        .find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok());
-    bits.is_none_or(|bits| bits & CAP_SYS_ADMIN != 0)
+    let status = Status::from_file("/proc/self/status");
+    status.ok().is_none_or(|status| status.capeff & CAP_SYS_ADMIN != 0)
 }

@@ -6,13 +6,13 @@ use std::process::ExitCode;
 
 use super::output::{say, warn};
 use super::results::Results;
-use crate::data::record::{EnergySource, Records};
-use crate::data::text::count;
-use crate::decide::findings::Findings;
-use crate::edge::handlers::csv_files::CsvFiles;
-use crate::edge::tables::TABLES;
-use crate::edge::trace_export;
-use crate::edge::whole_file::{self, unwritable};
+use crate::results::csv_files::CsvFiles;
+use crate::results::tables::FILES;
+use crate::results::trace_export;
+use crate::tuning::savings::findings::Findings;
+use crate::types::record::{EnergySource, Records};
+use crate::types::text::count;
+use crate::whole_file::{self, unwritable};
 use crate::{Error, Result};
 
 #[derive(clap::Args)]
@@ -56,13 +56,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         match args.format {
             Format::Csv => {
                 CsvFiles::rebuild(&folder, &history, job)?;
-                TABLES
+                FILES
                     .iter()
                     .for_each(|table| say(folder.join(format!("{}.csv", table.name)).display()));
             }
             Format::Json => {
                 let records = history.records(job)?;
-                TABLES.iter().try_for_each(|table| {
+                FILES.iter().try_for_each(|table| {
                     write(&folder.join(format!("{}.json", table.name)), table.json(&records))
                 })?;
             }

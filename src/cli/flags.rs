@@ -5,12 +5,13 @@ use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use crate::data::event::Warning;
+use crate::types::warning::{Warning, WarningKind};
 use crate::{Error, Gpu, Job, Policy, PowerControl, Result, Target, Tuner};
 
 /// The tuner's flags, to flatten into a `clap` parser. Each overrides the job that you give it.
 ///
-/// Later releases add no flag here, so none will clash with yours. Their ids are their names after
+/// A flag that a later release adds cannot clash with yours: if you have one of that name, the
+/// tuner's becomes `--leanburn-NAME`. The flags' ids are their names after
 /// `leanburn_`, as in `leanburn_max_epochs`.
 ///
 /// ```
@@ -22,16 +23,16 @@ use crate::{Error, Gpu, Job, Policy, PowerControl, Result, Target, Tuner};
 ///     tuner: leanburn::cli::Flags,
 /// }
 ///
-/// # // SAFETY: no other thread has started.
-/// # unsafe { std::env::remove_var("LEANBURN_STORE") };
 /// # let dir = tempfile::tempdir()?;
 /// # let results = dir.path().to_str().unwrap();
 /// let args = Args::parse_from(["train", "--eta", "0.8", "--dir", results]);
-/// let tuner = args.tuner.open(leanburn::Job::new("mine").start_at(64))?;
+/// let job = leanburn::Job::new("mine").start_at(64);
+/// # let job = job.store(leanburn::Store::Sqlite);
+/// let tuner = args.tuner.open(job)?;
 /// # Ok::<(), leanburn::BoxError>(())
 /// ```
 #[derive(Clone, Debug, clap::Args)]
-#[command(about = None, long_about = None)]
+#[command(about = None, long_about = None, defer(super::later_flags::add))]
 #[group(id = "leanburn")]
 pub struct Flags {
     /// The name under which results are kept
@@ -160,7 +161,7 @@ impl Flags {
         let tuner = Tuner::open(&self.dir, job)?;
         if is_in_vain {
             let message = "with no target, only the starting size of --batch-sizes is used. Add --target, or --policy sweep.";
-            tuner.events().warn(Warning::new("unused_sizes", message));
+            tuner.events().warn(Warning::new(WarningKind::UnusedSizes, message));
             tuner.events().flush();
         }
         Ok(tuner.gpu(self.gpu.clone().unwrap_or_default()).power_control(self.power_control))

@@ -4,13 +4,13 @@ use std::process::ExitCode;
 
 use super::output::{aligned, say};
 use super::results::Results;
-use crate::data::record::RunRecord;
-use crate::data::text::count;
-use crate::decide::baseline;
-use crate::decide::cost::CostModel;
-use crate::decide::policy::{self, Question};
-use crate::edge::history::{History, Settings};
-use crate::edge::report::{SIMULATED, run_row};
+use crate::history::{History, StoredJob};
+use crate::report::{SIMULATED, run_row};
+use crate::tuning::cost::CostModel;
+use crate::tuning::policy::{self, Context};
+use crate::tuning::savings::baseline;
+use crate::types::record::RunRecord;
+use crate::types::text::count;
 use crate::{EnergySource, Outcome, Result};
 
 #[derive(clap::Args)]
@@ -30,23 +30,24 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if jobs.is_empty() {
         say("No job has run yet.");
     }
-    let all = history.settings()?;
+    let all = history.stored_jobs()?;
     let chosen = all.iter().filter(|one| jobs.contains(&one.series.job));
-    for (index, settings) in chosen.enumerate() {
+    for (index, stored) in chosen.enumerate() {
         if index > 0 {
             say("");
         }
-        show(&history, settings, args.last)?;
+        show(&history, stored, args.last)?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
 fn show(
     history: &History,
-    Settings { series, job, has_prober }: &Settings,
+    StoredJob { series, job, has_prober }: &StoredJob,
     last: usize,
 ) -> Result<()> {
-    let mut runs = history.series(series)?;
+    let mut runs = Vec::new();
+    history.refresh(series, &mut runs)?;
     let mut interrupted = Vec::new();
     for run in &mut runs {
         if history.has_died(run)? {
@@ -95,8 +96,8 @@ fn show(
     let cost_model = CostModel { eta: job.eta, top_power: latest.top_power };
     let recurrence = history.next_numbers(&series.job)?.recurrence;
     job.check()?;
-    let question = Question { job, cost_model, runs: &runs, recurrence, may_probe: *has_prober };
-    let plan = policy::plan(&question)?;
+    let context = Context { job, cost_model, runs: &runs, recurrence, may_probe: *has_prober };
+    let plan = policy::plan(&context)?;
     let action = if plan.is_probe { "a probe of batch size" } else { "batch size" };
     say("");
     say(format_args!("Next, by the {} policy: {action} {}.", job.policy, plan.batch_size));

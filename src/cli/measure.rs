@@ -8,10 +8,10 @@ use std::process::{Command, ExitCode, ExitStatus};
 
 use super::output::aligned;
 use super::run::exit_as;
-use crate::data::record::by_device;
-use crate::driver::command_meter::CommandMeter;
-use crate::edge::tables;
 use crate::launcher::child::{self, Ended, Signal};
+use crate::results::tables;
+use crate::tuner::command_meter::CommandMeter;
+use crate::types::column::{Field, Form};
 use crate::{Error, Event, Gpu, Joules, Result, Value};
 
 const COLUMNS: [&str; 7] =
@@ -73,7 +73,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .with("energy_source", measured.source.name())
         .with_known("power_w", usage.power().map(|power| power.0))
         .with("hardware", measured.hardware)
-        .with_known("device_energy_j", by_device(&measured.device_energy))
+        .with_known("device_energy_j", measured.device_energy.encode(Form::Shown))
         .with("exit_code", i32::from(exit_code));
     let text = render(&result, &measured.device_energy, args.format).map_err(unwritable)?;
     match (file, &args.output) {

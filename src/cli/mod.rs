@@ -5,6 +5,7 @@ mod doctor;
 mod export;
 mod flags;
 mod history;
+mod later_flags;
 mod measure;
 mod output;
 mod replay;

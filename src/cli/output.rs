@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::sync::OnceLock;
 
-use crate::data::text::printable;
+use crate::types::text::printable;
 
 static FAULT: OnceLock<io::Error> = OnceLock::new();
 

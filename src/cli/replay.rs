@@ -8,12 +8,12 @@ use std::process::ExitCode;
 use rayon::prelude::*;
 
 use super::output::{aligned, say};
-use crate::data::record::RunRecord;
-use crate::data::recording::Recording;
-use crate::data::text::amounts;
-use crate::edge::tables;
-use crate::edge::traces::{self, Selection};
 use crate::replay::{Replay, generated};
+use crate::results::tables;
+use crate::results::traces::{self, Selection};
+use crate::types::record::RunRecord;
+use crate::types::recording::Recording;
+use crate::types::text::amounts;
 use crate::{Error, Event, Job, Outcome, Policy, Result, Usage};
 
 const COLUMNS: [&str; 8] = [

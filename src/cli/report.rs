@@ -5,11 +5,11 @@ use std::process::ExitCode;
 
 use super::output::{complain, say};
 use super::results::Results;
-use crate::data::record::Records;
-use crate::edge::history::{FILE_NAME, History};
-use crate::edge::report::{Rates, Report};
-use crate::edge::result_files::{self, RUNS_FILE};
-use crate::{Error, Result};
+use crate::history::{FILE_NAME, History};
+use crate::report::{Rates, Report};
+use crate::results::result_files::{self, RUNS_FILE};
+use crate::types::record::Records;
+use crate::{Error, Result, Store};
 
 #[derive(clap::Args)]
 #[command(after_help = "With no history, it reads the CSV files in DIR/JOB, or in DIR \
@@ -53,7 +53,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return show(result_files::read(dir, &job)?, dir).map(|()| ExitCode::SUCCESS);
     }
 
-    let history = History::exists(dir).then(|| results.history()).transpose()?;
+    let history = History::exists(dir, &Store::Auto).then(|| results.history()).transpose()?;
     let stored = history.as_ref().map(History::jobs).transpose()?.unwrap_or_default();
     let mut known = stored.clone();
     known.extend(results.folders().filter(|job| has_files(&dir.join(job))));

@@ -3,11 +3,11 @@
 use std::process::ExitCode;
 
 use super::output::{complain, say};
-use crate::edge::device::nvidia::card::{self, Card};
-use crate::edge::device::nvidia::fault::{Fault, Kind};
-use crate::edge::device::nvidia::limit_record::{self, StateDir};
-use crate::edge::device::nvidia::limiter::{self, Recovery};
-use crate::edge::device::{self, CONTROL_VARIABLE};
+use crate::device::nvidia::card::{self, Card};
+use crate::device::nvidia::fault::{Fault, Kind};
+use crate::device::nvidia::limit_record::{self, StateDir};
+use crate::device::nvidia::limiter::{self, Recovery};
+use crate::device::{self, CONTROL_VARIABLE};
 use crate::{Error, PowerControl, Result, Watts};
 
 pub fn run() -> Result<ExitCode> {

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::output::warn;
-use crate::data::job::check_name;
-use crate::edge::history::{Access, FILE_NAME, History};
-use crate::{Error, Result};
+use crate::history::{Access, FILE_NAME, History};
+use crate::types::job::check_name;
+use crate::{Error, Result, Store};
 
 #[derive(clap::Args)]
 pub struct Results {
@@ -22,14 +22,14 @@ pub struct Results {
 impl Results {
     /// The history, with all that waited on disk for it.
     pub fn history(&self) -> Result<History> {
-        if !History::exists(&self.dir) {
+        if !History::exists(&self.dir, &Store::Auto) {
             let dir = self.dir.display();
             return Err(Error::input(format!(
                 "there is no {FILE_NAME} in {dir}. Train a job first, or give the folder that has it with \
                  --dir."
             )));
         }
-        let history = History::open(&self.dir, Access::Read)?;
+        let history = History::open(&self.dir, &Store::Auto, Access::Read)?;
         for job in self.folders() {
             history.deliver_unsent(&job).unwrap_or_else(warn);
         }

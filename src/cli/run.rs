@@ -7,10 +7,10 @@ use std::process::ExitCode;
 
 use super::flags::{Flags, one_of};
 use super::output::{complain, warn};
-use crate::data::job::check_name;
-use crate::data::text::printable;
 use crate::launcher::child::{self, Ended};
 use crate::launcher::{BATCH_SIZE, LEARNING_RATE, Launcher, Script};
+use crate::types::job::check_name;
+use crate::types::text::printable;
 use crate::{Error, Job, LrScaling, Policy, Result, Tuner};
 
 #[derive(clap::Args)]

@@ -5,15 +5,15 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde_json::{Map, Value, json};
 
-use crate::edge::device::host::{self, HostTimer};
-use crate::edge::device::nvidia::card::Card;
-use crate::edge::device::nvidia::cuda::{Cuda, CudaError};
-use crate::edge::device::nvidia::cuda_load::{KERNEL_TIME, Load};
-use crate::edge::device::nvidia::cuda_timer::{self, CudaTimer};
-use crate::edge::device::nvidia::meter::NvmlMeter;
-use crate::edge::device::nvidia::sampler::Sampler;
-use crate::edge::device::nvidia::{read_loss, sensors};
-use crate::edge::device::{Meter, Timer, Work};
+use crate::device::Meter;
+use crate::device::host;
+use crate::device::nvidia::card::Card;
+use crate::device::nvidia::cuda::{Cuda, CudaError};
+use crate::device::nvidia::cuda_load::{KERNEL_TIME, Load};
+use crate::device::nvidia::cuda_timer::{self, CudaTimer};
+use crate::device::nvidia::meter::NvmlMeter;
+use crate::device::nvidia::sampler::Sampler;
+use crate::device::nvidia::{read_loss, sensors};
 use crate::{Joules, Seconds, Watts};
 
 /// The shares of the test's time that its longer parts take.
@@ -228,13 +228,13 @@ fn events(
     const NAME: &str = "events/host";
     let timer = cuda.and_then(|cuda| {
         cuda_timer::check_events(cuda)?;
-        CudaTimer::new(cuda, HostTimer { devices: Vec::new() }, &[index], &[])
+        CudaTimer::new(cuda, &[index], &[])
     });
     let mut timer = match timer {
         Ok(timer) => timer,
         Err(error) => return Check::skipped(NAME, error),
     };
-    let mut mark = || (timer.mark(Work::default()), host::now());
+    let mut mark = || (timer.wait(), host::now());
     // The host may be slow to wake for one of them, so the best of three counts.
     let spans = (0..3).filter_map(|_| {
         let ((start, _), host_start) = mark();

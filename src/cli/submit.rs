@@ -10,9 +10,9 @@ use clap::Args as _;
 
 use super::output::warn;
 use super::run::{self, exit_as};
-use crate::edge::history::server::{self, Address, VARIABLE};
+use crate::history::server::{self, Address, VARIABLE};
 use crate::launcher::child::{self, Ended};
-use crate::{Error, Result};
+use crate::{Error, Result, Store};
 
 /// Slurm's highest setting of MaxArraySize.
 const MOST_TASKS: usize = 4_000_000;
@@ -56,7 +56,8 @@ pub struct Sorted {
 }
 
 pub fn sort(words: &[OsString]) -> Sorted {
-    let known = Args::augment_args(clap::Command::new("submit"));
+    let mut known = Args::augment_args(clap::Command::new("submit"));
+    known.build();
     let (mut sorted, mut words) = (Sorted::default(), words.iter().cloned());
     while let Some(word) = words.next() {
         let text = word.to_string_lossy().into_owned();
@@ -81,7 +82,7 @@ pub fn sort(words: &[OsString]) -> Sorted {
 }
 
 pub fn run(args: &Args, sorted: &Sorted) -> Result<ExitCode> {
-    let has_server = Address::from_environment()?.is_some();
+    let has_server = Address::of(&Store::Auto)?.is_some();
     let options = sbatch_options(&sorted.for_sbatch)?;
     let script = script(args, sorted, &options, has_server)?;
     let mut words = [&sorted.for_run, &sorted.for_sbatch, &args.run.command].into_iter().flatten();

@@ -10,7 +10,7 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SI
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-use crate::edge::device::nvidia::signals::is_ignored;
+use crate::device::nvidia::signals::is_ignored;
 
 /// The ways to ask a program to end.
 pub const ENDING_SIGNALS: [c_int; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
@@ -84,11 +84,9 @@ impl Ended {
 }
 
 pub fn check_exists(program: &OsStr) -> Result<(), Ended> {
-    let exists =
-        match std::env::var_os("PATH").filter(|_| !program.as_encoded_bytes().contains(&b'/')) {
-            Some(path) => std::env::split_paths(&path).any(|folder| folder.join(program).is_file()),
-            None => Path::new(program).is_file() || !program.as_encoded_bytes().contains(&b'/'),
-        };
+    // A file that cannot be executed is there, and gets its own error when it is started.
+    let exists = which::which(program).is_ok()
+        || (Path::new(program).is_file() && program.as_encoded_bytes().contains(&b'/'));
     if exists {
         Ok(())
     } else {

@@ -12,12 +12,13 @@ use std::os::unix::net::UnixStream;
 use serde_json::{Value, json};
 
 use super::protocol::{Request, VERSION};
-use crate::data::event::Warning;
-use crate::driver::active_run::{ActiveRun, Admission};
-use crate::driver::data_wait::DataWait;
-use crate::driver::profiler::{NO_EDGE, Position};
-use crate::driver::run::Run;
-use crate::edge::history::new_id;
+use crate::history::new_id;
+use crate::tuner::data_wait::DataWait;
+use crate::tuner::driver::{Driver, NO_EDGE};
+use crate::tuner::run::Run;
+use crate::tuning::training::Admission;
+use crate::types::reading::Position;
+use crate::types::warning::{Warning, WarningKind};
 
 #[doc(hidden)]
 pub struct Conversation<'a> {
@@ -95,7 +96,7 @@ impl<'a> Conversation<'a> {
     pub fn leave(&mut self, id: u64) {
         if self.peers.remove(&id).is_some_and(|peer| peer.rank == Some(0)) {
             self.is_over = true;
-            self.active(ActiveRun::restore_limit);
+            self.active(|driver| driver.monitor.restore_limit());
             self.answer_the_waiting();
         }
     }
@@ -116,7 +117,7 @@ impl<'a> Conversation<'a> {
                     self.fault.get_or_insert(cause);
                 } else {
                     self.run.events().warn(Warning::new(
-                        "refused_connection",
+                        WarningKind::RefusedConnection,
                         format!("a connection was refused: {cause}."),
                     ));
                 }
@@ -191,26 +192,26 @@ impl<'a> Conversation<'a> {
         let refused = |error: crate::Error| error.to_string().trim_end_matches('.').to_owned();
         let next_edge = match (request, self.steps.take()) {
             (Request::Epoch, None) => {
-                let epoch =
-                    self.active(ActiveRun::next_epoch).transpose().map_err(refused)?.flatten();
+                let epoch = self.active(Driver::next_epoch).transpose().map_err(refused)?.flatten();
                 (self.granted, self.is_over) = (epoch.unwrap_or(self.granted), epoch.is_none());
                 return Ok(
                     json!({ "epoch": epoch, "outcome": self.run.outcome().map(|outcome| outcome.name()) }),
                 );
             }
-            (Request::Report { metric }, None) if self.granted > self.run.epochs_done() => {
-                self.active(|run| run.end_epoch(Some(metric.unwrap_or(f64::NAN))))
-                    .transpose()
-                    .map_err(refused)?;
+            (Request::Report { metric, infinite }, None)
+                if self.granted > self.run.epochs_done() =>
+            {
+                let metric = metric.unwrap_or(if infinite { f64::INFINITY } else { f64::NAN });
+                self.active(|run| run.end_epoch(Some(metric))).transpose().map_err(refused)?;
                 return Ok(json!({}));
             }
             (Request::Steps { steps, gpus }, None) if self.granted > self.run.epochs_done() => {
                 let admission = self.active(|run| {
-                    run.confirm_gpus(usize::from(gpus), usize::from(self.ranks));
-                    run.begin_steps(steps as usize, None)
+                    run.monitor.confirm_use(usize::from(gpus), usize::from(self.ranks));
+                    (run.begin_steps(Some(steps as usize), None), run.next_edge)
                 });
                 let (next_edge, wait) = match admission {
-                    Some(Admission::Measure { first_edge }) => (first_edge, Some(DataWait::new())),
+                    Some((Admission::Measure, edge)) => (edge, Some(DataWait::new())),
                     _ => (NO_EDGE, None),
                 };
                 self.steps.insert(Steps { next_edge, last_edge: 0, wait }).next_edge
@@ -258,7 +259,7 @@ impl<'a> Conversation<'a> {
         }
     }
 
-    fn active<T>(&self, work: impl FnOnce(&mut ActiveRun) -> T) -> Option<T> {
+    fn active<T>(&self, work: impl FnOnce(&mut Driver) -> T) -> Option<T> {
         self.run.handle().with(work)
     }
 }

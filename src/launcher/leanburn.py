@@ -239,7 +239,7 @@ class Epoch:
             raise Error(f"epoch {self.number} has ended already. Call `report` once, after its batches.")
         value, self._is_reported = float(metric), True
         self._run._end_steps()
-        self._run._ask_when_idle("report", metric=value if math.isfinite(value) else None)
+        self._run._ask_when_idle("report", metric=value if math.isfinite(value) else None, infinite=math.isinf(value))
 
     def _is_open(self) -> bool:
         return not self._is_reported and self.number == self._run._epoch and self._run.outcome is None

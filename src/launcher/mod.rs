@@ -16,11 +16,11 @@ use conversation::Conversation;
 use inbox::{Inbox, News};
 use protocol::{SOCKET_VARIABLE, TOKEN_VARIABLE};
 
-use crate::data::error::{BoxError, Error, Result};
-use crate::data::event::Warning;
-use crate::data::record::Outcome;
-use crate::driver::active_run::ActiveRun;
-use crate::driver::run::Run;
+use crate::types::error::{BoxError, Error, Result};
+use crate::types::record::Outcome;
+use crate::types::warning::{Warning, WarningKind};
+
+use crate::tuner::run::Run;
 
 pub const BATCH_SIZE: &str = "{batch_size}";
 pub const LEARNING_RATE: &str = "{learning_rate}";
@@ -90,7 +90,7 @@ impl Launcher {
                 .spawn()
                 .map_err(|error| Ended::unstarted(program, &error))?;
             let status = self.attend(&mut child, &mut talk, run);
-            handle.with(ActiveRun::restore_limit);
+            handle.with(|driver| driver.monitor.restore_limit());
             talk.end();
             code = child::exit_code(status?);
         }
@@ -99,16 +99,16 @@ impl Launcher {
             self.cancelled_by.get_or_insert(i32::from(code) - 128);
         }
         if let Err(cancelled) = self.check_cancelled() {
-            handle.with(|run| {
-                run.mark_cancelled();
-                run.cut_short(Outcome::Abandoned);
+            handle.with(|driver| {
+                driver.tell(|run, _| run.cancel());
+                driver.cut_short(Outcome::Abandoned);
             });
             return Err(cancelled.into());
         }
         let (message, code) = match (talk.fault.take(), talk.out_of_memory) {
             (Some(fault), _) => (format!("the script was refused: {fault}."), code.max(1)),
             (_, Some(in_steps)) => {
-                handle.with(|run| run.is_mid_steps = in_steps);
+                handle.with(|driver| driver.tell(|run, _| run.is_mid_steps = in_steps));
                 (
                     "the script ran out of device memory. Use smaller batches.".to_owned(),
                     code.max(1),
@@ -127,7 +127,7 @@ impl Launcher {
                 if !talk.has_begun() {
                     let message = "the script never connected, so it was measured and not tuned. \
                                    Call `leanburn.connect()` in it, as docs/launcher.md shows.";
-                    run.events().warn(Warning::new("never_connected", message));
+                    run.events().warn(Warning::new(WarningKind::NeverConnected, message));
                 }
                 return Ok(run.outcome());
             }
@@ -160,7 +160,7 @@ impl Launcher {
                     if ENDING_SIGNALS.contains(&signal.number) {
                         self.cancelled_by.get_or_insert(signal.number);
                         // At once, since SIGKILL may follow.
-                        run.handle().with(ActiveRun::mark_cancelled);
+                        run.handle().with(|driver| driver.tell(|run, _| run.cancel()));
                     }
                 }
             }

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::data::text::printable;
+use crate::types::text::printable;
 
 pub const VERSION: u64 = 1;
 /// With the line feed.
@@ -43,6 +43,9 @@ pub enum Request {
         /// Null stands for NaN and infinity, which JSON lacks. It may not be left out.
         #[serde(deserialize_with = "Option::deserialize")]
         metric: Option<f64>,
+        /// Whether that null is infinity.
+        #[serde(default)]
+        infinite: bool,
     },
     Failure {
         #[serde(default)]
@@ -86,7 +89,7 @@ mod tests {
         assert_eq!(parse(b"{\"type\": \"epoch\", \"later\": 1}\r\n"), Ok(Request::Epoch));
         assert_eq!(
             parse(br#"{"type":"report","metric":null}"#),
-            Ok(Request::Report { metric: None })
+            Ok(Request::Report { metric: None, infinite: false })
         );
         for (line, cause) in [
             (&br#"{"type":"report"}"#[..], "missing field `metric`"),

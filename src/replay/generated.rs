@@ -6,13 +6,13 @@
 use rand::RngExt;
 use rand_distr::StandardNormal;
 
-use crate::data::job::Job;
-use crate::data::recording::{RecordedRun, RecordedSize, Recording};
-use crate::data::target::Target;
-use crate::data::units::{Seconds, Watts};
-use crate::decide::seeds::{self, Purpose, Random};
-use crate::edge::device::simulated::SimulatedGpu;
-use crate::edge::device::simulated::model::{Workload, exact_step, with_workload};
+use crate::device::simulated::SimulatedGpu;
+use crate::device::simulated::model::{Workload, exact_step, with_workload};
+use crate::tuning::seeds::{self, Purpose, Random};
+use crate::types::job::Job;
+use crate::types::recording::{RecordedRun, RecordedSize, Recording};
+use crate::types::target::Target;
+use crate::types::units::{Seconds, Watts};
 
 const CLOSE_SIZES: [usize; 17] =
     [8, 12, 16, 24, 32, 40, 48, 56, 64, 72, 80, 96, 112, 128, 144, 156, 192];
@@ -103,7 +103,14 @@ fn try_random(dice: &mut Dice) -> Option<(Recording, Job)> {
         .start_at(plausible[dice.0.random_range(0..plausible.len())])
         .max_epochs(max_epochs)
         .eta(if dice.chance(0.5) { 0.5 } else { 1.0 });
-    Some((Recording { target: Target::at_least(1.0), top_power: gpu.highest_limit, sizes }, job))
+    Some((
+        Recording {
+            target: Target::at_least(1.0),
+            top_power: gpu.highest_limit,
+            sizes: sizes.into(),
+        },
+        job,
+    ))
 }
 
 /// How a task's epochs depend on the batch size.

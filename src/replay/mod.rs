@@ -7,16 +7,16 @@ pub mod generated;
 
 use rand::seq::IndexedRandom;
 
-use crate::data::error::{Error, Result};
-use crate::data::job::Job;
-use crate::data::record::{Outcome, RunRecord, Series};
-use crate::data::recording::{RecordedSize, Recording};
-use crate::data::settings::Policy;
-use crate::data::units::{Seconds, Usage, Watts};
-use crate::decide::cost::CostModel;
-use crate::decide::policy::{self, Plan, Question};
-use crate::decide::seeds::{self, Purpose, Random};
-use crate::decide::stopping::{Referee, Standing};
+use crate::tuning::cost::CostModel;
+use crate::tuning::policy::{self, Context, Plan, Progress};
+use crate::tuning::seeds::{self, Purpose, Random};
+use crate::tuning::stopping::Stopping;
+use crate::types::error::{Error, Result};
+use crate::types::job::Job;
+use crate::types::options::Policy;
+use crate::types::record::{Outcome, RunRecord, Series};
+use crate::types::recording::{RecordedSize, Recording};
+use crate::types::units::{Seconds, Usage, Watts};
 
 const PROBE_TIME: Seconds = Seconds(2.0);
 /// When a policy gives up though the target can be reached, it is asked again this many times, as
@@ -125,13 +125,13 @@ impl Replay {
 
     fn plan(&self, recurrence: u64) -> Result<Plan> {
         let (job, cost_model) = (&self.job, self.cost_model());
-        policy::plan(&Question {
+        Ok(policy::plan(&Context {
             job,
             cost_model,
             runs: &self.runs,
             recurrence,
             may_probe: self.may_probe,
-        })
+        })?)
     }
 
     fn run(&self, plan: Plan, recurrence: u64) -> Result<RunRecord> {
@@ -181,8 +181,8 @@ impl Replay {
         let all_limits: Vec<Usage> = size.epochs.iter().map(|&(_, usage)| usage).collect();
         let first_epoch = Usage::mean(&all_limits).filter(|_| !is_profiled).unwrap_or(epoch);
         let (target, cost_model) = (self.recording.target, self.cost_model());
-        let referee =
-            Referee { target: Some(target), max_epochs: self.job.max_epochs, rule: plan.stop };
+        let stopping =
+            Stopping { target: Some(target), max_epochs: self.job.max_epochs, rule: plan.stop };
         while run.outcome.is_none() {
             run.usage = run.usage.plus(if run.epochs == 0 { first_epoch } else { epoch });
             run.epochs += 1;
@@ -197,7 +197,8 @@ impl Replay {
                 if recorded.epochs == Some(run.epochs) { Some(target.value) } else { furthest };
             run.curve.extend(metric.map(|metric| (run.epochs, metric)));
             let costs = cost_model.of(run.usage).zip(cost_model.of(epoch));
-            run.outcome = referee.judge(&Standing { epochs: run.epochs, curve: &run.curve, costs });
+            run.outcome =
+                stopping.judge(&Progress { epochs: run.epochs, curve: &run.curve, costs });
         }
     }
 

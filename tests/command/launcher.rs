@@ -398,3 +398,9 @@ if __name__ == '__main__':
         "48\n"
     );
 }
+
+#[test]
+fn an_infinite_metric_does_not_end_a_job_with_no_target() {
+    let source = "import leanburn\nfor epoch in leanburn.connect().epochs(): epoch.report(1e999)";
+    assert_says(Site::new().python("--max-epochs 3", source).ok().errors, &["completed after 3"]);
+}

@@ -214,3 +214,11 @@ fn with_no_traces_it_compares_the_policies_on_a_simulated_one() {
             && waste("leanburn") < waste("zeus").min(waste("fixed"))
     );
 }
+
+#[test]
+fn a_line_or_a_task_over_the_limit_is_refused() {
+    let rows = "café,net,32,sgd,0.1,1,0.5,10\n".repeat(100_000);
+    for (more, says) in [("x".repeat(70_000), "line of over 64 KB"), (rows, "over 100000 rows")] {
+        assert_says(replay(format!("{TRAIN}{more}"), POWER, &[]).2, &[says]);
+    }
+}

@@ -168,3 +168,14 @@ fn with_nowhere_safe_for_the_record_the_limit_is_not_changed() {
     assert_says(Plan::on(&[0]).train(&machine), &["LEANBURN_STATE_DIR"]);
     assert!(machine.calls("set").is_empty());
 }
+
+#[test]
+fn the_report_tells_of_a_limit_that_could_not_be_put_back() {
+    let (machine, training) = lowered(&Plan::pausing());
+    machine.set(0, "SET_ERROR", 4.0);
+    training.end("error");
+    assert_says(
+        run(&mut leanburn(&machine, &["report"])).1,
+        &["was not put back", "leanburn restore"],
+    );
+}

@@ -174,3 +174,27 @@ fn a_sweep_runs_every_size_to_its_end_at_every_limit_and_returns_the_cheapest() 
     );
     assert_eq!(column(&table(&results, "runs")[5..], "outcome"), ["completed"; 2]);
 }
+
+#[test]
+fn an_infinite_metric_ends_only_a_job_with_a_target() {
+    for (job, outcome) in [(power_job(3), "completed"), (sized_job(), "diverged")] {
+        let results = results();
+        let trained = simulated(&results, job).train(|run| {
+            let metric = if run.number() == 1 { f64::INFINITY } else { 1.0 };
+            while let Some(epoch) = run.next_epoch()? {
+                epoch.report(metric)?;
+            }
+            Ok(())
+        });
+        trained.unwrap();
+        assert_eq!(table(&results, "runs")[0].text("outcome"), outcome);
+    }
+}
+
+#[test]
+fn the_closures_error_is_the_source() {
+    let results = results();
+    let error =
+        simulated(&results, power_job(1)).train::<()>(|_| Err(std::fmt::Error.into())).unwrap_err();
+    assert!(std::error::Error::source(&error).unwrap().is::<std::fmt::Error>());
+}

@@ -263,3 +263,48 @@ fn a_run_whose_process_died_is_resumed_with_its_seed_and_its_energy() {
     assert_eq!(train(tuner, 9).3, 0);
     assert_says(heard.warnings().concat(), &["no run of this job was interrupted"]);
 }
+
+#[test]
+fn windows_and_usage_are_stored_within_a_long_epoch() {
+    let results = results();
+    let wait_for = |rows: &str| {
+        let is_there = |_| {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            stored(&results, rows) > 0
+        };
+        assert!((0..3000).any(is_there), "no {rows}");
+    };
+    let trained = simulated(&results, power_job(1))
+        .gpu(leanburn::Gpu::None)
+        .window_steps(1, 5)
+        .train(|run| {
+            for _ in run.next_epoch()?.unwrap().batches(0..50).skip(40).take(1) {
+                wait_for("windows");
+                wait_for("runs WHERE time_s >= 4 AND epochs = 0");
+            }
+            Ok(())
+        });
+    trained.unwrap();
+}
+
+#[test]
+fn a_later_run_does_not_read_the_old_ones_again() {
+    let results = results();
+    let mut tuner = simulated(&results, power_job(1));
+    let heard = Heard::from(&tuner);
+    (0..60).for_each(|_| _ = train_steps(&mut tuner, 5));
+    database(&results)
+        .execute_batch("UPDATE runs SET outcome = 'unreadable' WHERE run = 1")
+        .unwrap();
+    train_steps(&mut tuner, 5);
+    assert_eq!((heard.warnings(), tuner.summary().unwrap().models()), (vec![], 61));
+}
+
+#[test]
+fn the_store_is_chosen_in_code_and_its_password_is_not_shown() {
+    let job = power_job(1).store(leanburn::Store::Postgres("mysql://me:s3cr3t@db".into()));
+    let shown = format!("{job:?} {}", Tuner::open(results(), job.clone()).unwrap_err());
+    assert!(
+        shown.contains("`Store::Postgres` is not a PostgreSQL URL") && !shown.contains("s3cr3t")
+    );
+}

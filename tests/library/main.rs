@@ -8,6 +8,7 @@ mod burn_loop;
 mod common;
 mod events;
 mod history;
+mod layers;
 mod pipeline;
 mod policy;
 mod power;

@@ -1,11 +1,12 @@
 //! What each release stored opens whole. A folder of `formats` holds a history from each store, a file
 //! that waited for the server, and what that release exported from them. They never change.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::common::postgres::Postgres;
-use crate::common::site::{Runs, Site};
+use crate::common::postgres::{PASSWORD, Postgres};
+use crate::common::site::{Runs, Site, signal, wait_for};
 use crate::common::{Row, assert_says, parse_csv};
 use crate::suite::FLAGS;
 
@@ -18,7 +19,10 @@ fn folders() -> impl Iterator<Item = PathBuf> {
 }
 
 fn assert_opens_whole(site: &Site, exported: &Path) {
+    // The files of that release gain columns, and need no copy.
+    site.write("results/job/runs.csv", fs::read(exported.join("runs.csv")).unwrap());
     site.leanburn("export").ok();
+    assert!(!site.path("results/job/runs.kept-1.csv").exists());
     for name in ["runs", "epochs", "windows"] {
         let then = fs::read_to_string(exported.join(format!("{name}.csv"))).unwrap();
         assert!(
@@ -82,5 +86,72 @@ fn the_tables_do_not_change_without_a_new_format() {
         history.unwrap().query_row(query, [], |row| Ok((row.get(0)?, row.get(1)?))).unwrap()
     };
     let now = layout(site.path("results/history.db"));
-    assert_eq!(now, layout(folder_of(now.0).join("history.db")));
+    let released = layout(folders().last().unwrap().join("history.db"));
+    let columns = |layout: &(u32, String)| -> BTreeSet<String> {
+        layout.1.split(',').map(String::from).collect()
+    };
+    assert!(
+        now == released
+            || (now.0 == released.0 + 1 && columns(&now).is_superset(&columns(&released)))
+    );
+}
+
+#[test]
+fn a_migration_of_sqlite_that_is_killed_half_way_changes_nothing() {
+    let site = Site::new();
+    let path = site.path("results/history.db");
+    site.write("results/history.db", fs::read(folder_of(1).join("history.db")).unwrap());
+    let history = rusqlite::Connection::open(&path).unwrap();
+    let format =
+        || history.query_row("PRAGMA user_version", [], |row| row.get::<_, i64>(0)).unwrap();
+    site.leanburn("report").ok();
+    assert_eq!(format(), 1, "reading must not shut older programs out");
+
+    // A reader keeps the migration from committing.
+    history.execute_batch("BEGIN; SELECT count(*) FROM runs").unwrap();
+    let migrating = site.toy(FLAGS).spawn().unwrap();
+    wait_for(|| site.path("results/history.db-journal").exists());
+    signal(-migrating.id().cast_signed(), libc::SIGKILL);
+    migrating.ran();
+    history.execute_batch("COMMIT").unwrap();
+    assert_eq!(format(), 1);
+    assert_opens_whole(&site, &folder_of(1).join("sqlite"));
+    assert_eq!(format(), 2);
+}
+
+#[test]
+fn a_migration_of_postgresql_needs_the_owner_and_survives_a_kill() {
+    let Some(server) = Postgres::start() else { return };
+    let mut blocker = server.client();
+    blocker
+        .batch_execute(&fs::read_to_string(folder_of(1).join("postgresql.sql")).unwrap())
+        .unwrap();
+    let grants = format!(
+        "SET search_path = leanburn; CREATE ROLE guest LOGIN PASSWORD '{PASSWORD}';
+         GRANT USAGE ON SCHEMA leanburn TO guest;
+         GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA leanburn TO guest"
+    );
+    blocker.batch_execute(&grants).unwrap();
+    let guest = Site::on(&server.url().replace("//me:", "//guest:"));
+    guest.leanburn("history").ok();
+    assert_says(guest.toy(FLAGS).ran().errors, &["only the owner", "left as it is"]);
+
+    // Its last statement waits for this lock.
+    blocker.batch_execute("BEGIN; LOCK format IN SHARE MODE").unwrap();
+    let site = Site::on(&server.url());
+    let migrating = site.toy(FLAGS).spawn().unwrap();
+    wait_for(|| server.count("pg_locks WHERE NOT granted") > 0);
+    signal(-migrating.id().cast_signed(), libc::SIGKILL);
+    migrating.ran();
+    blocker.batch_execute("COMMIT").unwrap();
+    let indexes = || server.count("pg_indexes WHERE indexname = 'runs_in_progress'");
+    assert_eq!((server.count("format WHERE version = 1"), indexes()), (1, 0));
+    let runs = server.count("runs");
+    site.toy(FLAGS).ok();
+    guest.toy(FLAGS).ok();
+    assert!(
+        server.count("format WHERE version = 2") == 1
+            && indexes() == 1
+            && server.count("runs") >= runs + 2
+    );
 }

@@ -32,4 +32,5 @@ on_each_store!(
     sixteen_processes_lose_double_and_tear_nothing,
     a_hundred_kills_lose_no_finished_epoch,
     names_stay_text,
+    a_suspended_job_blocks_no_other,
 );

@@ -4,7 +4,7 @@ use std::time::Duration;
 use leanburn::{Job, SimulatedGpu, Tuner};
 use rand::{RngExt, SeedableRng};
 
-use crate::common::site::{Runs, Site, signal};
+use crate::common::site::{Runs, Site, signal, wait_for};
 use crate::common::{assert_says, column, parse_csv};
 
 pub const FLAGS: &str = "--target 1 --batch-size 32";
@@ -137,4 +137,22 @@ pub fn names_stay_text(site: &Site) {
     let job = "x'); DROP TABLE runs; -- ?1 $1 \"数据\"";
     site.leanburn("run --gpu none --job").args([job, "--", "true"]).ok();
     assert_says(site.leanburn("history --job").arg(job).ok().output, &[job, "1 model from 1 run"]);
+}
+
+pub fn a_suspended_job_blocks_no_other(site: &Site) {
+    let mut busy =
+        site.toy(&format!("{FLAGS} --recurrences 1000")).env("EPOCHS", "90").spawn().unwrap();
+    let id = busy.id().cast_signed();
+    let is_stopped =
+        || std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap().contains(") T ");
+    for round in 0..20 {
+        std::thread::sleep(Duration::from_millis(10 + 7 * round));
+        signal(-id, libc::SIGTSTP);
+        wait_for(is_stopped);
+        let other = site.toy(FLAGS).ran();
+        signal(-id, if other.code == 0 { libc::SIGCONT } else { libc::SIGKILL });
+        assert!(!other.ok().errors.contains("warning"));
+    }
+    signal(-id, libc::SIGKILL);
+    busy.wait().unwrap();
 }

@@ -1,0 +1,193 @@
+//! One physical GPU, as NVML shows it.
+
+use std::sync::{Arc, OnceLock};
+
+use nvml_wrapper::bitmasks::device::ThrottleReasons;
+use nvml_wrapper::enums::device::{DeviceArchitecture, SampleValue};
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::structs::device::FieldId;
+use nvml_wrapper::{Device, Nvml};
+
+use super::fault::{self, Fault, Kind};
+use crate::device::training_device::PciAddress;
+use crate::types::units::{Seconds, Watts};
+
+const INSTANT_POWER_FIELD: FieldId = FieldId(186);
+/// A card may round a limit to whole watts.
+pub const ROUNDING: u32 = 1000;
+
+pub type NvmlResult<T> = Result<T, NvmlError>;
+
+/// NVML's own unit for limits. They are compared and put back in it, with no rounding.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
+pub struct Milliwatts(pub u32);
+
+impl From<Milliwatts> for Watts {
+    fn from(power: Milliwatts) -> Watts {
+        Watts(f64::from(power.0) / 1e3)
+    }
+}
+
+impl From<Watts> for Milliwatts {
+    fn from(power: Watts) -> Milliwatts {
+        Milliwatts((power.0 * 1e3).round() as u32)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Card {
+    /// In NVML's order, which need not be CUDA's.
+    pub index: u32,
+    pub uuid: String,
+    pub name: String,
+    device: Arc<Device<'static>>,
+}
+
+/// Every GPU by NVML's index, each with the fault if it does not answer.
+pub type Cards = Result<Vec<Result<Card, Fault>>, Fault>;
+
+/// NVML stays loaded for the life of the process, so that a limit can be put back at its very end.
+static NVML: OnceLock<Nvml> = OnceLock::new();
+
+fn nvml() -> Result<&'static Nvml, Fault> {
+    if let Some(nvml) = NVML.get() {
+        return Ok(nvml);
+    }
+    let started = Nvml::init().map_err(|error| Fault::from(error).of("NVML did not start"))?;
+    Ok(NVML.get_or_init(|| started))
+}
+
+pub fn driver_version() -> Option<String> {
+    NVML.get()?.sys_driver_version().ok()
+}
+
+/// Waits a few seconds for a driver that fails in a way that may pass.
+pub fn all() -> Cards {
+    let mut cards = Ok(Vec::new());
+    let _ = fault::retry(fault::PATIENCE_AT_START, || {
+        cards = list();
+        match cards.as_deref() {
+            Err(fault) => Err(fault.clone()),
+            // One dead card among live ones is no reason to hold up every job on the machine.
+            Ok(all @ [Err(fault), ..]) if all.iter().all(Result::is_err) => Err(fault.clone()),
+            Ok(_) => Ok(()),
+        }
+    });
+    cards
+}
+
+fn list() -> Cards {
+    let nvml = nvml()?;
+    let count =
+        nvml.device_count().map_err(|error| Fault::from(error).of("NVML cannot count the GPUs"))?;
+    let open = |index| {
+        let device = nvml.device_by_index(index)?;
+        let name = match device.name().map_err(Fault::from) {
+            Err(fault) if fault.kind == Kind::Unsupported => "NVIDIA GPU".to_owned(),
+            name => name?,
+        };
+        Ok(Card { index, uuid: device.uuid()?, name, device: Arc::new(device) })
+    };
+    Ok((0..count).map(open).collect())
+}
+
+impl Card {
+    pub fn is_split_by_mig(&self) -> bool {
+        self.device.mig_mode().is_ok_and(|mode| mode.current != 0)
+    }
+
+    pub fn pci_address(&self) -> Option<PciAddress> {
+        let info = self.device.pci_info().ok()?;
+        Some(PciAddress { domain: info.domain, bus: info.bus, device: info.device })
+    }
+
+    /// Millijoules since the driver loaded.
+    pub fn energy_counter(&self) -> NvmlResult<u64> {
+        self.device.total_energy_consumption()
+    }
+
+    pub fn instant_power(&self) -> NvmlResult<Watts> {
+        let sample = self.device.field_values_for(&[INSTANT_POWER_FIELD])?.pop();
+        let milliwatts = match sample.ok_or(NvmlError::NotSupported)??.value? {
+            SampleValue::F64(value) => value,
+            SampleValue::U32(value) => f64::from(value),
+            SampleValue::U64(value) => value as f64,
+            SampleValue::I64(value) => value as f64,
+        };
+        Ok(Watts(milliwatts / 1e3))
+    }
+
+    /// The time over which [`Card::mean_power`] is a mean: a second since Ampere, but for the A100.
+    pub fn averaging_time(&self) -> Seconds {
+        use DeviceArchitecture::{Kepler, Maxwell, Pascal, Turing, Volta};
+        let is_averaged = match self.device.architecture() {
+            Ok(Kepler | Maxwell | Pascal | Volta | Turing) => false,
+            Ok(_) | Err(NvmlError::UnexpectedVariant(_)) => !self.name.contains("A100"),
+            Err(_) => false,
+        };
+        Seconds(if is_averaged { 1.0 } else { 0.0 })
+    }
+
+    pub fn mean_power(&self) -> NvmlResult<Watts> {
+        Ok(Milliwatts(self.device.power_usage()?).into())
+    }
+
+    pub fn limit(&self) -> NvmlResult<Milliwatts> {
+        self.device.power_management_limit().map(Milliwatts)
+    }
+
+    pub fn enforced_limit(&self) -> NvmlResult<Milliwatts> {
+        self.device.enforced_power_limit().map(Milliwatts)
+    }
+
+    /// A cap from outside NVML, such as the chassis's, if one holds the card below its limit.
+    pub fn outside_cap(&self) -> Option<Milliwatts> {
+        let (limit, enforced) = (self.limit().ok()?, self.enforced_limit().ok()?);
+        (enforced.0 > 0 && enforced.0.saturating_add(ROUNDING) <= limit.0).then_some(enforced)
+    }
+
+    pub fn limit_range(&self) -> NvmlResult<(Milliwatts, Milliwatts)> {
+        let range = self.device.power_management_limit_constraints()?;
+        Ok((Milliwatts(range.min_limit), Milliwatts(range.max_limit)))
+    }
+
+    pub(super) fn set_limit(&self, limit: Milliwatts) -> NvmlResult<()> {
+        // The call needs a handle of its own, and indices can shift when a GPU drops out.
+        let mut device = self.device.nvml().device_by_index(self.index)?;
+        if device.uuid()? != self.uuid {
+            device = self.device.nvml().device_by_uuid(self.uuid.as_str())?;
+        }
+        device.set_power_management_limit(limit.0)
+    }
+
+    /// Slowed for heat or by the power supply. Being held at the power limit does not count.
+    pub fn is_throttled(&self) -> bool {
+        let unwanted = ThrottleReasons::HW_SLOWDOWN
+            | ThrottleReasons::SW_THERMAL_SLOWDOWN
+            | ThrottleReasons::HW_THERMAL_SLOWDOWN
+            | ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN;
+        self.device.current_throttle_reasons().is_ok_and(|reasons| reasons.intersects(unwanted))
+    }
+
+    /// The ids of the processes that compute on it, as the host numbers them.
+    pub fn processes(&self) -> Vec<u32> {
+        let processes = self.device.running_compute_processes();
+        let processes = processes.or_else(|_| self.device.running_compute_processes_v2());
+        processes.unwrap_or_default().into_iter().map(|process| process.pid).collect()
+    }
+
+    /// Whether NVML lists this process as one that draws, as it may one that uses Vulkan.
+    pub fn lists_us_as_drawing(&self) -> bool {
+        let processes = self.device.running_graphics_processes();
+        let processes = processes.or_else(|_| self.device.running_graphics_processes_v2());
+        processes.unwrap_or_default().iter().any(|process| process.pid == std::process::id())
+    }
+}
+
+impl std::fmt::Display for Card {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} ({})", self.name, self.uuid)
+    }
+}

@@ -1,0 +1,182 @@
+//! The energy of several cards, and whether anything disturbed them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use procfs_core::FromRead;
+use procfs_core::process::Status;
+
+use super::card::Card;
+use super::cuda::Cuda;
+use super::fault::{Fault, Kind};
+use super::sampler::{Check, Sampler};
+use super::signals::Deferred;
+use crate::device::{Meter, host};
+use crate::types::reading::EnergyTotal;
+use crate::types::record::{Disturbance, EnergySource};
+use crate::types::units::Seconds;
+use crate::types::warning::{Warning, WarningKind};
+
+pub struct NvmlMeter {
+    cards: Vec<Watched>,
+    children: Arc<AtomicUsize>,
+}
+
+struct Watched {
+    card: Card,
+    sampler: Sampler,
+    check: Check,
+}
+
+impl NvmlMeter {
+    /// Takes each card with its CUDA index, if it has one. Returns once every card has given a rate,
+    /// which takes two ticks of its counter.
+    pub fn start(
+        cards: &[(Option<usize>, Card)],
+        cuda: Option<Cuda>,
+        is_under_vulkan: bool,
+    ) -> Result<NvmlMeter, Fault> {
+        let children = Arc::<AtomicUsize>::default();
+        let watch = |(index, card): &(Option<usize>, Card)| {
+            let (context, watched) = (cuda.zip(*index), card.clone());
+            let (children, cap) = (Arc::clone(&children), card.outside_cap());
+            let check: Check = Arc::new(move || {
+                let computes_here = context.is_some_and(|(cuda, index)| cuda.is_active(index))
+                    || (is_under_vulkan && !watched.lists_us_as_drawing());
+                let is_newly_capped = || watched.outside_cap().is_some_and(|now| Some(now) != cap);
+                disturbance(&watched, computes_here, children.load(Ordering::Relaxed))
+                    .or_else(|| is_newly_capped().then_some(Disturbance::Throttled))
+            });
+            let sampler = Sampler::start(card, Some(Arc::clone(&check)))?;
+            Ok(Watched { card: card.clone(), sampler, check })
+        };
+        let cards = cards.iter().map(watch).collect::<Result<Vec<_>, Fault>>()?;
+        cards.iter().for_each(|one| one.sampler.wait_for_start());
+        reject_repeated_counters(&cards);
+        match cards.iter().find_map(Watched::fault) {
+            Some((card, fault)) => {
+                Err(fault.of(format_args!("{card} gives neither energy nor power")))
+            }
+            None => Ok(NvmlMeter { cards, children }),
+        }
+    }
+}
+
+/// Two cards never show the same count of millijoules, unless one counter stands for both.
+fn reject_repeated_counters(cards: &[Watched]) {
+    let values: Vec<_> =
+        cards.iter().map(|one| one.sampler.state().sensors.counter_values()).collect();
+    for (one, own) in cards.iter().zip(&values) {
+        let sharing = values.iter().filter(|other| other.iter().any(|value| own.contains(value)));
+        if sharing.count() > 1 {
+            one.sampler
+                .state()
+                .sensors
+                .reject_counter(Fault::implausible("it repeats another card's"));
+        }
+    }
+}
+
+impl Watched {
+    /// Why its energy is unknown at present, if it is.
+    fn fault(&self) -> Option<(&Card, Fault)> {
+        let sensors = &self.sampler.state().sensors;
+        let hung = || {
+            Fault::new(
+                Kind::Transient,
+                "the driver does not answer",
+                "Check the card with `nvidia-smi`",
+            )
+        };
+        let is_unknown = sensors.reading_at(host::now()).is_none();
+        is_unknown.then(|| (&self.card, sensors.fault().cloned().unwrap_or_else(hung)))
+    }
+
+    fn disagreement(&self) -> Option<Warning> {
+        let sensors = &self.sampler.state().sensors;
+        let (counted, sampled) = sensors.disagreement?;
+        let believed = if sensors.is_counter_dismissed() { "the power" } else { "the counter" };
+        let message = format!(
+            "{} drew {counted:.0} by its energy counter and {sampled:.0} by its sampled power, and \
+             {believed} is used. Check the card with `leanburn doctor --self-test`.",
+            self.card
+        );
+        Some(Warning::new(WarningKind::SensorsDisagree, message))
+    }
+}
+
+impl Meter for NvmlMeter {
+    fn source(&self) -> EnergySource {
+        let mut sources =
+            self.cards.iter().map(|one| one.sampler.state().sensors.source(host::now()));
+        sources.find(|&source| source != EnergySource::Counter).unwrap_or(EnergySource::Counter)
+    }
+
+    fn now(&self) -> Seconds {
+        host::now()
+    }
+
+    fn mark(&self) -> Seconds {
+        let now = host::now();
+        self.cards.iter().for_each(|one| one.sampler.mark(now));
+        self.cards.iter().for_each(|one| one.sampler.catch_up(now));
+        now
+    }
+
+    fn energy_at(&self, at: Seconds) -> Option<Vec<EnergyTotal>> {
+        self.cards.iter().map(|one| one.sampler.state().sensors.reading_at(at)).collect()
+    }
+
+    fn warnings(&self) -> Vec<Warning> {
+        let faults = self.cards.iter().filter_map(Watched::fault);
+        let outages = faults
+            .map(|(card, fault)| fault.of(format_args!("{card} stopped answering")).as_outage());
+        outages.chain(self.cards.iter().filter_map(Watched::disagreement)).collect()
+    }
+
+    fn lag(&self) -> Seconds {
+        self.cards.iter().map(|one| one.sampler.state().lag).fold(Seconds(0.0), Seconds::max)
+    }
+
+    fn wait_until_settled(&self, at: Seconds) {
+        // One value closes the span that holds `at`, and two more show the draw that followed.
+        self.cards.iter().for_each(|one| one.sampler.wait_for(3, at));
+    }
+
+    fn expect_children(&self, count: usize) {
+        self.children.store(count, Ordering::Relaxed);
+    }
+
+    fn disturbance(&self, since: Seconds) -> Option<Disturbance> {
+        let _deferred = Deferred::new();
+        self.cards.iter().find_map(|one| {
+            let seen = one.sampler.state().last_disturbance.filter(|&(at, _)| at >= since);
+            seen.map(|(_, disturbance)| disturbance).or_else(|| (one.check)())
+        })
+    }
+}
+
+fn disturbance(card: &Card, we_compute_on_it: bool, children: usize) -> Option<Disturbance> {
+    let processes = card.processes();
+    let ours = match processes.iter().filter(|&&process| is_ours(process, children > 0)).count() {
+        // In a container NVML shows our processes under other ids, so strangers may be ourselves.
+        0 => children.max(usize::from(we_compute_on_it)),
+        known => known,
+    };
+    if processes.len() > ours {
+        Some(Disturbance::Shared)
+    } else {
+        card.is_throttled().then_some(Disturbance::Throttled)
+    }
+}
+
+fn is_ours(process: u32, with_descendants: bool) -> bool {
+    let parent = |process: &u32| {
+        let status = Status::from_file(format!("/proc/{process}/status")).ok()?;
+        u32::try_from(status.ppid).ok()
+    };
+    let generations = if with_descendants { 32 } else { 1 };
+    std::iter::successors(Some(process), parent)
+        .take(generations)
+        .any(|id| id == std::process::id())
+}

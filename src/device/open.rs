@@ -1,0 +1,60 @@
+//! Opens the devices that a request calls for.
+
+use super::interface::Device;
+use super::monitor::Monitor;
+use super::nvidia::{self, visible};
+use super::rapl::RaplMeter;
+use super::request::{Request, Subject};
+use super::selection::Gpu;
+use super::{host, simulated};
+use crate::tuning::seeds::{self, Purpose};
+use crate::types::error::{Error, Result};
+use crate::types::options::PowerControl;
+use crate::types::reading::Hardware;
+use crate::types::warning::{Warning, WarningKind};
+
+pub const CONTROL_VARIABLE: &str = "LEANBURN_POWER_CONTROL";
+
+/// The stricter of `wanted` and what the environment allows.
+pub fn allowed_control(wanted: PowerControl) -> Result<PowerControl> {
+    let Some(text) = std::env::var_os(CONTROL_VARIABLE).filter(|text| !text.is_empty()) else {
+        return Ok(wanted);
+    };
+    // A mistyped "off" must not leave the limit open to change.
+    let allowed = text
+        .to_string_lossy()
+        .parse()
+        .map_err(|error| Error::input(format!("{CONTROL_VARIABLE}: {error}")))?;
+    Ok(if wanted == PowerControl::Off || allowed == PowerControl::Tune { wanted } else { allowed })
+}
+
+pub fn open(request: &Request) -> Result<Monitor> {
+    let device = match request.gpu {
+        Gpu::Simulated(gpu) => {
+            gpu.check()?;
+            let random = seeds::stream(request.seed.0, Purpose::Simulation, request.seed.1);
+            simulated::open(gpu, random, request.mode != PowerControl::Off)
+        }
+        _ => nvidia::open(request)?.unwrap_or_else(|| cpu(request)),
+    };
+    let (framework, is_script) = match request.subject {
+        Subject::Training(devices) => (devices.to_vec(), false),
+        subject => (Vec::new(), matches!(subject, Subject::Script)),
+    };
+    let is_unnamed = *request.gpu == Gpu::Auto && std::env::var_os(visible::VARIABLE).is_none();
+    Ok(Monitor::new(device, framework, is_script && is_unnamed, request.warn.clone()))
+}
+
+fn cpu(request: &Request) -> Box<dyn Device> {
+    match RaplMeter::start() {
+        Ok(meter) => Box::new(meter),
+        Err(cause) => {
+            let message = format!(
+                "only time is measured: no GPU is in use, and {cause}. `--gpu none` asks for time \
+                 alone."
+            );
+            (request.warn)(Warning::new(WarningKind::NoEnergy, message));
+            Box::new(Hardware::unmetered(host::cpu_name()))
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Reads the URL of a PostgreSQL history. No message here repeats any of it but the host, the port
+//! and the database, since a mistyped URL can have its password anywhere.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use postgres::Config;
+use postgres::config::{Host, SslMode};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::tls;
+use crate::types::error::{Error, Result};
+use crate::types::store::Store;
+
+pub const VARIABLE: &str = "LEANBURN_STORE";
+const SCHEMES: [&str; 2] = ["postgres://", "postgresql://"];
+
+#[derive(Clone)]
+pub struct Address {
+    pub name: String,
+    pub config: Config,
+    pub tls: MakeRustlsConnect,
+}
+
+impl Address {
+    /// `None` if the history is a file.
+    pub fn of(store: &Store) -> Result<Option<Address>> {
+        let origin = if matches!(store, Store::Auto) { VARIABLE } else { "`Store::Postgres`" };
+        Address::url_of(store).map(|url| Address::parse(url.trim(), origin)).transpose()
+    }
+
+    pub fn url_of(store: &Store) -> Option<String> {
+        match store {
+            Store::Auto => Some(std::env::var_os(VARIABLE)?.to_string_lossy().into_owned())
+                .filter(|url| !url.trim().is_empty()),
+            Store::Sqlite => None,
+            Store::Postgres(url) => Some(url.clone()),
+        }
+    }
+
+    fn parse(url: &str, origin: &str) -> Result<Address> {
+        let malformed = || {
+            Error::input(format!(
+                "{origin} is not a PostgreSQL URL. Write it as \
+                 postgresql://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=verify-full, with any of @ \
+                 / ? & % in the password percent-encoded, or give the password in PGPASSWORD. Not \
+                 all of libpq's options are supported: see docs/clusters.md."
+            ))
+        };
+        let rest =
+            SCHEMES.iter().find_map(|scheme| url.strip_prefix(scheme)).ok_or_else(malformed)?;
+        if rest.rsplit_once('@').is_some_and(|(login, _)| login.contains(['@', '?'])) {
+            return Err(malformed());
+        }
+        // The client library knows neither the modes that verify nor where the roots are.
+        let (base, query) = url.split_once('?').unwrap_or((url, ""));
+        // To libpq a plus is no space.
+        let query = query.replace('+', "%2B");
+        let mut options: BTreeMap<_, _> = form_urlencoded::parse(query.as_bytes()).collect();
+        let (mode, roots) = (options.remove("sslmode"), options.remove("sslrootcert"));
+        let mode = mode.as_deref().unwrap_or("prefer");
+        let others = form_urlencoded::Serializer::new(String::new()).extend_pairs(options).finish();
+        let mut config: Config =
+            format!("{base}?{}", others.replace('+', "%20")).parse().map_err(|_| malformed())?;
+        config.ssl_mode(match mode {
+            "disable" => SslMode::Disable,
+            "allow" | "prefer" if roots.is_none() => SslMode::Prefer,
+            "allow" | "prefer" | "require" | "verify-ca" | "verify-full" => SslMode::Require,
+            _ => {
+                return Err(Error::input(format!(
+                    "{origin} has an unknown sslmode. Use disable, prefer, require or \
+                     verify-full."
+                )));
+            }
+        });
+        if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
+            config.password(password);
+        }
+        config.application_name("leanburn").keepalives_idle(Duration::from_secs(60));
+        config.tcp_user_timeout(Duration::from_secs(60)).connect_timeout(Duration::from_secs(10));
+
+        let host = match config.get_hosts().first().ok_or_else(malformed)? {
+            Host::Tcp(name) => name.clone(),
+            Host::Unix(folder) => folder.display().to_string(),
+        };
+        let port = config.get_ports().first().unwrap_or(&5432);
+        let name =
+            format!("postgresql://{host}:{port}/{}", config.get_dbname().unwrap_or_default());
+        let roots_file = roots.as_deref().filter(|roots| *roots != "system");
+        let tls = tls::connector(
+            mode.starts_with("verify") || roots.is_some(),
+            roots_file.map(Path::new),
+        )?;
+        Ok(Address { name, config, tls })
+    }
+}
+
+/// Whether one argument of a command has a PostgreSQL password in it.
+pub fn shows_a_password(text: &str) -> bool {
+    let has_login = |rest: &str| {
+        let url = rest.split_whitespace().next().unwrap_or("");
+        url.rsplit_once('@').is_some_and(|(login, _)| login.contains(':'))
+    };
+    let names_a_server =
+        SCHEMES.iter().chain(&["host=", "dbname="]).any(|sign| text.contains(sign));
+    text.contains("PGPASSWORD=")
+        || (names_a_server && text.contains("password="))
+        || SCHEMES.iter().any(|scheme| text.split(scheme).skip(1).any(has_login))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_form_of_url_shows_its_password() {
+        for url in [
+            "postgres://me:s3cr3t@db/runs",
+            "postgresql://db:5432/runs?user=me&password=s3cr3t&sslmode=require",
+            "postgres://me:s3/cr3t@db/runs",
+        ] {
+            assert_eq!(Address::parse(url, VARIABLE).unwrap().name, "postgresql://db:5432/runs");
+            assert!(shows_a_password(&format!("--export=STORE={url}")));
+        }
+        for url in [
+            "postgres://me:s3@cr3t@db/runs",
+            "postgres://me:s3?cr3t@db/runs",
+            "postgres://me:s3cr3t/runs",
+            "postgres://db/runs?password=s3@cr3t",
+            "postgres://db/runs?password=s3&cr3t=1",
+            "postgres://db/runs?sslmode=s3cr3t",
+            "mysql://me:s3cr3t@db/runs",
+            "host=db password=s3cr3t",
+        ] {
+            let message = Address::parse(url, VARIABLE).err().expect(url).to_string();
+            assert!(message.contains(VARIABLE) && !message.contains("cr3t"), "{message}");
+        }
+        assert!(!shows_a_password("t postgres://me@db:5432/runs --mail me@example.org"));
+        assert!(shows_a_password("host=db password=s3cr3t"));
+    }
+}

@@ -1,0 +1,304 @@
+//! The report's answer in words and figures: what was chosen, and what that has saved.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::rates::Rates;
+use crate::tuning::savings::findings::{Findings, Payback};
+use crate::tuning::savings::summary::Configuration;
+use crate::types::record::{Outcome, RunRecord};
+use crate::types::text::{count, duration, energy, figure};
+use crate::types::units::{Joules, Seconds, Usage};
+
+#[derive(Serialize)]
+pub struct Verdict {
+    pub headline: String,
+    /// A label and a sentence each.
+    pub points: Vec<(&'static str, String)>,
+}
+
+/// One line of the table of figures.
+#[derive(Serialize)]
+pub struct Figures {
+    pub label: String,
+    pub is_estimate: bool,
+    pub cells: Vec<String>,
+    pub joules: Option<f64>,
+    pub seconds: Option<f64>,
+}
+
+pub fn of(findings: &Findings, rates: Rates) -> Verdict {
+    let summary = &findings.summary;
+    let probes = findings.runs.len() - summary.runs;
+    let work = match probes {
+        0 => count(summary.runs, "run"),
+        _ => format!("{} and {}", count(summary.runs, "run"), count(probes, "probe")),
+    };
+    let spent = (
+        "Spent",
+        format!("{} in {work}{}.", both(summary.spent), worth(summary.spent.energy, rates)),
+    );
+    if summary.models == 0 {
+        let remedy = "The runs' outcomes and logs say why. If they ran out of epochs, allow more \
+                      or ease the target.";
+        let points = vec![("Outcomes", format!("{}. {remedy}", outcomes(&findings.runs))), spent];
+        return Verdict {
+            headline: "No run has given a model yet, so nothing is chosen or saved.".into(),
+            points,
+        };
+    }
+
+    // A script that was given no batch size has the size 1.
+    let has_size = findings.runs.iter().any(|run| run.batch_size > 1);
+    let [tuned, untuned] = [summary.tuned, summary.untuned].map(|one| setting(one, has_size));
+    let headline = match tuned == untuned {
+        true => format!("Chosen: {tuned}, the same as without tuning."),
+        false => format!("Chosen: {tuned}, in place of {untuned}."),
+    };
+    let now = match (summary.tuned.per_model, summary.untuned.per_model) {
+        (Some(now), Some(before)) if tuned != untuned => {
+            format!("about {}: {} than not tuning (estimated).", both(now), changes(before, now))
+        }
+        (Some(now), _) => format!("about {} (estimated).", both(now)),
+        (None, _) => "unknown, since no epoch has been measured.".to_owned(),
+    };
+    let mut points = vec![("One model now", now), ("Net in total", net(findings, rates)), spent];
+    points.extend(why(findings).map(|why| ("Why", why)));
+    points.extend(unapplied(findings).map(|text| ("Not applied", text)));
+    points.extend(doubt(findings).map(|text| ("Less sure", text)));
+    Verdict { headline, points }
+}
+
+/// What the measurements favour and the next run will not do by itself.
+fn unapplied(findings: &Findings) -> Option<String> {
+    let (tuned, latest) = (findings.summary.tuned, findings.latest());
+    let of_limit = findings.unapplied().and_then(|better| {
+        Some(format!(
+            "the windows favour {:.0}, for {} (estimated), but the latest run stayed at the limit \
+             found. Train with --power-control tune, and with permission to set the limit.",
+            better.limit?,
+            changes(tuned.per_model?, better.per_model?)
+        ))
+    });
+    let is_pinned = latest.series.target.is_empty() && latest.outcome == Some(Outcome::Completed);
+    let of_size = (is_pinned && tuned.batch_size != latest.start_size).then(|| {
+        format!(
+            "a job with no target keeps its starting size. Give --batch-size {}.",
+            tuned.batch_size
+        )
+    });
+    joined([of_limit, of_size], " Also, ")
+}
+
+fn doubt(findings: &Findings) -> Option<String> {
+    let size = findings.summary.untuned.batch_size;
+    let of_files = findings.records.is_baseline_guessed.then(|| {
+        format!(
+            "the files lack start_batch_size or found_limit_w, so not tuning is guessed to be \
+             batch size {size} at the highest limit seen. `leanburn export` writes them whole."
+        )
+    });
+    let of_epochs = findings.summary.is_start_untried.then(|| {
+        format!(
+            "batch size {size} has given no model, so the epochs without tuning are inferred from \
+             other sizes."
+        )
+    });
+    joined([of_files, of_epochs], " Also, ")
+}
+
+fn joined(parts: [Option<String>; 2], joint: &str) -> Option<String> {
+    parts.into_iter().flatten().reduce(|first, second| first + joint + &second)
+}
+
+/// `None` if there was nothing to choose from.
+fn why(findings: &Findings) -> Option<String> {
+    let sizes = findings.summary.sizes_compared;
+    let curve = findings.curves.get(&findings.summary.tuned.batch_size);
+    let limits = curve.map_or(0, |curve| curve.limits.len());
+    let cost = match findings.has_energy() {
+        true => format!("cost (eta = {})", figure(findings.cost_model.eta, 3)),
+        false => "time".to_owned(),
+    };
+    let again = if sizes > 1 { "cost".to_owned() } else { cost.clone() };
+    let aim = findings.latest().max_slowdown.map_or(again, |factor| {
+        format!("energy within a slowdown of {}%", figure(100.0 * (factor - 1.0), 3))
+    });
+    let of_size = (sizes > 1).then(|| {
+        format!("of {} sizes tried, this one has the lowest expected {cost} for a model", sizes)
+    });
+    let of_limit = (limits > 1 && findings.unapplied().is_none()).then(|| {
+        match curve.is_some_and(|curve| curve.run.power_limit == curve.run.found_limit) {
+            true => format!("of {limits} limits measured, the one found was kept"),
+            false => format!("of {limits} limits measured, this one has the lowest {aim}"),
+        }
+    });
+    joined([of_size, of_limit], "; ").map(|text| text + ".")
+}
+
+fn net(findings: &Findings, rates: Rates) -> String {
+    let summary = &findings.summary;
+    let (Some(payback), Some(baseline)) = (findings.payback(), summary.untuned_total) else {
+        return format!(
+            "unknown, until batch size {} has been measured at the limit found. One run with \
+             --policy fixed does that.",
+            summary.untuned.batch_size
+        );
+    };
+    let spent = summary.spent;
+    let over = format!(
+        "{} over {}, with all profiling, probes and stopped runs (estimated)",
+        changes(baseline, spent),
+        count(summary.models, "model")
+    );
+    let gap = baseline
+        .energy
+        .zip(spent.energy)
+        .filter(|_| findings.has_energy())
+        .map(|(before, now)| Joules((before - now).0.abs()));
+    let size = gap.map_or(duration(Seconds((baseline.time - spent.time).0.abs())), energy)
+        + &worth(gap, rates);
+    match payback {
+        Payback::Even => "nothing has been changed yet, so nothing is saved or lost.".to_owned(),
+        Payback::Paid => format!("{over}. Tuning has saved {size}."),
+        Payback::AfterModels(models) => {
+            format!(
+                "{over}. Tuning has not paid yet: it is {size} behind, and should pay after about \
+                 {}.",
+                count(models as usize, "more model")
+            )
+        }
+        Payback::Never => format!(
+            "{over}. Tuning has not paid: it is {size} behind, and will not catch up unless it \
+             finds a better choice."
+        ),
+    }
+}
+
+pub fn columns(rates: Rates) -> Vec<&'static str> {
+    let optional = [rates.price.map(|_| "money"), rates.carbon_intensity.map(|_| "CO₂")];
+    ["energy", "time", "kWh"].into_iter().chain(optional.into_iter().flatten()).collect()
+}
+
+pub fn figures(findings: &Findings, rates: Rates) -> Vec<Figures> {
+    let summary = &findings.summary;
+    let line = |label: String, is_estimate, usage: Option<Usage>| {
+        let joules = usage.and_then(|usage| usage.energy);
+        let mut cells = vec![
+            joules.map(energy),
+            usage.map(|usage| duration(usage.time)),
+            joules.map(|joules| figure(kilowatt_hours(joules), 3)),
+        ];
+        cells.extend(rates.price.map(|price| joules.map(|joules| money(joules, price))));
+        cells.extend(
+            rates.carbon_intensity.map(|intensity| joules.map(|joules| carbon(joules, intensity))),
+        );
+        let cells = cells.into_iter().map(|cell| cell.unwrap_or_else(|| "–".to_owned())).collect();
+        Figures {
+            label,
+            is_estimate,
+            cells,
+            joules: joules.map(|joules| joules.0),
+            seconds: usage.map(|usage| usage.time.0),
+        }
+    };
+    let part = |label: &str, belongs: fn(&RunRecord) -> bool| {
+        let usages: Vec<Usage> = findings
+            .runs
+            .iter()
+            .filter(|run| belongs(run) && run.usage.time.0 > 0.0)
+            .map(|run| run.usage)
+            .collect();
+        let energy = usages.iter().filter_map(|usage| usage.energy).reduce(|sum, part| sum + part);
+        (!usages.is_empty()).then(|| {
+            line(format!("of which {label}"), false, Some(Usage { energy, ..Usage::total(usages) }))
+        })
+    };
+    let mut lines = Vec::new();
+    if summary.models > 0 {
+        lines.push(line("One model, not tuned".into(), true, summary.untuned.per_model));
+        lines.push(line("One model, tuned".into(), true, summary.tuned.per_model));
+        lines.push(line("All models, not tuned".into(), true, summary.untuned_total));
+    }
+    lines.push(line("Spent in total".into(), false, Some(summary.spent)));
+    lines.extend(part("probes", |run| run.is_probe));
+    lines.extend(part("runs with no model", |run| !run.is_probe && !run.gave_a_model()));
+    lines
+}
+
+fn setting(one: Configuration, has_size: bool) -> String {
+    match one.limit {
+        Some(limit) if !has_size => format!("a limit of {limit:.0}"),
+        None if !has_size => "no change".to_owned(),
+        Some(limit) => format!("batch size {} at {limit:.0}", one.batch_size),
+        None => format!("batch size {}", one.batch_size),
+    }
+}
+
+fn both(usage: Usage) -> String {
+    match usage.energy {
+        Some(joules) if usage.time.0 > 0.0 => {
+            format!("{} and {}", energy(joules), duration(usage.time))
+        }
+        _ => duration(usage.time),
+    }
+}
+
+/// "40% less energy and 5% more time".
+fn changes(before: Usage, after: Usage) -> String {
+    let change = |ratio: f64, what: &str| {
+        let percent = (100.0 * (ratio - 1.0).abs()).round();
+        ratio.is_finite().then(|| match () {
+            () if percent == 0.0 => format!("no more {what}"),
+            () => format!("{percent}% {} {what}", if ratio < 1.0 { "less" } else { "more" }),
+        })
+    };
+    let of_energy = after
+        .energy
+        .zip(before.energy)
+        .and_then(|(after, before)| change(after / before, "energy"));
+    let parts: Vec<String> =
+        of_energy.into_iter().chain(change(after.time / before.time, "time")).collect();
+    if parts.is_empty() { "no more time".to_owned() } else { parts.join(" and ") }
+}
+
+/// " (2 kWh, 0.60 in money, 800 g of CO₂)".
+fn worth(joules: Option<Joules>, rates: Rates) -> String {
+    let Some(joules) = joules.filter(|joules| joules.0 > 0.0) else { return String::new() };
+    let mut parts = vec![format!("{} kWh", figure(kilowatt_hours(joules), 3))];
+    parts.extend(rates.price.map(|price| format!("{} in money", money(joules, price))));
+    parts.extend(
+        rates.carbon_intensity.map(|intensity| format!("{} of CO₂", carbon(joules, intensity))),
+    );
+    format!(" ({})", parts.join(", "))
+}
+
+fn kilowatt_hours(joules: Joules) -> f64 {
+    joules.0 / 3.6e6
+}
+
+fn money(joules: Joules, price: f64) -> String {
+    match kilowatt_hours(joules) * price {
+        small if small < 0.1 => figure(small, 2),
+        amount => format!("{amount:.2}"),
+    }
+}
+
+fn carbon(joules: Joules, intensity: f64) -> String {
+    match kilowatt_hours(joules) * intensity {
+        grams if grams < 1e3 => format!("{} g", figure(grams, 3)),
+        grams => format!("{} kg", figure(grams / 1e3, 3)),
+    }
+}
+
+/// "2 failed, 1 out of memory".
+fn outcomes(runs: &[RunRecord]) -> String {
+    let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
+    for outcome in runs.iter().filter(|run| !run.is_probe).filter_map(|run| run.outcome) {
+        *counts.entry(outcome.name()).or_default() += 1;
+    }
+    let parts: Vec<String> =
+        counts.iter().map(|(name, runs)| format!("{runs} {}", name.replace('_', " "))).collect();
+    if parts.is_empty() { "only probes so far".to_owned() } else { parts.join(", ") }
+}

@@ -1,0 +1,8 @@
+//! CSV, JSON and trace files, in both directions.
+
+pub mod csv_files;
+pub mod result_files;
+mod sheet;
+pub mod tables;
+pub mod trace_export;
+pub mod traces;

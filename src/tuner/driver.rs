@@ -1,0 +1,229 @@
+//! Tells the state machine what the loop and the devices do, and carries out its actions.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::data_wait::DataWait;
+use super::journal::Journal;
+use crate::device::Work;
+use crate::device::monitor::Monitor;
+use crate::events::console::StepCount;
+use crate::events::{Events, Hold};
+use crate::history::StoredJob;
+use crate::tuning::action::{Action, Actions};
+use crate::tuning::policy::StopRule;
+use crate::tuning::recurrence::{Conclusion, Recurrence};
+use crate::tuning::training::{Admission, Exit, Training};
+use crate::types::error::Result;
+use crate::types::reading::{Position, Reading};
+use crate::types::record::{Outcome, RunRecord};
+use crate::types::units::{Seconds, Usage};
+use crate::types::warning::{Warning, WarningKind};
+
+/// The step of the next edge, when there is none among these steps.
+pub const NO_EDGE: usize = usize::MAX;
+
+pub struct Driver {
+    /// First, so that the limit is put back before anything slower is dropped.
+    pub monitor: Monitor,
+    pub journal: Journal,
+    pub machine: Recurrence,
+    pub events: Events,
+    pub step_count: Arc<StepCount>,
+    pub next_edge: usize,
+    /// Where the loop was at the last reading, and when that was on the meter's clock.
+    last_reading: (Position, Seconds),
+    /// While steps are profiled: what keeps the handlers quiet, and when that began.
+    profiling: Option<(Hold, Seconds)>,
+}
+
+impl Driver {
+    pub fn new(
+        monitor: Monitor,
+        journal: Journal,
+        machine: Recurrence,
+        events: Events,
+        step_count: Arc<StepCount>,
+    ) -> Driver {
+        let (next_edge, last_reading) = (NO_EDGE, Default::default());
+        Driver {
+            monitor,
+            journal,
+            machine,
+            events,
+            step_count,
+            next_edge,
+            last_reading,
+            profiling: None,
+        }
+    }
+
+    /// Chooses the next run, enters it in the history and begins it.
+    pub fn begin_run(&mut self) -> Result<RunRecord> {
+        let (machine, device) = (&self.machine, self.monitor.state());
+        let job = StoredJob {
+            series: machine.series(),
+            job: machine.job().clone(),
+            has_prober: machine.has_prober(),
+        };
+        let (run, stop) = self.journal.ledger().begin(&job, |runs, numbers| {
+            let (run, stop) = machine.choose(runs, numbers, &device)?;
+            Ok((RunRecord { started_at: format!("{:.0}", jiff::Timestamp::now()), ..run }, stop))
+        })?;
+        self.events.emit(run.event());
+        Ok(self.begin(run, stop))
+    }
+
+    /// Begins the interrupted run again. It goes on to its end with no early stop.
+    pub fn resume_run(&mut self) -> Result<Option<RunRecord>> {
+        let run = self.journal.ledger().resume(|run| Ok(self.machine.check_resumable(run)?))?;
+        let Some(run) = run else {
+            let message = "no run of this job was interrupted, so a new one starts. One on another \
+                           machine counts only after 10 minutes of silence. `leanburn history` \
+                           lists the runs.";
+            self.events.warn(Warning::new(WarningKind::NothingToResume, message));
+            return Ok(None);
+        };
+        self.monitor.is_reliable &= run.is_reliable;
+        self.events.emit(run.event().with("epochs", run.epochs));
+        Ok(Some(self.begin(run, StopRule::default())))
+    }
+
+    pub fn end_run(&mut self, exit: Exit) -> Conclusion {
+        let now = self.read(None);
+        let conclusion = self.machine.end_run(exit, now);
+        self.carry_out();
+        conclusion
+    }
+
+    /// The number of the epoch that now begins, or `None` if the run is over.
+    pub fn next_epoch(&mut self) -> Result<Option<usize>> {
+        self.end_epoch(None)?;
+        Ok(self.tell(Training::begin_epoch).flatten())
+    }
+
+    /// `length` is in steps, and `samples` is the length of the dataset.
+    pub fn begin_steps(&mut self, length: Option<usize>, samples: Option<usize>) -> Admission {
+        let now = self.read(None);
+        let admission = self.tell(|run, actions| run.begin_steps(length, samples, now, actions));
+        if admission == Some(Admission::Measure) {
+            self.last_reading.0 = Position::default();
+            self.step_count.total.store(length.unwrap_or(0), Ordering::Relaxed);
+        }
+        admission.unwrap_or(Admission::PassThrough)
+    }
+
+    /// Called before the batch at `at` is fetched. Returns the step of the next edge.
+    pub fn edge(&mut self, at: Position) -> usize {
+        while self.next_edge <= at.step {
+            let now = self.read(Some(at));
+            self.machine.edge(at, now);
+            self.carry_out();
+        }
+        self.next_edge
+    }
+
+    pub fn end_steps(&mut self, at: Position, is_exhausted: bool, wait: &DataWait) {
+        let now = self.read(Some(at));
+        (self.next_edge, self.profiling) = (NO_EDGE, None);
+        // After the device has caught up, so that a loop that only ran ahead of it is not blamed.
+        wait.warning(at.step).into_iter().for_each(|warning| self.events.warn(warning));
+        self.tell(|run, actions| {
+            run.end_steps(at, is_exhausted, wait.total(at.step), now, actions)
+        });
+    }
+
+    /// Closes the open epoch, if there is one.
+    pub fn end_epoch(&mut self, metric: Option<f64>) -> Result<()> {
+        self.check_refusal()?;
+        if self.machine.training(|run, _| run.has_open_epoch()) == Some(true) {
+            let now = self.read(None);
+            self.tell(|run, _| run.end_epoch(metric, now));
+        }
+        Ok(())
+    }
+
+    pub fn check_refusal(&mut self) -> Result<()> {
+        self.machine
+            .training(|run, _| run.refusal())
+            .flatten()
+            .map_or(Ok(()), |refusal| Err(refusal.into()))
+    }
+
+    /// The usage of the run and of its open epoch, without waiting for the device.
+    pub fn usage_so_far(&mut self) -> Option<(Usage, Usage)> {
+        let now = self.monitor.peek();
+        self.machine.training(|run, _| run.usage_until(&now))
+    }
+
+    pub fn tick(&mut self) {
+        let now = self.monitor.peek();
+        self.tell(|run, _| run.tick(&now));
+    }
+
+    /// Gives the run `outcome`, unless it has one.
+    pub fn cut_short(&mut self, outcome: Outcome) {
+        let now = self.read(None);
+        self.tell(|run, _| run.cut_short(outcome, now));
+    }
+
+    /// Tells the current training something, and carries out what follows from it.
+    pub fn tell<T>(&mut self, tell: impl FnOnce(&mut Training, &mut Actions) -> T) -> Option<T> {
+        let answer = self.machine.training(tell);
+        self.carry_out();
+        answer
+    }
+
+    fn begin(&mut self, run: RunRecord, stop: StopRule) -> RunRecord {
+        let profile = self.journal.ledger().profile(&run);
+        self.last_reading.0 = Position::default();
+        let now = self.read(None);
+        self.machine.begin_run(run.clone(), stop, profile, now);
+        self.carry_out();
+        run
+    }
+
+    /// Waits for the device. `at` is given among the steps.
+    fn read(&mut self, at: Option<Position>) -> Reading {
+        let (before, at) = (self.last_reading.0, at.unwrap_or(self.last_reading.0));
+        let mark = self.monitor.mark(Work {
+            steps: at.step.saturating_sub(before.step),
+            samples: at.samples.saturating_sub(before.samples),
+        });
+        self.last_reading = (at, mark.meter_time);
+        self.machine.revise(&|moment| self.monitor.energy_at(moment));
+        let disturbance =
+            self.profiling.as_ref().and_then(|&(_, since)| self.monitor.disturbance_since(since));
+        Reading { mark, device: self.monitor.state(), disturbance }
+    }
+
+    fn carry_out(&mut self) {
+        loop {
+            if self.machine.training(|_, _| ()).is_some() {
+                self.events.take_raised().into_iter().for_each(|kind| self.machine.warned(kind));
+            }
+            let Some(action) = self.machine.poll() else { return };
+            match action {
+                Action::Apply(setting) => {
+                    setting.limit.into_iter().for_each(|limit| self.monitor.set_limit(limit));
+                    self.machine.applied(self.monitor.state());
+                }
+                Action::Restore => {
+                    (self.next_edge, self.profiling) = (NO_EDGE, None);
+                    self.monitor.restore_limit();
+                }
+                Action::GiveUpControl => self.monitor.give_up_control(),
+                Action::ComeBack(edge) => {
+                    self.next_edge = edge.map_or(NO_EDGE, |edge| edge.step);
+                    let is_profiling = edge.is_some_and(|edge| edge.ends_profile);
+                    self.profiling =
+                        is_profiling.then(|| (self.events.hold(), self.last_reading.1));
+                }
+                Action::Warn(notice) => self.events.warn(notice.into()),
+                Action::Announce(event) => self.journal.announce(event),
+                Action::Save(update) => self.journal.save(*update),
+                Action::GiveBack => self.journal.ledger().give_back(),
+            }
+        }
+    }
+}

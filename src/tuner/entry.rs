@@ -1,0 +1,298 @@
+//! The entry point: opens a job's results and trains until there is a model.
+
+use std::fs;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use super::driver::Driver;
+use super::failure;
+use super::journal::Journal;
+use super::probe::Prober;
+use super::run::Run;
+
+use crate::types::error::{BoxError, Error, Result};
+
+use crate::types::job::Job;
+
+use crate::device::selection::Gpu;
+use crate::device::training_device::TrainingDevice;
+use crate::device::{self, Request, Subject};
+use crate::events::console::{Console, StepCount};
+use crate::events::trace;
+use crate::events::{Events, HandlerId};
+use crate::history::{Access, History, PATIENCE};
+use crate::lock::lock;
+use crate::report::{Rates, Report};
+use crate::results::csv_files::CsvFiles;
+use crate::tuning::recurrence::{Conclusion, Recurrence};
+use crate::tuning::savings::summary::Summary;
+use crate::tuning::training::Setup;
+use crate::tuning::windows::Counts;
+use crate::types::options::PowerControl;
+
+/// Trains a [`Job`], choosing the power limit within each run and the batch size across runs.
+///
+/// The [crate's front page](crate) shows the loop.
+#[derive(Debug)]
+#[must_use]
+pub struct Tuner {
+    dir: PathBuf,
+    job: Job,
+    gpu: Gpu,
+    devices: Vec<TrainingDevice>,
+    mode: PowerControl,
+    window: Option<Counts>,
+    events: Events,
+    console: HandlerId,
+    step_count: Arc<StepCount>,
+    prober: Option<Prober>,
+    resumes: bool,
+    is_for_script: bool,
+    summary: Option<Summary>,
+    /// Kept between recurrences, so that they go on while the history is away.
+    journal: Mutex<Option<Journal>>,
+}
+
+impl Tuner {
+    /// Opens the results folder `dir`, making it if need be.
+    ///
+    /// # Errors
+    ///
+    /// If the job makes no sense, the folder cannot be written, or its history is damaged or of a
+    /// newer format.
+    pub fn open(dir: impl AsRef<Path>, job: Job) -> Result<Tuner> {
+        job.check()?;
+        let unusable = |path: &Path, error| {
+            Error::storage(format!(
+                "cannot make the folder {path:?}: {error}. Choose a results folder that you can \
+                 write to."
+            ))
+        };
+        // The program may change its working directory while it trains.
+        let dir = std::path::absolute(&dir).map_err(|error| unusable(dir.as_ref(), error))?;
+        fs::create_dir_all(&dir).map_err(|error| unusable(&dir, error))?;
+        let history = History::open(&dir, &job.store, Access::Write)?;
+        let folder = dir.join(&job.name);
+        fs::create_dir_all(&folder).map_err(|error| unusable(&folder, error))?;
+        history.deliver_unsent(&job.name)?;
+        let files = CsvFiles::prepare(&folder, &history, &job.name)?;
+
+        let (events, step_count) = (Events::new(), Arc::default());
+        events.add_own_handler(move |event| files.handle(event));
+        let console =
+            Console::new(Arc::clone(&step_count), Some(job.max_epochs)).listen_to(&events);
+        events.add_handler(trace::forward);
+        let (gpu, mode) = (Gpu::default(), PowerControl::default());
+        Ok(Tuner {
+            journal: Mutex::new(Some(Journal::new(history, &job.name, events.clone()))),
+            dir,
+            job,
+            gpu,
+            devices: Vec::new(),
+            mode,
+            window: None,
+            events,
+            console,
+            step_count,
+            prober: None,
+            resumes: false,
+            is_for_script: false,
+            summary: None,
+        })
+    }
+
+    /// Names a device that the training runs on, so that the tuner can wait for it and find its
+    /// GPU. Call it once for each device.
+    pub fn on(mut self, device: impl Into<TrainingDevice>) -> Tuner {
+        self.devices.push(device.into());
+        self
+    }
+
+    /// What to measure and control. The default is [`Gpu::Auto`].
+    pub fn gpu(self, gpu: impl Into<Gpu>) -> Tuner {
+        Tuner { gpu: gpu.into(), ..self }
+    }
+
+    /// What may be done to the power limit. The default is [`PowerControl::Tune`].
+    pub fn power_control(self, mode: PowerControl) -> Tuner {
+        Tuner { mode, ..self }
+    }
+
+    /// Fixes the steps in a window. By default they are sized from the measured step time, for
+    /// 0.3 s of warm-up and 1 s of profile.
+    pub fn window_steps(self, warmup_steps: usize, profile_steps: usize) -> Tuner {
+        Tuner { window: Some(Counts { warmup: warmup_steps, profile: profile_steps }), ..self }
+    }
+
+    /// Lets the policy probe what a batch size costs, in about a second, before it trains there.
+    ///
+    /// `make_step` builds a throwaway model for a batch size, and returns one training step on a
+    /// batch of that size. Probes run between runs, so seed the model inside your training closure.
+    /// They start once the length of the dataset is known, from [`Job::samples`] or from a run.
+    ///
+    /// ```
+    /// # let results = tempfile::tempdir()?;
+    /// # let job = leanburn::Job::new("demo").start_at(64).store(leanburn::Store::Sqlite);
+    /// let tuner = leanburn::Tuner::open(&results, job)?.probe_with(|batch_size| {
+    ///     let mut batch = vec![0.0_f32; batch_size];
+    ///     Ok(move || {
+    ///         batch.fill(1.0); // Your training step.
+    ///         Ok(())
+    ///     })
+    /// });
+    /// # Ok::<(), leanburn::BoxError>(())
+    /// ```
+    pub fn probe_with<Step>(
+        self,
+        make_step: impl Fn(usize) -> Result<Step, BoxError> + Send + Sync + 'static,
+    ) -> Tuner
+    where
+        Step: FnMut() -> Result<(), BoxError> + 'static,
+    {
+        let prober = Prober(Box::new(move |batch_size| Ok(Box::new(make_step(batch_size)?))));
+        Tuner { prober: Some(prober), ..self }
+    }
+
+    /// Has the next [`train`](Tuner::train) carry on with the job's latest run whose process died,
+    /// or that an error ended, under the same number, batch size and seed, and with its usage so far.
+    /// An epoch that was cut short is trained again.
+    ///
+    /// Load your checkpoint for [`Run::epochs_done`]. If there is no such run, a new one starts,
+    /// with a warning. If it began with another hardware, target, starting size or maximum of epochs,
+    /// `train` refuses. Any start that does not resume marks such a run as abandoned for good.
+    pub fn resume(self) -> Tuner {
+        Tuner { resumes: true, ..self }
+    }
+
+    /// Prints nothing on standard error. Warnings still reach `tracing` and your handlers.
+    pub fn quiet(self) -> Tuner {
+        self.events.remove_handler(self.console);
+        self
+    }
+
+    /// The stream of events, for adding handlers and logging your own.
+    pub fn events(&self) -> Events {
+        self.events.clone()
+    }
+
+    /// What has been chosen and saved so far, as of the last call to [`train`](Tuner::train) that
+    /// gave a model.
+    pub fn summary(&self) -> Option<&Summary> {
+        self.summary.as_ref()
+    }
+
+    /// Writes the job's `report.html`, as `leanburn report` does, and returns its path.
+    ///
+    /// # Errors
+    ///
+    /// If the history cannot be read, or the file cannot be written.
+    pub fn write_report(&self) -> Result<PathBuf> {
+        let journal = self.take_journal()?;
+        let records = journal.ledger().history().records(&self.job.name);
+        *lock(&self.journal) = Some(journal);
+        Report::of(&records?, Rates::default()).write(&self.dir.join(&self.job.name))
+    }
+
+    /// Trains one model, and returns what `train` returns for it.
+    ///
+    /// If a run is stopped early or misses the target, `train` is called again with another, so it
+    /// must build its model afresh. The power limit is put back however this ends.
+    ///
+    /// # Errors
+    ///
+    /// If `train` fails, if no batch size reaches the target, or if a GPU that was named or the
+    /// history cannot be used at the start. A panic in `train` is recorded and passed on.
+    pub fn train<T>(&mut self, train: impl FnMut(&mut Run) -> Result<T, BoxError>) -> Result<T> {
+        let result = catch_unwind(AssertUnwindSafe(|| self.recur(train)));
+        self.events.flush();
+        result.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+
+    /// The training is in another process, whose output a progress bar would tangle with.
+    pub(crate) fn for_script(self) -> Tuner {
+        let console = Console::new(Arc::default(), None).listen_to(&self.events);
+        Tuner { console, is_for_script: true, ..self.quiet() }
+    }
+
+    fn recur<T>(&mut self, mut train: impl FnMut(&mut Run) -> Result<T, BoxError>) -> Result<T> {
+        let mut driver = self.open_driver()?;
+        let mut resumed =
+            if std::mem::take(&mut self.resumes) { driver.resume_run()? } else { None };
+        let mut kept = None;
+        let model = loop {
+            let record = match resumed.take().map_or_else(|| driver.begin_run(), Ok) {
+                Ok(record) => record,
+                // That is how a sweep ends.
+                Err(error) => break kept.ok_or(error),
+            };
+            if let Some(prober) = self.prober.as_ref().filter(|_| record.is_probe) {
+                prober.run(&mut driver, record.batch_size);
+                continue;
+            }
+            let mut run = Run::new(driver, &record, self.dir.join(&self.job.name));
+            let saving = run.handle().keep_saving();
+            let attempt = catch_unwind(AssertUnwindSafe(|| train(&mut run)));
+            drop(saving);
+            driver = run.handle().take().ok_or_else(|| Error::input("the run was ended twice."))?;
+            match (driver.end_run(failure::exit_of(&attempt)), attempt) {
+                (Conclusion::Refused(refusal), _) => break Err(refusal.into()),
+                (Conclusion::Continue { keeps_model: true }, Ok(Ok(model))) => kept = Some(model),
+                (Conclusion::Continue { .. }, _) => {}
+                (_, Ok(result)) => break result.map_err(Error::training),
+                (_, Err(panic)) => resume_unwind(panic),
+            }
+        };
+        let Driver { monitor, journal, .. } = driver;
+        drop(monitor);
+        let mut ledger = journal.ledger();
+        if model.is_ok() {
+            self.summary = Summary::of(ledger.runs());
+        }
+        // What is still unsaved has been warned of, and waits on disk.
+        let _ = ledger.flush(PATIENCE);
+        drop(ledger);
+        *lock(&self.journal) = Some(journal);
+        model
+    }
+
+    fn take_journal(&self) -> Result<Journal> {
+        let reopen = || {
+            Ok(Journal::new(
+                History::open(&self.dir, &self.job.store, Access::Write)?,
+                &self.job.name,
+                self.events(),
+            ))
+        };
+        lock(&self.journal).take().map_or_else(reopen, Ok)
+    }
+
+    fn open_driver(&self) -> Result<Driver> {
+        if self.window.is_some_and(|counts| counts.profile == 0) {
+            return Err(Error::input("a window has 0 steps to profile. Give it 1 or more."));
+        }
+        let mode = device::allowed_control(self.mode)?;
+        let journal = self.take_journal()?;
+        let (events, next_run) = (self.events(), journal.ledger().next_run()?);
+        let request = Request {
+            gpu: &self.gpu,
+            subject: if self.is_for_script {
+                Subject::Script
+            } else {
+                Subject::Training(&self.devices)
+            },
+            warn: Arc::new(move |warning| events.warn(warning)),
+            mode,
+            seed: (self.job.seed, next_run),
+        };
+        let monitor = device::open(&request)?;
+        let setup = Setup {
+            job: self.job.clone(),
+            hardware: monitor.hardware.clone(),
+            mode,
+            window: self.window,
+        };
+        let machine = Recurrence::new(setup, self.prober.is_some());
+        Ok(Driver::new(monitor, journal, machine, self.events(), Arc::clone(&self.step_count)))
+    }
+}

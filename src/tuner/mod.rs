@@ -1,0 +1,14 @@
+//! The public `Tuner`, `Run`, `Epoch` and `Batches`, and the driver behind them, which carries out
+//! what the state machine asks for.
+
+pub mod batches;
+pub mod command_meter;
+pub mod data_wait;
+pub mod driver;
+pub mod entry;
+pub mod failure;
+pub mod handle;
+mod journal;
+mod ledger;
+mod probe;
+pub mod run;

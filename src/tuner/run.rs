@@ -1,0 +1,133 @@
+//! The handles that the user's training closure holds.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use super::batches::{BatchSource, Batches};
+use super::driver::Driver;
+use super::handle::Handle;
+use crate::events::Events;
+use crate::types::error::Result;
+use crate::types::job::Job;
+use crate::types::record::{Outcome, RunRecord};
+
+/// One training, at one batch size. [`Tuner::train`](crate::Tuner::train) hands it to your closure.
+pub struct Run {
+    handle: Handle,
+    job: Job,
+    number: u64,
+    seed: u64,
+    folder: PathBuf,
+    events: Events,
+}
+
+/// One pass over the data. It ends at [`report`](Epoch::report), or else when the next one is asked
+/// for.
+#[derive(Debug)]
+pub struct Epoch<'run> {
+    run: &'run Run,
+    number: usize,
+}
+
+impl Run {
+    /// The global batch size to train with.
+    pub fn batch_size(&self) -> usize {
+        self.handle.batch_size
+    }
+
+    /// `base`, the learning rate that suits the job's starting size, scaled to this run's size.
+    /// The flag `--batch-size` does not change which size that is.
+    pub fn learning_rate(&self, base: f64) -> f64 {
+        let reference = self.job.rate_size.unwrap_or(self.job.starting_size());
+        base * self.job.lr_scaling.factor(self.batch_size() as f64 / reference as f64)
+    }
+
+    /// The run's number within its job, from 1, as in the CSV files.
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// The most epochs that the run may take, for a learning-rate schedule.
+    pub fn max_epochs(&self) -> usize {
+        self.job.max_epochs
+    }
+
+    /// The epochs that have ended. At the start it is 0, unless the run was
+    /// [resumed](crate::Tuner::resume).
+    pub fn epochs_done(&self) -> usize {
+        self.handle.with(|driver| Some(driver.machine.record()?.epochs)).flatten().unwrap_or(0)
+    }
+
+    /// The job's folder among the results, where models and checkpoints can go too.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// A seed for the weights and the shuffle, made from the job's seed and the run's number. It
+    /// is below 2^32, which every framework accepts.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// How the run ended, or `None` while it goes on.
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.handle.with(|driver| driver.machine.record()?.outcome)?
+    }
+
+    /// The tuner's events, for logging your own.
+    pub fn events(&self) -> Events {
+        self.events.clone()
+    }
+
+    /// The next epoch, or `None` when the run is over.
+    ///
+    /// # Errors
+    ///
+    /// If the loader holds fewer samples than a batch size of the job, or if a job with a target
+    /// used up its epochs without reporting a metric.
+    pub fn next_epoch(&mut self) -> Result<Option<Epoch<'_>>> {
+        let number = self.handle.with(Driver::next_epoch).transpose()?.flatten();
+        Ok(number.map(|number| Epoch { run: self, number }))
+    }
+
+    pub(crate) fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    pub(super) fn new(driver: Driver, record: &RunRecord, folder: PathBuf) -> Run {
+        let (job, events) = (driver.machine.job().clone(), driver.events.clone());
+        let handle = Handle::new(driver, record.batch_size);
+        Run { handle, job, number: record.number, seed: record.seed, folder, events }
+    }
+}
+
+impl fmt::Debug for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run").field("batch_size", &self.batch_size()).finish_non_exhaustive()
+    }
+}
+
+impl Epoch<'_> {
+    /// The epoch's number within its run, from 1.
+    pub fn number(&self) -> usize {
+        self.number
+    }
+
+    /// Wraps the training batches, once in each epoch. Iterate over validation batches directly.
+    pub fn batches<Kind, Source: BatchSource<Kind>>(
+        &self,
+        source: Source,
+    ) -> Batches<'_, Source::Iter> {
+        Batches::new(&self.run.handle, source.open(self.run.batch_size()))
+    }
+
+    /// Ends the epoch with its validation metric. NaN ends the run as [`Outcome::Diverged`], and so
+    /// does infinity if the job has a target.
+    ///
+    /// # Errors
+    ///
+    /// If the loader holds fewer samples than a batch size of the job.
+    pub fn report(self, metric: impl Into<f64>) -> Result<()> {
+        self.run.handle.with(|driver| driver.end_epoch(Some(metric.into()))).unwrap_or(Ok(()))
+    }
+}

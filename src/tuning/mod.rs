@@ -1,0 +1,16 @@
+//! Every decision. Nothing here touches a clock, file, thread or GPU, or writes a sentence, and
+//! randomness comes from a seed. [`recurrence`] is the state machine that the rest serves.
+
+pub mod action;
+pub mod cost;
+pub mod gaussian;
+pub mod limit;
+pub mod policy;
+mod probe;
+mod profiler;
+pub mod recurrence;
+pub mod savings;
+pub mod seeds;
+pub mod stopping;
+pub mod training;
+pub mod windows;

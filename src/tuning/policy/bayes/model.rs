@@ -1,0 +1,155 @@
+//! The posterior of each size's cost, and the expected improvement from a trial of one.
+
+use super::axis::Axis;
+use super::change;
+use super::epoch_cost::EpochCost;
+use super::epochs::Epochs;
+use super::forecast::Forecaster;
+use crate::tuning::gaussian::{Gaussian, normal_below};
+use crate::tuning::policy::candidates::Candidates;
+use crate::tuning::policy::constants::{NEGLIGIBLE_PAIR_WEIGHT, RUNS_REMEMBERED, WASTE_OF_A_STOP};
+use crate::tuning::policy::trial::{Trial, TrialState};
+
+pub struct Model {
+    pub axis: Axis,
+    pub epoch_cost: EpochCost,
+    pub epochs: Epochs,
+    pub forecaster: Option<Forecaster>,
+    max_epochs: f64,
+    /// Runs that have ended since the job last changed, by size, and those of them that reached.
+    pub tries: Vec<usize>,
+    pub successes: Vec<usize>,
+}
+
+/// What trying a size in place of the best one would bring, in runs at the best one.
+pub struct Prospect {
+    pub loss_now: f64,
+    pub gain_per_run: f64,
+    pub chance_better: f64,
+}
+
+impl Model {
+    pub fn fit(candidates: &Candidates) -> Model {
+        let trials = &candidates.trials[candidates.trials.len().saturating_sub(RUNS_REMEMBERED)..];
+        let axis = Axis::of(candidates, trials);
+        let ended: Vec<&Trial> = trials
+            .iter()
+            .filter(|trial| !matches!(trial.state, TrialState::Running | TrialState::Probed))
+            .collect();
+        let ended = &change::since_last(&ended);
+        let forecaster = candidates.job.target.and_then(|target| Forecaster::of(target, ended));
+        let count = |counts: fn(&Trial) -> bool| {
+            axis.sizes
+                .iter()
+                .map(|&size| {
+                    ended.iter().filter(|trial| trial.batch_size == size && counts(trial)).count()
+                })
+                .collect()
+        };
+        Model {
+            epoch_cost: EpochCost::fit(&axis, trials),
+            epochs: Epochs::fit(&axis, ended, candidates.job.max_epochs, forecaster.as_ref()),
+            forecaster,
+            max_epochs: candidates.job.max_epochs as f64,
+            tries: count(|_| true),
+            successes: count(|trial| trial.reached()),
+            axis,
+        }
+    }
+
+    /// The likely epochs for one model at `size`, once any run has given one.
+    pub fn epochs_at(&self, size: usize) -> Option<f64> {
+        self.axis
+            .index_of(size)
+            .filter(|_| self.has_a_model())
+            .map(|index| self.epochs.curve.mean(index).exp())
+    }
+
+    /// Of the sizes that have given a model, the one with the lowest expected cost.
+    pub fn best_proven(&self, sizes: &[usize]) -> Option<usize> {
+        let proven = self.indices(sizes).into_iter().filter(|&index| self.successes[index] > 0);
+        self.cheapest(proven).map(|index| self.axis.sizes[index])
+    }
+
+    fn has_a_model(&self) -> bool {
+        self.successes.iter().any(|&count| count > 0)
+    }
+
+    pub fn indices(&self, sizes: &[usize]) -> Vec<usize> {
+        sizes.iter().filter_map(|&size| self.axis.index_of(size)).collect()
+    }
+
+    /// The log of the epochs spent for each model, with the runs that fall short of the target.
+    fn log_epochs(&self, posterior: &Gaussian, index: usize) -> f64 {
+        let (mean, run_variance) = (posterior.mean(index), self.epochs.run_variance[index]);
+        let reaches = normal_below(
+            ((self.max_epochs + 0.5).ln() - mean)
+                / (posterior.variance(index) + run_variance).sqrt(),
+        );
+        mean + run_variance / 2.0 - reaches.max(0.1).ln()
+    }
+
+    pub fn expected_cost(&self, index: usize) -> f64 {
+        let epoch = self
+            .epoch_cost
+            .curve
+            .expect(|posterior| (posterior.mean(index) + posterior.variance(index) / 2.0).exp());
+        epoch
+            * self.epochs.curve.expect(|posterior| {
+                (self.log_epochs(posterior, index) + posterior.variance(index) / 2.0).exp()
+            })
+    }
+
+    pub fn cheapest(&self, indices: impl Iterator<Item = usize>) -> Option<usize> {
+        indices
+            .map(|index| (index, self.expected_cost(index)))
+            .min_by(|a, b| a.1.total_cmp(&b.1))
+            .map(|(index, _)| index)
+    }
+
+    pub fn prospect(&self, index: usize, best: usize) -> Prospect {
+        let last_epoch = (self.epoch_cost.curve.mean(index)
+            - self.epoch_cost.curve.mean(best)
+            - self.epochs.curve.mean(best))
+        .exp();
+        let dearest = 1.0 + WASTE_OF_A_STOP + last_epoch;
+        let mut prospect = Prospect { loss_now: 0.0, gain_per_run: 0.0, chance_better: 0.0 };
+        for (weight, epochs) in &self.epochs.curve.components {
+            let more_epochs = self.log_epochs(epochs, index) - self.log_epochs(epochs, best);
+            // The variance that one more run removes: cov(run, difference)^2 / var(run).
+            let settled = (epochs.variance(index) - epochs.covariance(index, best)).powi(2)
+                / (epochs.variance(index) + self.epochs.run_variance[index]);
+            for (cost_weight, cost) in &self.epoch_cost.curve.components {
+                let weight = weight * cost_weight;
+                if weight < NEGLIGIBLE_PAIR_WEIGHT {
+                    continue;
+                }
+                let mean = more_epochs + cost.mean(index) - cost.mean(best);
+                let variance =
+                    epochs.variance_between(index, best) + cost.variance_between(index, best);
+                let learnt = (settled + cost.variance_between(index, best)).min(variance);
+                prospect.loss_now += weight * (capped_mean(mean, variance, dearest) - 1.0);
+                prospect.gain_per_run +=
+                    weight * (1.0 - capped_mean(mean + (variance - learnt) / 2.0, learnt, 1.0));
+                prospect.chance_better += weight * normal_below(-mean / variance.sqrt().max(1e-9));
+            }
+        }
+        let fails = self.epochs.chance_past_a_cliff(&self.axis, index, best);
+        Prospect {
+            loss_now: (1.0 - fails) * prospect.loss_now + fails * (dearest - 1.0 + WASTE_OF_A_STOP),
+            gain_per_run: (1.0 - fails) * prospect.gain_per_run,
+            chance_better: (1.0 - fails) * prospect.chance_better,
+        }
+    }
+}
+
+/// E[min(X, cap)] for a log-normal X.
+fn capped_mean(log_mean: f64, log_variance: f64, cap: f64) -> f64 {
+    let deviation = log_variance.sqrt().max(1e-9);
+    let z = (cap.ln() - log_mean) / deviation;
+    if z < -5.0 {
+        cap
+    } else {
+        (log_mean + log_variance / 2.0).exp() * normal_below(z - deviation) + cap * normal_below(-z)
+    }
+}

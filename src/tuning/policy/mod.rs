@@ -1,0 +1,16 @@
+//! Which batch size the next run takes. A policy is a function of the job, its history and a seed,
+//! so it holds no state to lose.
+
+mod bayes;
+mod candidates;
+mod choose;
+mod constants;
+mod plan;
+mod progress;
+mod trial;
+mod zeus;
+
+pub use candidates::Context;
+pub use choose::{Appraisal, appraise, plan};
+pub use plan::{Plan, StopRule};
+pub use progress::Progress;

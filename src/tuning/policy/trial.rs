@@ -1,0 +1,61 @@
+//! A stored run, as a policy sees it under today's cost model.
+
+use crate::tuning::cost::CostModel;
+use crate::types::record::{Outcome, RunRecord};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TrialState {
+    Running,
+    Reached,
+    /// Stopped early, so its epochs are right-censored.
+    Stopped,
+    OutOfEpochs,
+    Diverged,
+    /// It measured the cost of an epoch, and trained nothing.
+    Probed,
+}
+
+#[derive(Clone, Debug)]
+pub struct Trial<'a> {
+    pub batch_size: usize,
+    pub recurrence: u64,
+    pub state: TrialState,
+    pub epochs: usize,
+    pub cost: f64,
+    pub epoch_cost: Option<f64>,
+    pub curve: &'a [(usize, f64)],
+}
+
+impl Trial<'_> {
+    /// `None` for a run that says nothing of its batch size: a crash, a kill or a failed meter.
+    pub fn of(run: &RunRecord, cost_model: CostModel) -> Option<Trial<'_>> {
+        let state = match run.outcome {
+            _ if !run.is_reliable => return None,
+            Some(Outcome::Completed) if run.is_probe => TrialState::Probed,
+            _ if run.is_probe => return None,
+            None => TrialState::Running,
+            Some(Outcome::Reached) => TrialState::Reached,
+            Some(Outcome::StoppedEarly) => TrialState::Stopped,
+            Some(Outcome::OutOfEpochs) => TrialState::OutOfEpochs,
+            Some(Outcome::Diverged) => TrialState::Diverged,
+            Some(_) => return None,
+        };
+        let cost = if state == TrialState::Running { 0.0 } else { cost_model.of(run.usage)? };
+        let mean_epoch = cost / run.epochs as f64;
+        let epoch_cost =
+            run.epoch_usage.and_then(|usage| cost_model.of(usage)).unwrap_or(mean_epoch);
+        Some(Trial {
+            batch_size: run.batch_size,
+            recurrence: run.recurrence,
+            state,
+            epochs: run.epochs,
+            cost,
+            epoch_cost: Some(epoch_cost).filter(|cost| cost.is_finite() && *cost > 0.0),
+            curve: &run.curve,
+        })
+    }
+
+    pub fn reached(&self) -> bool {
+        self.state == TrialState::Reached
+    }
+}

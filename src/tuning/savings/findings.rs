@@ -1,0 +1,187 @@
+//! What a job's records show: the choice, the alternatives, and the saving so far.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::limit_curve::LimitCurve;
+
+use super::per_model;
+use super::summary::{Configuration, Summary};
+use crate::tuning::cost::CostModel;
+use crate::tuning::limit::search::Objective;
+use crate::types::record::{CURVES_KEPT, Records, RunRecord, Series};
+use crate::types::units::Usage;
+
+const OTHER_ETAS: [f64; 5] = [0.0, 0.25, 0.5, 0.75, 1.0];
+
+/// Of one series. Figures from other hardware or another target are never mixed with them.
+pub struct Findings<'a> {
+    pub records: &'a Records,
+    /// Those that have ended, oldest first. Never empty.
+    pub runs: Vec<RunRecord>,
+    pub summary: Summary,
+    pub cost_model: CostModel,
+    pub curves: BTreeMap<usize, LimitCurve>,
+}
+
+/// Whether tuning has paid for itself: in energy, or with no energy figures in time.
+pub enum Payback {
+    Paid,
+    AfterModels(f64),
+    /// The choice is not known to save anything on each model.
+    Never,
+    /// Nothing has been changed, and next to nothing spent.
+    Even,
+}
+
+impl<'a> Findings<'a> {
+    /// One for each series that has a finished run, the one that ran last first.
+    pub fn of(records: &'a Records) -> Vec<Findings<'a>> {
+        let mut by_series: BTreeMap<&Series, Vec<RunRecord>> = BTreeMap::new();
+        for run in records.runs.iter().filter(|run| run.outcome.is_some()) {
+            by_series.entry(&run.series).or_default().push(run.clone());
+        }
+        let mut all: Vec<Findings> =
+            by_series.into_values().filter_map(|runs| Findings::of_series(records, runs)).collect();
+        all.sort_by_key(|findings| std::cmp::Reverse(findings.latest().number));
+        all
+    }
+
+    fn of_series(records: &'a Records, mut runs: Vec<RunRecord>) -> Option<Findings<'a>> {
+        for run in runs.iter_mut().rev().take(CURVES_KEPT) {
+            run.curve = records
+                .epochs_of(run)
+                .iter()
+                .filter_map(|epoch| Some((epoch.epoch, epoch.metric?)))
+                .collect();
+        }
+        let sizes: BTreeSet<usize> = runs.iter().map(|run| run.batch_size).collect();
+        let curves = sizes
+            .into_iter()
+            .filter_map(|size| Some((size, LimitCurve::of(records, &runs, size)?)))
+            .collect();
+        let cost_model = CostModel::of_run(runs.last()?);
+        Some(Findings { records, summary: Summary::of(&runs)?, cost_model, curves, runs })
+    }
+
+    pub fn latest(&self) -> &RunRecord {
+        &self.runs[self.runs.len() - 1]
+    }
+
+    /// What the saving is counted in.
+    pub fn amount(&self, usage: Usage) -> Option<f64> {
+        if self.has_energy() { usage.energy.map(|energy| energy.0) } else { Some(usage.time.0) }
+    }
+
+    pub fn has_energy(&self) -> bool {
+        self.summary.spent.energy.is_some_and(|energy| energy.0 > 0.0)
+    }
+
+    /// One model at each size that has given one, and at each limit known there.
+    pub fn configurations(&self) -> Vec<Configuration> {
+        let start_up = per_model::start_up(&self.runs);
+        let at_size = |(&batch_size, curve): (&usize, &'_ LimitCurve)| {
+            let epochs =
+                per_model::epochs(&self.runs, batch_size)? / curve.run.share_of(self.latest());
+            let limits: Vec<_> = match &curve.limits[..] {
+                [] => vec![curve.run.power_limit],
+                limits => limits.iter().copied().map(Some).collect(),
+            };
+            let at_limit = |limit| {
+                Some(Configuration {
+                    batch_size,
+                    limit,
+                    per_model: Some(curve.epoch_at(limit)?.scaled(epochs).plus(start_up)),
+                })
+            };
+            Some(limits.into_iter().filter_map(at_limit).collect::<Vec<_>>())
+        };
+        self.curves.iter().filter_map(at_size).flatten().collect()
+    }
+
+    /// The saving against not tuning after each run, by its number.
+    pub fn net_savings(&self) -> Vec<(u64, f64)> {
+        if self.summary.earned.is_empty() {
+            return Vec::new();
+        }
+        let mut saved = 0.0;
+        let after = |run: &RunRecord| {
+            let credit = self
+                .summary
+                .earned
+                .get(&run.number)
+                .and_then(|&usage| self.amount(usage))
+                .unwrap_or(0.0);
+            saved += credit - self.amount(run.usage).unwrap_or(0.0);
+            (run.number, saved)
+        };
+        self.runs.iter().map(after).collect()
+    }
+
+    pub fn payback(&self) -> Option<Payback> {
+        let Summary { tuned, untuned, untuned_total, spent, .. } = &self.summary;
+        let amount = |usage: Option<Usage>| self.amount(usage?);
+        let (baseline, spent) = (amount(*untuned_total)?, amount(Some(*spent))?);
+        let gain = amount(untuned.per_model)
+            .zip(amount(tuned.per_model))
+            .map(|(before, now)| before - now);
+        let is_as_found = |run: &RunRecord| {
+            run.batch_size == run.start_size && run.power_limit == run.found_limit
+        };
+        let is_untouched = self.runs.iter().all(|run| is_as_found(run) && !run.is_probe)
+            && self.curves.values().all(|curve| curve.limits.len() <= 1);
+        Some(match gain {
+            _ if is_untouched => Payback::Even,
+            _ if baseline > spent => Payback::Paid,
+            Some(gain) if gain > 0.0 => {
+                Payback::AfterModels(((spent - baseline) / gain).ceil().max(1.0))
+            }
+            _ => Payback::Never,
+        })
+    }
+
+    /// What the same measurements would choose under other weights, with the job's own among them.
+    pub fn what_if(&self) -> Vec<(f64, Configuration)> {
+        if !self.has_energy() || self.summary.models == 0 || self.curves.is_empty() {
+            return Vec::new();
+        }
+        let own = self.cost_model.eta;
+        let others = OTHER_ETAS.into_iter().filter(|&eta| eta != own);
+        let mut choices: Vec<_> =
+            others.filter_map(|eta| Some((eta, self.choice_at(eta)?))).collect();
+        choices.push((own, self.unapplied().unwrap_or(self.summary.tuned)));
+        choices.sort_by(|a, b| a.0.total_cmp(&b.0));
+        choices
+    }
+
+    /// The limit that the windows favour, if the training stayed at the limit found all the same.
+    pub fn unapplied(&self) -> Option<Configuration> {
+        let tuned = self.summary.tuned;
+        let curve = self
+            .curves
+            .get(&tuned.batch_size)
+            .filter(|curve| tuned.limit == curve.run.found_limit)?;
+        let limit = curve.best_limit(Objective::of(self.latest().eta, self.latest().max_slowdown));
+        if limit == tuned.limit {
+            return None;
+        }
+        self.configurations()
+            .into_iter()
+            .find(|one| one.batch_size == tuned.batch_size && one.limit == limit)
+    }
+
+    fn choice_at(&self, eta: f64) -> Option<Configuration> {
+        let mut runs = self.runs.clone();
+        for (&size, curve) in &self.curves {
+            let limit = curve.best_limit(Objective::Cost { eta });
+            let Some((now, then)) = curve.run.epoch_usage.zip(curve.epoch_at(limit)) else {
+                continue;
+            };
+            for run in runs.iter_mut().filter(|run| run.batch_size == size && !run.is_probe) {
+                run.power_limit = limit;
+                run.epoch_usage = run.epoch_usage.map(|epoch| epoch.plus(then).less(now));
+            }
+        }
+        runs.last_mut()?.eta = eta;
+        Some(Summary::of(&runs)?.tuned)
+    }
+}

@@ -1,0 +1,33 @@
+//! When a run is over.
+
+use super::policy::{Progress, StopRule};
+use crate::types::record::Outcome;
+use crate::types::target::Target;
+
+pub struct Stopping {
+    pub target: Option<Target>,
+    pub max_epochs: usize,
+    pub rule: StopRule,
+}
+
+impl Stopping {
+    /// The run's outcome, or `None` if it goes on.
+    pub fn judge(&self, progress: &Progress) -> Option<Outcome> {
+        let metric = progress.curve.last().map(|&(_, metric)| metric);
+        // With no target, an infinite metric may be a perplexity that is still too large to tell.
+        if metric.is_some_and(|metric| {
+            metric.is_nan() || (metric.is_infinite() && self.target.is_some())
+        }) {
+            return Some(Outcome::Diverged);
+        }
+        let is_last = progress.epochs >= self.max_epochs;
+        let Some(target) = self.target else { return is_last.then_some(Outcome::Completed) };
+        if metric.is_some_and(|metric| target.is_met_by(metric)) {
+            Some(Outcome::Reached)
+        } else if is_last {
+            Some(Outcome::OutOfEpochs)
+        } else {
+            self.rule.stops(progress).then_some(Outcome::StoppedEarly)
+        }
+    }
+}

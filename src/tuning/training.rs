@@ -1,0 +1,369 @@
+//! The state of one training run: its epochs, its totals and its outcome.
+
+use super::action::{Action, Actions};
+use super::cost::CostModel;
+use super::limit::LimitTuner;
+use super::policy::{Progress, StopRule};
+use super::profiler::{Profiler, StepsTaken};
+use super::stopping::Stopping;
+use super::windows::Counts;
+use crate::types::event::{Event, names};
+use crate::types::job::Job;
+use crate::types::options::PowerControl;
+use crate::types::reading::{DeviceState, EnergyTotal, Hardware, Mark, Position, Reading};
+use crate::types::record::{EpochRecord, Outcome, Profile, RunRecord, Update};
+use crate::types::refusal::Refusal;
+use crate::types::setting::Setting;
+use crate::types::units::{Seconds, Usage};
+use crate::types::warning::{Notice, WarningKind};
+
+/// The usage of an epoch is estimated from this many of the latest.
+const EPOCHS_AVERAGED: usize = 8;
+/// Memory that will run out in training does so within this many steps.
+const FIRST_STEPS: usize = 3;
+
+/// What all runs of a recurrence share.
+#[derive(Clone)]
+pub struct Setup {
+    pub job: Job,
+    pub hardware: Hardware,
+    pub mode: PowerControl,
+    /// The user's own counts for the windows.
+    pub window: Option<Counts>,
+}
+
+/// How the user's code for a run ended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Exit {
+    Returned,
+    Failed,
+    OutOfMemory,
+}
+
+/// What becomes of the batches that the user asked for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Admission {
+    Measure,
+    PassThrough,
+    Refuse,
+}
+
+pub struct Training {
+    /// Whether the loop last left an epoch's steps before their end.
+    pub is_mid_steps: bool,
+    job: Job,
+    record: RunRecord,
+    stopping: Stopping,
+    profiler: Profiler,
+    start: Mark,
+    /// The epochs and usage of the process that this run was resumed from.
+    earlier: (usize, Usage),
+    last_epoch_end: Mark,
+    epoch: Option<OpenEpoch>,
+    /// Estimates of an epoch at the resting setting, and at the limit found.
+    estimates: Vec<(Setting, Usage, Option<Usage>)>,
+    refusal: Option<Refusal>,
+    unsaved_epochs: Vec<EpochRecord>,
+    has_news: bool,
+    is_over: bool,
+}
+
+#[derive(Default)]
+struct OpenEpoch {
+    has_begun_steps: bool,
+    /// The number of steps expected, if the source tells it.
+    length: Option<usize>,
+    steps: Option<StepsTaken>,
+    data_wait: Option<Seconds>,
+}
+
+impl Training {
+    pub(super) fn new(
+        setup: &Setup,
+        mut record: RunRecord,
+        rule: StopRule,
+        profile: Profile,
+        now: Reading,
+        actions: &mut Actions,
+    ) -> Training {
+        let Setup { job, hardware, .. } = setup;
+        // A resumed run may have another limit or objective than it began with.
+        (record.found_limit, record.top_power) = (hardware.found_limit, hardware.top_power);
+        (record.eta, record.max_slowdown) = (job.eta, job.max_slowdown);
+        let earlier = if record.usage.time.0 > 0.0 { record.usage } else { Usage::ZERO };
+        let limits = LimitTuner::new(job, setup.mode, &record, &now.device, profile, actions);
+        let run_start = now.mark.time - earlier.time;
+        Training {
+            is_mid_steps: false,
+            job: job.clone(),
+            stopping: Stopping { target: job.target, max_epochs: job.max_epochs, rule },
+            profiler: Profiler::new(limits, &record, run_start, setup.window, now.device),
+            earlier: (record.epochs, earlier),
+            record,
+            last_epoch_end: now.mark.clone(),
+            start: now.mark,
+            epoch: None,
+            estimates: Vec::new(),
+            refusal: None,
+            unsaved_epochs: Vec::new(),
+            has_news: false,
+            is_over: false,
+        }
+    }
+
+    pub fn record(&self) -> &RunRecord {
+        &self.record
+    }
+
+    pub fn refusal(&self) -> Option<Refusal> {
+        self.refusal.clone()
+    }
+
+    pub fn has_open_epoch(&self) -> bool {
+        self.epoch.is_some()
+    }
+
+    /// The usage of the run and of its open epoch, up to `now`.
+    pub fn usage_until(&self, now: &Mark) -> (Usage, Usage) {
+        (self.earlier.1.plus(now.since(&self.start)), now.since(&self.last_epoch_end))
+    }
+
+    /// The number of the epoch that now begins, or `None` if the run is over.
+    pub fn begin_epoch(&mut self, actions: &mut Actions) -> Option<usize> {
+        if self.record.outcome.is_some() || self.is_over || self.epoch.is_some() {
+            return None;
+        }
+        let number = self.record.epochs + 1;
+        self.epoch = Some(OpenEpoch::default());
+        let started = Event::new(names::EPOCH_STARTED).with("run", self.record.number);
+        actions.push_back(Action::Announce(started.with("epoch", number)));
+        Some(number)
+    }
+
+    /// `length` is in steps, and `None` for a stream. `samples` is the length of the dataset.
+    pub fn begin_steps(
+        &mut self,
+        length: Option<usize>,
+        samples: Option<usize>,
+        now: Reading,
+        actions: &mut Actions,
+    ) -> Admission {
+        let Some(epoch) = self.epoch.as_mut().filter(|epoch| !epoch.has_begun_steps) else {
+            actions.push_back(Action::Warn(Notice::SecondLoader));
+            return Admission::PassThrough;
+        };
+        // Once there is an epoch of training to lose, a smaller dataset is no reason to stop.
+        if let Some(samples) = samples.filter(|_| self.record.epochs == 0) {
+            self.record.samples = Some(samples);
+            self.refusal = self.job.check_against(samples).err();
+            if self.refusal.is_some() {
+                return Admission::Refuse;
+            }
+        }
+        (epoch.has_begun_steps, epoch.length, self.is_mid_steps) = (true, length, true);
+        self.profiler.begin(self.record.epochs + 1, length, now, actions);
+        Admission::Measure
+    }
+
+    pub(super) fn edge(&mut self, at: Position, now: Reading, actions: &mut Actions) {
+        if self.epoch.is_some() {
+            self.profiler.edge(at, now, actions);
+        } else {
+            actions.push_back(Action::ComeBack(None));
+        }
+    }
+
+    pub(super) fn applied(&mut self, device: DeviceState, actions: &mut Actions) {
+        self.profiler.applied(device, actions);
+    }
+
+    /// The steps have ended, at the end of their source or at a `break`.
+    pub fn end_steps(
+        &mut self,
+        at: Position,
+        is_exhausted: bool,
+        data_wait: Seconds,
+        now: Reading,
+        actions: &mut Actions,
+    ) {
+        let Some(epoch) =
+            self.epoch.as_mut().filter(|epoch| epoch.has_begun_steps && epoch.steps.is_none())
+        else {
+            return;
+        };
+        let batch_size = self.record.batch_size;
+        // A loop may take every batch and never ask for more.
+        let is_exhausted = is_exhausted || (epoch.length == Some(at.step) && at.step > FIRST_STEPS);
+        if let Some(expected) = epoch.length.filter(|&length| is_exhausted && length != at.step) {
+            actions.push_back(Action::Warn(Notice::LoaderLength {
+                given: at.step,
+                expected,
+                batch_size,
+            }));
+        }
+        // Where the source does not count its samples, this is right to within a batch.
+        let is_new = |known: usize| known.abs_diff(at.samples) >= batch_size;
+        if is_exhausted && at.samples > 0 && self.record.samples.is_none_or(is_new) {
+            self.record.samples = Some(at.samples);
+        }
+        self.is_mid_steps = !is_exhausted;
+        (epoch.steps, epoch.data_wait) = (self.profiler.end(at, now, actions), Some(data_wait));
+    }
+
+    /// Closes the open epoch, and gives the run its outcome if it is over.
+    pub fn end_epoch(&mut self, metric: Option<f64>, now: Reading) {
+        let Some(usage) = self.close_epoch(metric, now) else { return };
+        self.is_mid_steps = false;
+        let run = &mut self.record;
+        let next_epoch = CostModel::of_run(run).of(run.epoch_usage.unwrap_or(usage));
+        let costs = run.cost.zip(next_epoch).filter(|_| run.is_reliable);
+        run.outcome =
+            self.stopping.judge(&Progress { epochs: run.epochs, curve: &run.curve, costs });
+        if run.outcome == Some(Outcome::OutOfEpochs) && run.curve.is_empty() {
+            (self.refusal, run.outcome) = (Some(Refusal::NoMetric), Some(Outcome::Failed));
+        }
+    }
+
+    /// Time has passed. Saving the usage so far keeps a kill from losing it.
+    pub fn tick(&mut self, now: &Mark) {
+        if self.record.outcome.is_none() && !self.is_over {
+            self.take_usage(now);
+            self.has_news = true;
+        }
+    }
+
+    /// The run is being ended from outside, so its end is not to be held against its size.
+    pub fn cancel(&mut self) {
+        let run = &mut self.record;
+        self.has_news |= run.outcome.is_none() && run.warnings.insert(WarningKind::Cancelled);
+    }
+
+    /// Gives the run `outcome`, unless it has one. An epoch whose steps have ended is kept.
+    pub fn cut_short(&mut self, outcome: Outcome, now: Reading) {
+        if self.record.outcome.is_some() {
+            return;
+        }
+        self.epoch = self.epoch.take().filter(|epoch| epoch.steps.is_some());
+        if self.close_epoch(None, now.clone()).is_none() {
+            self.take_totals(&now);
+        } else if outcome == Outcome::Failed {
+            self.record.warnings.insert(WarningKind::BrokenEpoch);
+        }
+        (self.record.outcome, self.has_news) = (Some(outcome), true);
+    }
+
+    pub(super) fn end(
+        &mut self,
+        outcome: Outcome,
+        has_failed: bool,
+        now: Reading,
+        actions: &mut Actions,
+    ) {
+        if std::mem::replace(&mut self.is_over, true) {
+            return;
+        }
+        actions.push_back(Action::Restore);
+        // A resumed run that has not trained since, as when its checkpoint would not load.
+        let is_untouched = self.earlier.0 > 0 && self.record.epochs == self.earlier.0;
+        if has_failed && is_untouched && self.epoch.is_none() && self.record.outcome.is_none() {
+            actions.push_back(Action::GiveBack);
+        } else {
+            self.cut_short(outcome, now);
+            self.has_news = true;
+        }
+    }
+
+    pub(super) fn warned(&mut self, kind: WarningKind) {
+        self.record.warnings.insert(kind);
+    }
+
+    pub(super) fn revise(&mut self, energy_at: &dyn Fn(Seconds) -> Option<Vec<EnergyTotal>>) {
+        // These are only filled in, since the epochs that were saved must add up to the run.
+        for mark in [&mut self.start, &mut self.last_epoch_end] {
+            mark.energy = mark.energy.take().or_else(|| energy_at(mark.meter_time));
+        }
+        self.profiler.revise(energy_at);
+    }
+
+    pub(super) fn take_update(&mut self) -> Option<Update> {
+        let windows = self.profiler.take_windows();
+        (std::mem::take(&mut self.has_news) || !windows.is_empty()).then(|| Update {
+            run: self.record.clone(),
+            follows: None,
+            epochs: std::mem::take(&mut self.unsaved_epochs),
+            windows,
+            profile: Profile { windows: Vec::new(), ..self.profiler.limits.profile },
+            is_final: self.is_over,
+        })
+    }
+
+    /// Returns the epoch's usage, or `None` if none was open.
+    fn close_epoch(&mut self, metric: Option<f64>, mut now: Reading) -> Option<Usage> {
+        let OpenEpoch { steps, data_wait, .. } = self.epoch.take()?;
+        now.mark.keep_above(&self.last_epoch_end);
+        let usage = now.mark.since(&self.last_epoch_end);
+        self.record.epochs += 1;
+        self.record.curve.extend(metric.map(|metric| (self.record.epochs, metric)));
+        self.take_totals(&now);
+        if let Some(steps) = &steps {
+            // The first epoch also holds the building of the model, which is not paid again.
+            let rest = if self.record.epochs == self.earlier.0 + 1 {
+                now.mark.since(&steps.end_mark)
+            } else {
+                usage.less(steps.usage)
+            };
+            if self.record.epochs == 1 {
+                self.record.start_up = Some(usage.less(steps.usage).less(rest));
+            }
+            self.estimate_epoch(steps, rest, &now.device);
+        }
+        self.unsaved_epochs.push(EpochRecord {
+            run: self.record.number,
+            epoch: self.record.epochs,
+            steps: steps.as_ref().map_or(0, |steps| steps.end.step),
+            usage,
+            steps_usage: steps.as_ref().map_or(usage.scaled(0.0), |steps| steps.usage),
+            metric,
+            data_wait,
+            power_limit: steps.as_ref().and_then(|steps| steps.pace?.setting.limit),
+            energy_source: now.device.source_of(usage),
+            device_energy: now.mark.device_energy_since(&self.last_epoch_end).unwrap_or_default(),
+        });
+        (self.last_epoch_end, self.has_news) = (now.mark, true);
+        Some(usage)
+    }
+
+    fn take_usage(&mut self, now: &Mark) {
+        self.record.usage = self.usage_until(now).0;
+        self.record.cost = CostModel::of_run(&self.record).of(self.record.usage);
+    }
+
+    fn take_totals(&mut self, now: &Reading) {
+        self.take_usage(&now.mark);
+        let (run, device) = (&mut self.record, &now.device);
+        run.energy_source = device.source_of(run.usage);
+        run.is_reliable = device.is_reliable && !device.has_missed(run.usage);
+        run.power_limit = device.limit.and(self.profiler.resting().limit);
+    }
+
+    fn estimate_epoch(&mut self, steps: &StepsTaken, rest: Usage, device: &DeviceState) {
+        let epoch_at = |setting| {
+            let sample = self.profiler.limits.estimate(steps.pace, setting)?;
+            Some(sample.scaled(steps.end.samples as f64).plus(rest))
+        };
+        let resting = self.profiler.resting();
+        let Some(tuned) = epoch_at(resting).filter(|&usage| !device.has_missed(usage)) else {
+            return;
+        };
+        let untuned = epoch_at(Setting::at(self.record.found_limit));
+        self.estimates.retain(|&(setting, ..)| setting == resting);
+        self.estimates.push((resting, tuned, untuned));
+        if self.estimates.len() > EPOCHS_AVERAGED {
+            self.estimates.remove(0);
+        }
+        let tuned: Vec<Usage> = self.estimates.iter().map(|estimate| estimate.1).collect();
+        let untuned: Vec<Usage> = self.estimates.iter().filter_map(|estimate| estimate.2).collect();
+        self.record.epoch_usage = Usage::mean(&tuned);
+        self.record.untuned_epoch_usage = Usage::mean(&untuned);
+    }
+}

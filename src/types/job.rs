@@ -1,0 +1,264 @@
+//! What the user asks to have tuned, and the checks that it passes before training.
+
+use super::error::{Error, Result};
+use super::options::{LrScaling, Policy};
+use super::refusal::Refusal;
+use super::store::Store;
+use super::target::Target;
+
+const MAX_NAME_BYTES: usize = 200;
+const MAX_BATCH_SIZE: usize = 1_000_000_000;
+const MAX_CANDIDATES: usize = 64;
+/// With no candidates given, sizes go this many doublings to each side of the start.
+const DEFAULT_DOUBLINGS: u32 = 3;
+
+/// A named training task, and what to optimise for it.
+///
+/// A job needs a batch size to [start at](Job::start_at). With no [target](Job::target) it keeps
+/// that size and tunes the power limit alone. [`Tuner::open`](crate::Tuner::open) checks it.
+///
+/// ```
+/// use leanburn::{Job, Target};
+///
+/// let job = Job::new("cifar10")
+///     .target(Target::at_least(0.90))
+///     .batch_sizes([64, 128, 256, 512])
+///     .start_at(128)
+///     .max_epochs(60);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Job {
+    pub(crate) name: String,
+    pub(crate) target: Option<Target>,
+    pub(crate) batch_sizes: Option<Vec<usize>>,
+    pub(crate) start: Option<usize>,
+    /// The size that the program's learning rate is for, where a flag has moved the start.
+    pub(crate) rate_size: Option<usize>,
+    pub(crate) samples: Option<usize>,
+    pub(crate) max_epochs: usize,
+    pub(crate) eta: f64,
+    pub(crate) max_slowdown: Option<f64>,
+    pub(crate) beta: f64,
+    pub(crate) policy: Policy,
+    pub(crate) lr_scaling: LrScaling,
+    pub(crate) seed: u64,
+    pub(crate) store: Store,
+}
+
+impl Job {
+    /// A job whose results go in a folder of this name.
+    pub fn new(name: impl Into<String>) -> Job {
+        Job {
+            name: name.into(),
+            target: None,
+            batch_sizes: None,
+            start: None,
+            rate_size: None,
+            samples: None,
+            max_epochs: 100,
+            eta: 0.5,
+            max_slowdown: None,
+            beta: 2.0,
+            policy: Policy::default(),
+            lr_scaling: LrScaling::default(),
+            seed: 0,
+            store: Store::default(),
+        }
+    }
+
+    /// Ends a run when the reported metric meets `target`, and turns on batch-size tuning.
+    pub fn target(self, target: Target) -> Job {
+        Job { target: Some(target), ..self }
+    }
+
+    /// The global batch sizes to choose from, 64 at most. The default is the starting size, halved
+    /// and doubled up to three times.
+    pub fn batch_sizes(self, sizes: impl IntoIterator<Item = usize>) -> Job {
+        // One past the limit is enough to refuse a list, however long it is.
+        Job { batch_sizes: Some(sizes.into_iter().take(MAX_CANDIDATES + 1).collect()), ..self }
+    }
+
+    /// The batch size that you would use without tuning. The default is the middle candidate.
+    pub fn start_at(self, batch_size: usize) -> Job {
+        Job { start: Some(batch_size), ..self }
+    }
+
+    /// The length of the training set, so that a larger batch size is refused at once.
+    pub fn samples(self, samples: usize) -> Job {
+        Job { samples: Some(samples), ..self }
+    }
+
+    /// The most epochs that a run may take. The default is 100.
+    pub fn max_epochs(self, max_epochs: usize) -> Job {
+        Job { max_epochs, ..self }
+    }
+
+    /// The weight of energy against time, from 0 (time alone) to 1 (energy alone). The default is
+    /// 0.5. The cost is `eta * energy + (1 - eta) * top_power * time`.
+    pub fn eta(self, eta: f64) -> Job {
+        Job { eta, ..self }
+    }
+
+    /// Chooses the power limit for least energy, with steps at most `factor` times as slow as at
+    /// the limit found: 1.1 allows 10%. Batch sizes are still compared by [`eta`](Job::eta).
+    pub fn max_slowdown(self, factor: f64) -> Job {
+        Job { max_slowdown: Some(factor), ..self }
+    }
+
+    /// Stops a run before it costs `beta` times the best one. The default is 2.
+    pub fn beta(self, beta: f64) -> Job {
+        Job { beta, ..self }
+    }
+
+    /// How the batch size is chosen.
+    pub fn policy(self, policy: Policy) -> Job {
+        Job { policy, ..self }
+    }
+
+    /// How the learning rate follows the batch size.
+    pub fn lr_scaling(self, lr_scaling: LrScaling) -> Job {
+        Job { lr_scaling, ..self }
+    }
+
+    /// Seeds the policy, the simulated GPU and [`Run::seed`](crate::Run::seed). The default is 0.
+    pub fn seed(self, seed: u64) -> Job {
+        Job { seed, ..self }
+    }
+
+    /// Where the history is kept. The default is [`Store::Auto`].
+    pub fn store(self, store: Store) -> Job {
+        Job { store, ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        check_name(&self.name)?;
+        self.check_numbers()?;
+        self.check_sizes()?;
+        self.samples.map_or(Ok(()), |samples| Ok(self.check_against(samples)?))
+    }
+
+    /// Refuses a size that the user named and that a dataset of this length cannot fill.
+    pub(crate) fn check_against(&self, samples: usize) -> Result<(), Refusal> {
+        let listed = self.batch_sizes.iter().flatten().filter(|_| self.varies_size());
+        let batch_size = listed.copied().fold(self.starting_size(), usize::max);
+        if batch_size > samples {
+            Err(Refusal::SizeAboveDataset { batch_size, samples })
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn varies_size(&self) -> bool {
+        self.target.is_some() || self.policy == Policy::Sweep
+    }
+
+    pub(crate) fn starting_size(&self) -> usize {
+        let middle = || {
+            let mut sizes = self.batch_sizes.clone()?;
+            sizes.sort_unstable();
+            sizes.get(sizes.len().saturating_sub(1) / 2).copied()
+        };
+        self.start.or_else(middle).unwrap_or(0)
+    }
+
+    /// The sizes that a run may take, smallest first.
+    pub(crate) fn candidates(&self, samples_seen: Option<usize>) -> Vec<usize> {
+        let start = self.starting_size();
+        let mut sizes = match (self.varies_size(), &self.batch_sizes) {
+            (false, _) => vec![start],
+            (_, Some(sizes)) => sizes.clone(),
+            (_, None) => {
+                let most = self.samples.or(samples_seen).unwrap_or(usize::MAX).max(start);
+                (0..=DEFAULT_DOUBLINGS)
+                    .flat_map(|times| [start >> times, start.saturating_mul(1 << times)])
+                    .filter(|size| (1..=most).contains(size))
+                    .collect()
+            }
+        };
+        sizes.sort_unstable();
+        sizes.dedup();
+        sizes
+    }
+
+    fn check_numbers(&self) -> Result<()> {
+        refuse_if(!(0.0..=1.0).contains(&self.eta), || {
+            format!("eta is {}. Use a value from 0 (time alone) to 1 (energy alone).", self.eta)
+        })?;
+        if let Some(factor) = self.max_slowdown {
+            refuse_if(!(factor.is_finite() && factor >= 1.0), || {
+                format!(
+                    "the maximum slowdown is {factor}. Use a factor of 1 or more: 1.1 allows 10%."
+                )
+            })?;
+        }
+        refuse_if(self.beta.is_nan() || self.beta <= 1.0, || {
+            format!(
+                "beta is {}, which would stop even the best run. Use a value above 1.",
+                self.beta
+            )
+        })?;
+        refuse_if(self.max_epochs == 0, || "the maximum of epochs is 0. Use 1 or more.".into())?;
+        refuse_if(self.target.is_some_and(|target| !target.value.is_finite()), || {
+            "the target is not a finite number. Use a value that the metric can reach.".into()
+        })
+    }
+
+    fn check_sizes(&self) -> Result<()> {
+        for size in self.batch_sizes.iter().flatten().chain(&self.start) {
+            refuse_if(!(1..=MAX_BATCH_SIZE).contains(size), || {
+                format!("a batch size is {size}. Use sizes of 1 or more, up to {MAX_BATCH_SIZE}.")
+            })?;
+        }
+        let Some(sizes) = &self.batch_sizes else {
+            return refuse_if(self.start.is_none(), || {
+                "the job has no batch size. Give the one that you train with: `Job::start_at` or \
+                 --batch-size."
+                    .into()
+            });
+        };
+        refuse_if(sizes.is_empty(), || {
+            "the list of batch sizes is empty. List at least one, or leave the list out.".into()
+        })?;
+        refuse_if(sizes.len() > MAX_CANDIDATES, || {
+            format!("there are over {MAX_CANDIDATES} batch sizes. List fewer, further apart.")
+        })?;
+
+        for (index, size) in sizes.iter().enumerate() {
+            refuse_if(sizes[..index].contains(size), || {
+                format!("batch size {size} is listed twice. List each size once.")
+            })?;
+        }
+        let start = self.starting_size();
+        refuse_if(!sizes.contains(&start), || {
+            format!(
+                "the starting batch size {start} is not among {sizes:?}. Add it to the list, or \
+                 start at one of those."
+            )
+        })
+    }
+}
+
+pub fn check_name(name: &str) -> Result<()> {
+    let fault = if name.trim().is_empty() {
+        "is empty"
+    } else if name.contains(['/', '\\']) || name.starts_with('.') {
+        "is a path or starts with a dot"
+    } else if name.chars().any(char::is_control) {
+        "has a control character"
+    } else if name.len() > MAX_NAME_BYTES {
+        "is over 200 bytes long"
+    } else if name.to_ascii_lowercase().starts_with("history.db") {
+        "is that of the history file"
+    } else {
+        return Ok(());
+    };
+    Err(Error::input(format!(
+        "the job name {name:?} {fault}. It names a folder among the results: use a plain name \
+         such as \"cifar10\"."
+    )))
+}
+
+fn refuse_if(wrong: bool, message: impl FnOnce() -> String) -> Result<()> {
+    if wrong { Err(Error::input(message())) } else { Ok(()) }
+}

@@ -1,0 +1,19 @@
+//! Plain values that every other folder shares. Nothing here touches the outside world.
+
+pub mod column;
+pub mod error;
+pub mod event;
+pub mod job;
+pub mod options;
+pub mod reading;
+pub mod reason;
+pub mod record;
+pub mod recording;
+pub mod refusal;
+pub mod setting;
+pub mod store;
+pub mod tables;
+pub mod target;
+pub mod text;
+pub mod units;
+pub mod warning;

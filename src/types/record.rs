@@ -1,0 +1,369 @@
+//! What is kept of each run, epoch and window.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::error::Error;
+use super::options::named;
+use super::reason::Reason;
+use super::setting::Setting;
+use super::target::Target;
+use super::units::{Joules, Seconds, Usage, Watts};
+use super::warning::WarningKinds;
+
+/// Policies look at the metric curves of this many of the latest runs.
+pub const CURVES_KEPT: usize = 48;
+/// A loop that waits for data for this share of its steps' time is bound by its input.
+pub const INPUT_BOUND_SHARE: f64 = 0.2;
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// The metric met the target.
+    Reached,
+    /// A job with no target ran to its end.
+    Completed,
+    /// The run was on its way to costing too much.
+    StoppedEarly,
+    /// The last epoch passed without meeting the target.
+    OutOfEpochs,
+    /// A training step ran out of device memory.
+    OutOfMemory,
+    /// The metric was NaN, or infinite in a job with a target.
+    Diverged,
+    /// The training closure returned an error or panicked.
+    Failed,
+    /// The process died, or the closure returned short of the target.
+    Abandoned,
+}
+named!(Outcome, "an outcome", {
+    Reached => "reached",
+    Completed => "completed",
+    StoppedEarly => "stopped_early",
+    OutOfEpochs => "out_of_epochs",
+    OutOfMemory => "out_of_memory",
+    Diverged => "diverged",
+    Failed => "failed",
+    Abandoned => "abandoned",
+});
+
+/// Where an energy figure came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum EnergySource {
+    /// The GPU's own energy counter.
+    Counter,
+    /// The GPU's power, sampled and integrated.
+    Sampled,
+    /// The CPU's energy counters.
+    Rapl,
+    /// The simulated GPU. Nothing was measured.
+    Simulated,
+    /// There is no energy figure.
+    None,
+}
+named!(EnergySource, "an energy source", {
+    Counter => "counter",
+    Sampled => "sampled",
+    Rapl => "rapl",
+    Simulated => "simulated",
+    None => "none",
+});
+
+/// Why a window may not show the training loop alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disturbance {
+    Throttled,
+    Shared,
+}
+named!(Disturbance, "a disturbance", { Throttled => "throttled", Shared => "shared" });
+
+/// The runs that a policy learns from together.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Series {
+    pub job: String,
+    pub hardware: String,
+    /// The target as text, empty for none.
+    pub target: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RunRecord {
+    pub series: Series,
+    /// From 1, over all series of the job.
+    pub number: u64,
+    /// Unique over all histories. The history gives it.
+    pub id: String,
+    pub recurrence: u64,
+    /// A few steps that only measured the cost of a batch size.
+    pub is_probe: bool,
+    pub batch_size: usize,
+    /// The size that the job would use untuned.
+    pub start_size: usize,
+    /// The sizes that it was chosen from. Empty if a file does not say.
+    pub candidates: Vec<usize>,
+    pub max_epochs: usize,
+    /// For the weights and the shuffle.
+    pub seed: u64,
+    pub reason: Reason,
+    /// RFC 3339, in UTC.
+    pub started_at: String,
+    pub eta: f64,
+    pub max_slowdown: Option<f64>,
+    pub top_power: Option<Watts>,
+    pub found_limit: Option<Watts>,
+    pub energy_source: EnergySource,
+    /// `None` while it runs.
+    pub outcome: Option<Outcome>,
+    pub power_limit: Option<Watts>,
+    pub epochs: usize,
+    pub usage: Usage,
+    pub cost: Option<f64>,
+    /// What came before the first step, such as building the model.
+    pub start_up: Option<Usage>,
+    /// What one more epoch would take, free of start-up and profiling.
+    pub epoch_usage: Option<Usage>,
+    /// What one epoch would take at the limit found.
+    pub untuned_epoch_usage: Option<Usage>,
+    pub samples: Option<usize>,
+    /// The metric after each epoch that reported one, as (epoch, metric).
+    pub curve: Vec<(usize, f64)>,
+    /// False once the measurements failed, so that no policy learns from them.
+    pub is_reliable: bool,
+    /// The kinds of those raised during the run.
+    pub warnings: WarningKinds,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct EpochRecord {
+    pub run: u64,
+    /// From 1.
+    pub epoch: usize,
+    pub steps: usize,
+    pub usage: Usage,
+    /// The part of `usage` spent in the training steps.
+    pub steps_usage: Usage,
+    pub metric: Option<f64>,
+    /// An estimate, by the host's clock.
+    pub data_wait: Option<Seconds>,
+    pub power_limit: Option<Watts>,
+    pub energy_source: EnergySource,
+    /// Energy by device, where there are several.
+    pub device_energy: Vec<Joules>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct WindowRecord {
+    pub run: u64,
+    pub epoch: usize,
+    pub first_step: usize,
+    pub warmup_steps: usize,
+    pub profile_steps: usize,
+    pub setting: Setting,
+    /// When the profiled steps began, from the start of the run.
+    pub start: Option<Seconds>,
+    /// Of the profiled steps alone.
+    pub usage: Usage,
+    pub batch_size: usize,
+    pub samples: usize,
+    /// The share of a full reading that this window gives: 1, less if it was scaled down, and 0
+    /// if it was set aside.
+    pub weight: f64,
+    pub disturbance: Option<Disturbance>,
+    pub energy_source: EnergySource,
+    /// Counts up each time that the batch size is profiled afresh.
+    pub generation: u64,
+}
+
+/// What is known of the power limits for one job, hardware, batch size and limit found.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profile {
+    pub generation: u64,
+    pub windows: Vec<WindowRecord>,
+    /// One sample's usage in a whole epoch that matched the profile, and the limit of that epoch.
+    pub pace: Option<Usage>,
+    pub pace_limit: Option<Watts>,
+}
+
+/// What a run has measured since it was last saved.
+#[derive(Clone, Debug)]
+pub struct Update {
+    pub run: RunRecord,
+    /// The id of the run before it in its recurrence.
+    pub follows: Option<String>,
+    pub epochs: Vec<EpochRecord>,
+    pub windows: Vec<WindowRecord>,
+    /// Without its windows.
+    pub profile: Profile,
+    /// Whether it is the run's last.
+    pub is_final: bool,
+}
+
+/// The numbers that a new run, and a new recurrence, would get.
+#[derive(Clone, Copy, Default)]
+pub struct Numbers {
+    pub run: u64,
+    pub recurrence: u64,
+}
+
+/// All that is kept of one job, in order of run.
+#[derive(Clone, Debug, Default)]
+pub struct Records {
+    pub job: String,
+    pub runs: Vec<RunRecord>,
+    pub epochs: Vec<EpochRecord>,
+    pub windows: Vec<WindowRecord>,
+    /// They come from files that do not say what the job would have done untuned.
+    pub is_baseline_guessed: bool,
+}
+
+impl Records {
+    pub fn epochs_of(&self, run: &RunRecord) -> &[EpochRecord] {
+        rows_of(&self.epochs, run.number, |epoch| epoch.run)
+    }
+
+    pub fn windows_of(&self, run: &RunRecord) -> &[WindowRecord] {
+        rows_of(&self.windows, run.number, |window| window.run)
+    }
+}
+
+fn rows_of<T>(rows: &[T], run: u64, run_of: fn(&T) -> u64) -> &[T] {
+    &rows[rows.partition_point(|row| run_of(row) < run)
+        ..rows.partition_point(|row| run_of(row) <= run)]
+}
+
+impl Series {
+    pub fn parsed_target(&self) -> Option<Target> {
+        Target::parse(&self.target)
+    }
+}
+
+impl RunRecord {
+    /// A run that has just begun.
+    pub fn new(series: Series, batch_size: usize) -> RunRecord {
+        RunRecord {
+            series,
+            number: 0,
+            id: String::new(),
+            start_size: batch_size,
+            max_epochs: 0,
+            candidates: Vec::new(),
+            seed: 0,
+            start_up: None,
+            warnings: WarningKinds::default(),
+            recurrence: 0,
+            is_probe: false,
+            batch_size,
+            reason: Reason::Stored(String::new()),
+            started_at: String::new(),
+            eta: 0.0,
+            max_slowdown: None,
+            top_power: None,
+            found_limit: None,
+            energy_source: EnergySource::None,
+            outcome: None,
+            power_limit: None,
+            epochs: 0,
+            usage: Usage::ZERO,
+            cost: None,
+            epoch_usage: None,
+            untuned_epoch_usage: None,
+            samples: None,
+            curve: Vec::new(),
+            is_reliable: true,
+        }
+    }
+
+    /// The sum of the counts in the hardware's name, as in "A40 x2 + V100 x1". A file may lack the
+    /// name, and the ratio of the limits is then right for GPUs of one kind.
+    pub fn devices(&self) -> usize {
+        let count = |part: &str| part.rsplit_once(" x")?.1.parse::<u16>().ok().map(usize::from);
+        let named: Option<usize> = self.series.hardware.split(" + ").map(count).sum();
+        let by_limits = || Some((self.top_power? / self.found_limit?).round() as usize);
+        named.or_else(by_limits).unwrap_or(1).max(1)
+    }
+
+    /// The ratio of its samples in an epoch to `other`'s, since a job's data may grow.
+    pub fn share_of(&self, other: &RunRecord) -> f64 {
+        let lengths =
+            self.samples.zip(other.samples).filter(|&(ours, theirs)| ours > 0 && theirs > 0);
+        lengths.map_or(1.0, |(ours, theirs)| ours as f64 / theirs as f64)
+    }
+
+    pub fn allows(&self, batch_size: usize) -> bool {
+        self.candidates.is_empty() || self.candidates.contains(&batch_size)
+    }
+
+    /// Whether it was ended before it could show what a run of up to `max_epochs` does.
+    pub fn was_cut_short(&self, max_epochs: usize) -> bool {
+        self.outcome == Some(Outcome::StoppedEarly)
+            || (self.outcome == Some(Outcome::OutOfEpochs) && self.max_epochs < max_epochs)
+    }
+
+    /// Whether it ran out of epochs or diverged.
+    pub fn has_missed(&self) -> bool {
+        matches!(self.outcome, Some(Outcome::OutOfEpochs | Outcome::Diverged))
+    }
+
+    pub fn gave_a_model(&self) -> bool {
+        !self.is_probe && matches!(self.outcome, Some(Outcome::Reached | Outcome::Completed))
+    }
+}
+
+impl EpochRecord {
+    /// An epoch of `run` with nothing measured yet.
+    pub fn blank(run: u64) -> EpochRecord {
+        EpochRecord {
+            run,
+            epoch: 0,
+            steps: 0,
+            usage: Usage::ZERO,
+            steps_usage: Usage::ZERO,
+            metric: None,
+            data_wait: None,
+            power_limit: None,
+            energy_source: EnergySource::None,
+            device_energy: Vec::new(),
+        }
+    }
+}
+
+impl WindowRecord {
+    /// A window of `run` with nothing planned or measured yet.
+    pub fn blank(run: u64, batch_size: usize) -> WindowRecord {
+        WindowRecord {
+            run,
+            epoch: 0,
+            first_step: 0,
+            warmup_steps: 0,
+            profile_steps: 0,
+            setting: Setting::default(),
+            start: None,
+            usage: Usage::ZERO,
+            batch_size,
+            samples: 0,
+            weight: 1.0,
+            disturbance: None,
+            energy_source: EnergySource::None,
+            generation: 0,
+        }
+    }
+}
+
+/// The length of the dataset, as the latest run that knew it had it.
+pub fn samples_seen(runs: &[RunRecord]) -> Option<usize> {
+    runs.iter().rev().find_map(|run| run.samples)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gpus_with_unequal_limits_are_counted_right() {
+        let series = Series { hardware: "H100 x1 + A40 x1".into(), ..Series::default() };
+        let (top_power, found_limit) = (Some(Watts(1000.0)), Some(Watts(300.0)));
+        assert_eq!(RunRecord { top_power, found_limit, ..RunRecord::new(series, 1) }.devices(), 2);
+    }
+}

@@ -1,0 +1,82 @@
+//! Why a recurrence cannot go on, and the error that says so.
+
+use std::fmt::Write;
+
+use super::error::Error;
+use super::record::RunRecord;
+use super::target::Target;
+use super::text::count;
+
+#[derive(Clone, Debug)]
+pub enum Refusal {
+    SizeAboveDataset {
+        batch_size: usize,
+        samples: usize,
+    },
+    /// The job has a target, and a whole run reported no metric.
+    NoMetric,
+    /// With the recurrence's runs.
+    NoSizeLeft {
+        target: Option<Target>,
+        tried: Vec<RunRecord>,
+    },
+    CannotResume {
+        run: u64,
+        began_with: Difference,
+    },
+}
+
+/// What a run began with, where the job now has something else.
+#[derive(Clone, Debug)]
+pub enum Difference {
+    Hardware(String),
+    Target(Option<Target>),
+    StartingSize(usize),
+    MaxEpochs(usize),
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Error {
+        match refusal {
+            Refusal::SizeAboveDataset { batch_size, samples } => Error::input(format!(
+                "batch size {batch_size} is above the dataset's {samples} samples. Use batch sizes \
+                 of {samples} or less, or a larger dataset."
+            )),
+            Refusal::NoMetric => Error::input(
+                "the job has a target, but a whole run reported no metric. Call \
+                 `epoch.report(metric)` after validating, or leave the target out.",
+            ),
+            Refusal::NoSizeLeft { target, tried } => Error::not_reached(list(target, &tried)),
+            Refusal::CannotResume { run, began_with } => {
+                let was = match began_with {
+                    Difference::Hardware(name) => format!("the hardware {name}"),
+                    Difference::Target(None) => "no target".to_owned(),
+                    Difference::Target(Some(target)) => format!("a target of {target}"),
+                    Difference::StartingSize(size) => format!("the starting batch size {size}"),
+                    Difference::MaxEpochs(epochs) => format!("at most {epochs} epochs"),
+                };
+                Error::input(format!(
+                    "run {run} cannot be resumed like this: it began with {was}. Give the settings \
+                     that it began with, or start without resuming to abandon it."
+                ))
+            }
+        }
+    }
+}
+
+fn list(target: Option<Target>, tried: &[RunRecord]) -> String {
+    let mut message = match target {
+        Some(target) => format!("no run reached a metric of {target}. Tried:"),
+        None => "no run finished. Tried:".to_owned(),
+    };
+    for (run, outcome) in tried.iter().filter_map(|run| Some((run, run.outcome?))) {
+        let epochs = count(run.epochs, "epoch");
+        let _ = write!(message, "\n  batch size {}: {outcome} after {epochs}", run.batch_size);
+        if let Some((_, metric)) = run.curve.last() {
+            let _ = write!(message, ", at {metric:.4}");
+        }
+    }
+    message
+        + "\nIf they ran out of epochs, allow more or ease the target. If they diverged, lower the \
+           learning rate. If they ran out of memory, add smaller batch sizes."
+}

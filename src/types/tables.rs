@@ -1,0 +1,181 @@
+//! The columns of each table, declared once for the history, the events and the result files.
+//!
+//! They stand in the order of the CSV files, so a new one goes last.
+
+use super::column::{Column, Domain, Form, field};
+use super::event::{Event, names};
+use super::record::{EpochRecord, Profile, RunRecord, Series, WindowRecord};
+
+pub trait Table: Sized + 'static {
+    const NAME: &'static str;
+    /// The stored columns that tell its rows apart.
+    const KEY: &'static [&'static str];
+
+    /// The record that a row is read into.
+    fn blank() -> Self;
+
+    fn columns() -> &'static [Column<Self>];
+
+    /// The columns of its events and files.
+    fn header() -> Vec<&'static str> {
+        Self::columns().iter().filter_map(|column| column.name).collect()
+    }
+}
+
+/// Declares a table: its record, name, key, blank record and columns.
+macro_rules! table {
+    ($record:ty, $name:literal, $key:expr, $blank:expr, $columns:expr) => {
+        impl Table for $record {
+            const NAME: &'static str = $name;
+            const KEY: &'static [&'static str] = &$key;
+
+            fn blank() -> Self {
+                $blank
+            }
+
+            fn columns() -> &'static [Column<Self>] {
+                static COLUMNS: std::sync::OnceLock<Vec<Column<$record>>> =
+                    std::sync::OnceLock::new();
+                COLUMNS.get_or_init(|| $columns.into())
+            }
+        }
+    };
+}
+pub(crate) use table;
+
+const KINDS: [&str; 2] = ["training", "probe"];
+
+table!(
+    RunRecord,
+    "runs",
+    ["job", "run"],
+    RunRecord::new(Series::default(), 0),
+    [
+        field!("job", series.job).stored_only(),
+        field!("id", id).stored_only(),
+        field!("is_probe", is_probe).stored_only(),
+        field!("run", number),
+        field!("batch_size", batch_size),
+        field!("power_limit_w", power_limit).result(),
+        field!("epochs", epochs).result(),
+        field!("outcome", outcome).result(),
+        field!("time_s", usage.time).result(),
+        field!("energy_j", usage.energy).result(),
+        field!("cost", cost).result(),
+        field!("energy_source", energy_source),
+        field!("recurrence", recurrence),
+        Column::<Self>::derived(
+            "kind",
+            |run, _| Some(KINDS[usize::from(run.is_probe)].into()),
+            |run, kind: String| run.is_probe = kind.eq_ignore_ascii_case(KINDS[1]),
+        )
+        .shown_only(),
+        field!("started_at", started_at),
+        field!("hardware", series.hardware),
+        field!("target", series.target),
+        field!("eta", eta),
+        field!("top_power_w", top_power),
+        field!("reason", reason),
+        field!("start_batch_size", start_size),
+        field!("max_epochs", max_epochs),
+        field!("found_limit_w", found_limit),
+        field!("samples", samples).result(),
+        field!("epoch_time_s", time of epoch_usage).result(),
+        field!("epoch_energy_j", energy of epoch_usage).result(),
+        field!("untuned_epoch_time_s", time of untuned_epoch_usage).result(),
+        field!("untuned_epoch_energy_j", energy of untuned_epoch_usage).result(),
+        field!("sound", is_reliable).stored_as("is_sound").result(),
+        field!("warnings", warnings).result(),
+        field!("max_slowdown", max_slowdown),
+        field!("candidates", candidates),
+        field!("seed", seed),
+        field!("start_up_time_s", time of start_up).result(),
+        field!("start_up_energy_j", energy of start_up).result(),
+    ]
+);
+
+table!(
+    EpochRecord,
+    "epochs",
+    ["job", "run", "epoch"],
+    EpochRecord::blank(0),
+    [
+        field!("run", run),
+        field!("epoch", epoch),
+        field!("steps", steps),
+        field!("time_s", usage.time),
+        field!("energy_j", usage.energy),
+        Column { domain: Domain::Real, ..field!("metric", metric) },
+        field!("energy_source", energy_source),
+        field!("power_limit_w", power_limit),
+        field!("steps_time_s", steps_usage.time),
+        field!("steps_energy_j", steps_usage.energy),
+        field!("device_energy_j", device_energy),
+        field!("data_wait_s", data_wait),
+    ]
+);
+
+table!(
+    WindowRecord,
+    "windows",
+    ["job", "run", "epoch", "first_step"],
+    WindowRecord::blank(0, 0),
+    [
+        field!("run", run),
+        field!("epoch", epoch),
+        field!("first_step", first_step),
+        field!("warmup_steps", warmup_steps),
+        field!("profile_steps", profile_steps),
+        field!("power_limit_w", setting.limit),
+        field!("time_s", usage.time),
+        field!("energy_j", usage.energy),
+        field!("energy_source", energy_source),
+        field!("batch_size", batch_size),
+        field!("samples", samples),
+        field!("weight", weight),
+        field!("disturbance", disturbance),
+        field!("start_s", start),
+        field!("generation", generation),
+    ]
+);
+
+table!(
+    Profile,
+    "profiles",
+    ["job", "hardware", "batch_size", "found_limit_w"],
+    Profile::default(),
+    [
+        field!("generation", generation),
+        field!("pace_limit_w", pace_limit),
+        field!("pace_sample_time_s", time of pace),
+        field!("pace_sample_energy_j", energy of pace),
+    ]
+);
+
+fn event_of<R: Table>(record: &R, name: &str, has_results: bool) -> Event {
+    let columns = R::columns().iter().filter(|column| has_results || !column.is_result);
+    let fields =
+        columns.filter_map(|column| Some((column.name?, (column.get)(record, Form::Shown)?)));
+    Event::with_fields(name, fields)
+}
+
+impl RunRecord {
+    pub fn event(&self) -> Event {
+        match self.outcome {
+            Some(_) => event_of(self, names::RUN_ENDED, true),
+            None => event_of(self, names::RUN_STARTED, false),
+        }
+    }
+}
+
+impl EpochRecord {
+    pub fn event(&self) -> Event {
+        event_of(self, names::EPOCH_ENDED, true)
+    }
+}
+
+impl WindowRecord {
+    pub fn event(&self) -> Event {
+        event_of(self, names::WINDOW_ENDED, true)
+    }
+}

@@ -1,0 +1,188 @@
+//! Faults that training outlives.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use super::error::Error;
+use super::options::named;
+
+/// Each kind is told once, and is stored with the run that met it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum WarningKind {
+    /// An error cut the run's last epoch short. It only marks the run.
+    BrokenEpoch,
+    /// The run was ended from outside, by no fault of its batch size. It only marks the run.
+    Cancelled,
+    Csv,
+    DeviceWait,
+    DriverAway,
+    /// Format 1 has this for `DriverAway`.
+    GpuLost,
+    HandlerBehind,
+    HandlerPanic,
+    HandlerThread,
+    History,
+    HistoryIncomplete,
+    HostClock,
+    InputBound,
+    /// The limit cannot be set, for a cause that has no kind of its own.
+    Limit,
+    LimitIgnored,
+    LimitNotRestored,
+    LimitOverridden,
+    LimitRecovered,
+    LoaderLength,
+    NeverConnected,
+    NoDevice,
+    NoDraw,
+    NoEnergy,
+    NoPermission,
+    NothingToResume,
+    OtherGpu,
+    OtherJob,
+    Probe,
+    RaplLost,
+    RefusedConnection,
+    SecondLoader,
+    SensorsDisagree,
+    Shared,
+    ShortEpoch,
+    Spool,
+    Throttled,
+    UnconfirmedGpu,
+    UnusedSizes,
+}
+
+named!(WarningKind, "a kind of warning", {
+    BrokenEpoch => "broken_epoch",
+    Cancelled => "cancelled",
+    Csv => "csv",
+    DeviceWait => "device_wait",
+    DriverAway => "driver_away",
+    GpuLost => "gpu_lost",
+    HandlerBehind => "handler_behind",
+    HandlerPanic => "handler_panic",
+    HandlerThread => "handler_thread",
+    History => "history",
+    HistoryIncomplete => "history_incomplete",
+    HostClock => "host_clock",
+    InputBound => "input_bound",
+    Limit => "limit",
+    LimitIgnored => "limit_ignored",
+    LimitNotRestored => "limit_not_restored",
+    LimitOverridden => "limit_overridden",
+    LimitRecovered => "limit_recovered",
+    LoaderLength => "loader_length",
+    NeverConnected => "never_connected",
+    NoDevice => "no_device",
+    NoDraw => "no_draw",
+    NoEnergy => "no_energy",
+    NoPermission => "no_permission",
+    NothingToResume => "nothing_to_resume",
+    OtherGpu => "other_gpu",
+    OtherJob => "other_job",
+    Probe => "probe",
+    RaplLost => "rapl_lost",
+    RefusedConnection => "refused_connection",
+    SecondLoader => "second_loader",
+    SensorsDisagree => "sensors_disagree",
+    Shared => "shared",
+    ShortEpoch => "short_epoch",
+    Spool => "spool",
+    Throttled => "throttled",
+    UnconfirmedGpu => "unconfirmed_gpu",
+    UnusedSizes => "unused_sizes",
+});
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Warning {
+    pub kind: WarningKind,
+    /// The cause and the remedy.
+    pub message: String,
+}
+
+impl Warning {
+    pub fn new(kind: WarningKind, message: impl Into<String>) -> Warning {
+        Warning { kind, message: message.into() }
+    }
+}
+
+/// The kinds that a run has met. They are kept by name, so that a later release's survive.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct WarningKinds(pub(super) BTreeSet<String>);
+
+impl WarningKinds {
+    pub fn contains(&self, kind: WarningKind) -> bool {
+        self.0.contains(kind.name())
+    }
+
+    /// Returns whether it is new.
+    pub fn insert(&mut self, kind: WarningKind) -> bool {
+        self.0.insert(kind.name().to_owned())
+    }
+
+    /// Returns whether it was there.
+    pub fn remove(&mut self, kind: WarningKind) -> bool {
+        self.0.remove(kind.name())
+    }
+}
+
+/// A fault that the state machine finds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Notice {
+    SecondLoader,
+    LoaderLength { given: usize, expected: usize, batch_size: usize },
+    ShortEpoch { steps: usize, fewest: usize },
+    Throttled,
+    Shared,
+    NoDraw,
+    LimitIgnored,
+}
+
+impl From<Notice> for Warning {
+    fn from(notice: Notice) -> Warning {
+        match notice {
+            Notice::SecondLoader => Warning::new(
+                WarningKind::SecondLoader,
+                "`batches` was called twice in one epoch, and only the first call is profiled. \
+                 Wrap the training loader alone.",
+            ),
+            Notice::LoaderLength { given, expected, batch_size } => Warning::new(
+                WarningKind::LoaderLength,
+                format!(
+                    "the loader gave {given} batches where {expected} were expected at batch size \
+                     {batch_size}. Build it with `run.batch_size`, and check that none of its \
+                     workers failed."
+                ),
+            ),
+            Notice::ShortEpoch { steps, fewest } => Warning::new(
+                WarningKind::ShortEpoch,
+                format!(
+                    "an epoch of {steps} steps is too short for any window, so the power limit is \
+                     not tuned. Use a smaller batch size or more data, for at least {fewest} steps."
+                ),
+            ),
+            Notice::Throttled => Warning::new(
+                WarningKind::Throttled,
+                "the GPU keeps slowing down for heat or power, so its profile is that of a hot \
+                 card. Check its cooling and its power supply.",
+            ),
+            Notice::Shared => Warning::new(
+                WarningKind::Shared,
+                "another process is using the GPU, so its energy is counted with this run's and \
+                 profiling waits for a later run. Give the job a GPU of its own.",
+            ),
+            Notice::NoDraw => Warning::new(
+                WarningKind::NoDraw,
+                "the meter shows no energy in the windows, so profiling waits for a later run. Use \
+                 longer windows, and check the meter with `leanburn doctor --self-test`.",
+            ),
+            Notice::LimitIgnored => Warning::new(
+                WarningKind::LimitIgnored,
+                "the power limit is not tuned: the GPU accepts a limit and draws as before, as \
+                 laptops may. Use `--power-control off` to stop trying. Measuring goes on.",
+            ),
+        }
+    }
+}
