@@ -64,6 +64,7 @@ pub use pipeline::{Pipeline, Prefetch, Runner, Stages};
 pub use tuner::batches::{BatchSource, Batches};
 pub use tuner::entry::Tuner;
 pub use tuner::run::{Epoch, Run};
+pub use tuning::savings::interval::Interval;
 pub use tuning::savings::summary::Summary;
 pub use types::error::{BoxError, Error, Result};
 pub use types::event::{Event, Value};
@@ -82,6 +83,7 @@ pub mod unstable {
     pub use crate::device::simulated::model::{Workload, exact_step, with_workload};
     pub use crate::device::training_device::{Location, PciAddress, located};
     pub use crate::replay::Replay;
+    pub use crate::replay::driver::{Machine, drive};
     pub use crate::replay::generated::{exact as exact_task, random as random_task};
     pub use crate::report::{Rates, Report};
     pub use crate::results::result_files::read as read_result_files;

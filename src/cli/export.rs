@@ -8,7 +8,7 @@ use super::output::{say, warn};
 use super::results::Results;
 use crate::results::csv_files::CsvFiles;
 use crate::results::tables::FILES;
-use crate::results::trace_export;
+use crate::results::{estimates, trace_export};
 use crate::tuning::savings::findings::Findings;
 use crate::types::record::{EnergySource, Records};
 use crate::types::text::count;
@@ -32,7 +32,7 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
-    /// runs.csv, epochs.csv and windows.csv
+    /// runs.csv, epochs.csv, windows.csv and estimates.csv
     Csv,
     /// runs.json, epochs.json and windows.json
     Json,
@@ -59,6 +59,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 FILES
                     .iter()
                     .for_each(|table| say(folder.join(format!("{}.csv", table.name)).display()));
+                write(
+                    &folder.join(estimates::FILE_NAME),
+                    estimates::csv(&Findings::of(&history.records(job)?)),
+                )?;
             }
             Format::Json => {
                 let records = history.records(job)?;

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use super::output::{complain, say};
+use super::output::{self, complain, print};
 use super::results::Results;
 use crate::history::{FILE_NAME, History};
 use crate::report::{Rates, Report};
@@ -26,6 +26,17 @@ pub struct Args {
     /// The grams of CO2 emitted for a kilowatt-hour
     #[arg(long, value_name = "GRAMS", value_parser = parse_rate, allow_negative_numbers = true)]
     carbon_intensity: Option<f64>,
+
+    /// How to print the verdict
+    #[arg(long, default_value = "text")]
+    format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    /// An array with one object for each job, hardware and target
+    Json,
 }
 
 fn parse_rate(text: &str) -> Result<f64> {
@@ -36,14 +47,29 @@ fn parse_rate(text: &str) -> Result<f64> {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
+    let mut verdicts = Vec::new();
+    let outcome = report(args, &mut verdicts);
+    if args.format == Format::Json && (outcome.is_ok() || !verdicts.is_empty()) {
+        print(format!("{:#}\n", serde_json::Value::from(verdicts)).as_bytes());
+    }
+    outcome
+}
+
+fn report(args: &Args, verdicts: &mut Vec<serde_json::Value>) -> Result<ExitCode> {
     let (results, dir) = (&args.results, &args.results.dir);
-    let show = |records: Records, folder: &Path| {
-        let report = Report::of(
+    let say = |line: &str| {
+        if args.format == Format::Text {
+            output::say(line)
+        }
+    };
+    let mut show = |records: Records, folder: &Path| {
+        let mut report = Report::of(
             &records,
             Rates { price: args.price, carbon_intensity: args.carbon_intensity },
         );
-        report.lines().iter().for_each(say);
-        report.write(folder).map(|path| say(format_args!("Page: {}", path.display())))
+        verdicts.append(&mut report.json);
+        report.lines().iter().for_each(|line| say(line));
+        report.write(folder).map(|path| say(&format!("Page: {}", path.display())))
     };
     let has_files = |folder: &Path| folder.join(RUNS_FILE).is_file();
     if has_files(dir) && !dir.join(FILE_NAME).exists() {

@@ -266,7 +266,7 @@ fn noise(card: &Card, length: Seconds, work: impl Fn(Seconds) -> Result<(), Cuda
         Err(fault) => return Check::skipped(NAME, fault),
     };
     let pieces = (length / SHORTEST_WINDOW).round() as usize;
-    let marks = (0..=pieces).map(|_| work(SHORTEST_WINDOW).map(|()| meter.mark()));
+    let marks = (0..=pieces).map(|_| work(SHORTEST_WINDOW).map(|()| meter.mark(true)));
     let marks: Vec<Seconds> = match marks.collect() {
         Ok(marks) => marks,
         Err(error) => {

@@ -65,7 +65,8 @@ pub trait Meter {
     fn now(&self) -> Seconds;
 
     /// The same, at the edge of a span whose energy is wanted as exactly as can be.
-    fn mark(&self) -> Seconds {
+    /// `is_final` says that its energy will not be asked for again.
+    fn mark(&self, _is_final: bool) -> Seconds {
         self.now()
     }
 

@@ -70,8 +70,8 @@ impl Monitor {
         }
     }
 
-    /// Waits for the queued work.
-    pub fn mark(&mut self, done: Work) -> Mark {
+    /// Waits for the queued work, and if `is_final`, a moment for the meter's latest value.
+    pub fn mark(&mut self, done: Work, is_final: bool) -> Mark {
         let unflushed =
             self.framework.iter().fold(None, |fault, device| device.wait().err().or(fault));
         let (time, fault) = self.device.wait(done);
@@ -80,7 +80,7 @@ impl Monitor {
             (self.warn)(warning);
         }
         let meter = self.device.meter();
-        let meter_time = meter.map_or(time, |meter| meter.mark());
+        let meter_time = meter.map_or(time, |meter| meter.mark(is_final));
         meter.iter().flat_map(|meter| meter.warnings()).for_each(&*self.warn);
         self.last_mark = (time, meter_time);
         Mark { time, meter_time, energy: self.energy_at(meter_time) }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::Write;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
@@ -17,6 +17,8 @@ use crate::types::text::{count, printable};
 pub struct StepCount {
     pub done: AtomicUsize,
     pub total: AtomicUsize,
+    /// What the user has counted, such as tokens.
+    pub work: AtomicU64,
 }
 
 pub struct Console {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::sql::Cell;
 use super::stored_job::StoredJob;
 use super::writing::{self, History};
+use crate::tuning::limit::WINDOWS_KEPT;
 use crate::types::error::Result;
 use crate::types::record::{CURVES_KEPT, Numbers, Profile, Records, RunRecord, Series};
 
@@ -101,9 +102,11 @@ impl History {
         let query = "SELECT windows.* FROM windows JOIN runs USING (job, run)
                      WHERE job = ?1 AND hardware = ?2 AND windows.batch_size = ?3
                          AND coalesce(found_limit_w, 0) = ?4 AND generation = ?5
-                     ORDER BY run, epoch, first_step";
-        let key = [profile_key(run), vec![profile.generation.into()]].concat();
-        Ok(Profile { windows: self.all(query, &key, |row| row.record())?, ..profile })
+                     ORDER BY run DESC, epoch DESC, first_step DESC LIMIT ?6";
+        let key = [profile_key(run), vec![profile.generation.into(), WINDOWS_KEPT.into()]].concat();
+        let mut windows = self.all(query, &key, |row| row.record())?;
+        windows.reverse();
+        Ok(Profile { windows, ..profile })
     }
 
     pub(super) fn bare_profile(&self, run: &RunRecord) -> Result<Profile> {

@@ -52,6 +52,7 @@ struct Peer {
 struct Steps {
     next_edge: usize,
     last_edge: usize,
+    is_aside: bool,
     /// `None` for a second loader in one epoch, which is not measured.
     wait: Option<DataWait>,
 }
@@ -214,10 +215,14 @@ impl<'a> Conversation<'a> {
                     Some((Admission::Measure, edge)) => (edge, Some(DataWait::new())),
                     _ => (NO_EDGE, None),
                 };
-                self.steps.insert(Steps { next_edge, last_edge: 0, wait }).next_edge
+                self.steps
+                    .insert(Steps { next_edge, last_edge: 0, is_aside: false, wait })
+                    .next_edge
             }
-            (Request::Edge { step }, Some(steps)) if step as usize == steps.next_edge => {
-                let next_edge = self.active(|run| run.edge(self.position(step))).unwrap_or(NO_EDGE);
+            (Request::Edge { step, work }, Some(steps)) if step as usize == steps.next_edge => {
+                let next_edge = self
+                    .active(|run| run.edge(Position { work, ..self.position(step) }))
+                    .unwrap_or(NO_EDGE);
                 self.steps.insert(Steps { next_edge, last_edge: step as usize, ..steps }).next_edge
             }
             (Request::StepsEnd { step, exhausted, first_fetch_s, mean_fetch_s }, Some(steps))
@@ -228,6 +233,19 @@ impl<'a> Conversation<'a> {
                     self.active(|run| run.end_steps(self.position(step), exhausted, &wait));
                 }
                 return Ok(json!({}));
+            }
+            (Request::BeginAside { step }, Some(steps))
+                if (steps.last_edge..=steps.next_edge).contains(&(step as usize)) =>
+            {
+                let is_aside = steps.is_aside
+                    || self.active(|run| run.begin_aside(step as usize)) == Some(true);
+                self.steps.insert(Steps { is_aside, last_edge: step as usize, ..steps }).next_edge
+            }
+            (Request::EndAside, Some(steps)) => {
+                if steps.is_aside {
+                    self.active(Driver::end_aside);
+                }
+                self.steps.insert(Steps { is_aside: false, ..steps }).next_edge
             }
             (request, _) => {
                 return Err(format!(
@@ -256,6 +274,7 @@ impl<'a> Conversation<'a> {
         Position {
             step: step as usize,
             samples: (step as usize).saturating_mul(self.run.batch_size()),
+            work: 0,
         }
     }
 

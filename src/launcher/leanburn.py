@@ -94,7 +94,7 @@ class Run:
         self.outcome: str | None = None
         """How the run ended, once `epochs` has: "reached", "stopped_early" and so on."""
         self._link, self._rank, self._ranks, self._hello = link, rank, ranks, hello
-        self._epoch = 0
+        self._epoch = self._work = 0
         self._steps: _Steps | None = None
         self._is_mid_steps = self._has_warned = False
 
@@ -166,7 +166,7 @@ class _Steps:
 
     def __init__(self, run: Run, length: int) -> None:
         self._run, self._length = run, length
-        self._done, self._is_open = 0, False
+        self._done, self._is_open, self._is_aside = 0, False, False
         self._fetches: list[float] = []
 
     def take(self, loader: _Loader[_Batch_co]) -> Iterator[_Batch_co]:
@@ -175,7 +175,7 @@ class _Steps:
         step, next_timed = 0, 3
         try:
             if edge == 0:
-                edge = self._next_edge("edge", step=0)
+                edge = self._next_edge("edge", step=0, work=self._run._work)
             stop, asked_at = min(edge, next_timed), perf_counter()
             for batch in loader:
                 if asked_at:
@@ -185,7 +185,7 @@ class _Steps:
                 yield batch
                 if step == stop:
                     if step == edge:
-                        edge = self._next_edge("edge", step=step)
+                        edge = self._next_edge("edge", step=step, work=self._run._work)
                     is_timed = step == next_timed
                     if is_timed:
                         next_timed += _STRIDE
@@ -232,6 +232,25 @@ class Epoch:
     def batches(self, loader: _Loader[_Batch_co]) -> Batches[_Batch_co]:
         """Wraps the training batches, once in each epoch. Iterate over validation batches directly."""
         return Batches(self, loader)
+
+    def add_work(self, amount: int) -> None:
+        """Adds to the work of the current step, such as its tokens. That cuts the noise of uneven steps."""
+        self._run._work += max(0, int(amount))
+
+    @contextlib.contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Keeps a `with` block among the steps, such as an evaluation or a checkpoint, out of the windows."""
+        steps = self._run._steps
+        if steps is None or not steps._is_open or steps._is_aside:
+            yield
+            return
+        steps._next_edge("begin_aside", step=steps._done)
+        steps._is_aside = True
+        try:
+            yield
+        finally:
+            steps._is_aside = False
+            steps._next_edge("end_aside")
 
     def report(self, metric: SupportsFloat) -> None:
         """Ends the epoch with its validation metric. Only rank 0's counts."""

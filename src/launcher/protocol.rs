@@ -30,7 +30,14 @@ pub enum Request {
     },
     Edge {
         step: u32,
+        /// The total so far in the run.
+        #[serde(default)]
+        work: u64,
     },
+    BeginAside {
+        step: u32,
+    },
+    EndAside,
     StepsEnd {
         step: u32,
         exhausted: bool,

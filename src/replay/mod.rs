@@ -3,6 +3,7 @@
 //! A policy gets here what it gets live: the records of the runs so far, and a run's figures as
 //! each epoch ends. It lives in a layer that knows nothing of recordings.
 
+pub mod driver;
 pub mod generated;
 
 use rand::seq::IndexedRandom;

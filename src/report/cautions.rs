@@ -81,10 +81,10 @@ const KINDS: [Kind; 11] = [
     Kind {
         warnings: &[WarningKind::ShortEpoch, WarningKind::NoDraw],
         shows_in: |records, run| {
-            records
-                .windows_of(run)
-                .iter()
-                .any(|window| window.setting.limit.is_some() && window.usage.time < BRIEF_WINDOW)
+            let windows =
+                records.windows_of(run).iter().filter(|window| window.setting.limit.is_some());
+            let brief = windows.clone().filter(|window| window.usage.time < BRIEF_WINDOW).count();
+            2 * brief > windows.count()
         },
         title: "Windows too brief",
         remedy: "Under 0.3 s they are noisy, so the limit is less sure. Use more data in an \

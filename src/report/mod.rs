@@ -2,11 +2,13 @@
 
 mod cautions;
 mod chart;
+mod json;
 mod plots;
 mod rates;
 mod summary_table;
 mod timeline;
 mod verdict;
+mod wording;
 
 use std::path::{Path, PathBuf};
 
@@ -17,6 +19,7 @@ pub use rates::Rates;
 use serde::Serialize;
 use verdict::{Figures, Verdict};
 
+use crate::results::estimates;
 use crate::tuning::savings::findings::Findings;
 use crate::tuning::savings::summary::Configuration;
 use crate::types::error::{Error, Result};
@@ -37,6 +40,10 @@ pub struct Report {
     notes: Vec<String>,
     columns: Vec<&'static str>,
     sections: Vec<Section>,
+    #[serde(skip)]
+    pub(crate) json: Vec<serde_json::Value>,
+    #[serde(skip)]
+    estimates: Vec<u8>,
 }
 
 #[derive(Serialize)]
@@ -76,7 +83,16 @@ impl Report {
         }
         let sections =
             all.iter().take(SERIES_SHOWN).map(|findings| Section::of(findings, rates)).collect();
-        Report { job: records.job.clone(), notes, columns: verdict::columns(rates), sections }
+        let json = all.iter().map(json::of).collect();
+        let estimates = estimates::csv(&all).unwrap_or_default();
+        Report {
+            job: records.job.clone(),
+            notes,
+            columns: verdict::columns(rates),
+            sections,
+            json,
+            estimates,
+        }
     }
 
     pub fn lines(&self) -> Vec<String> {
@@ -99,7 +115,7 @@ impl Report {
         lines
     }
 
-    /// Writes the page into the job's folder, and returns its path.
+    /// Writes the page and `estimates.csv` into the job's folder, and returns the page's path.
     pub fn write(&self, job_folder: &Path) -> Result<PathBuf> {
         // The name's ending turns on escaping.
         let page = minijinja::Environment::new()
@@ -111,6 +127,9 @@ impl Report {
             })?;
         let path = job_folder.join(FILE_NAME);
         std::fs::create_dir_all(job_folder)
+            .and_then(|()| {
+                whole_file::write(&job_folder.join(estimates::FILE_NAME), &self.estimates)
+            })
             .and_then(|()| whole_file::write(&path, page.as_bytes()))
             .map_err(|error| whole_file::unwritable(&path, &error))?;
         Ok(path)
@@ -154,7 +173,7 @@ impl Section {
 
 /// A run's number, start, batch size, limit, epochs, outcome, energy, time and reason.
 pub fn run_row(run: &RunRecord) -> [String; 9] {
-    let [energy, time] = amounts(Some(run.usage));
+    let [energy, time] = amounts(Some(run.spent()));
     let outcome = match run.outcome {
         Some(Outcome::Completed) if run.is_probe => "probe".to_owned(),
         Some(outcome) if run.is_probe => format!("probe: {outcome}"),

@@ -10,6 +10,7 @@ use crate::tuning::savings::findings::Findings;
 use crate::tuning::savings::summary::Configuration;
 use crate::types::record::{Outcome, RunRecord, WindowRecord};
 use crate::types::text::{Unit, figure};
+use crate::types::units::Usage;
 
 #[derive(Serialize)]
 pub struct Plot {
@@ -126,24 +127,30 @@ fn net_saving(findings: &Findings) -> Option<(Picture, String)> {
 fn by_limit(findings: &Findings) -> Option<(Picture, String)> {
     let chosen = findings.summary.tuned;
     let curve = findings.curves.get(&chosen.batch_size)?;
-    let costs = curve.costs(findings.cost_model.eta);
-    let [at_found, _, ..] = &costs[..] else { return None };
-    let percent = |cost: f64| 100.0 * cost / at_found.cost;
+    let posterior = curve.posterior.as_ref().filter(|posterior| posterior.limits.len() > 1)?;
+    let objective = curve.objective(findings.cost_model.eta);
     let line = |deviations: f64| {
-        costs.iter().map(move |one| {
-            (one.limit.0, percent(one.cost * (deviations * one.log_deviation).exp()))
+        posterior.limits.iter().enumerate().map(move |(index, limit)| {
+            let shift = deviations * objective.deviation(posterior, index, 0);
+            (limit.0, 100.0 * objective.cost(posterior, posterior.effect(index)) * shift.exp())
         })
     };
+    let cost = |windows: &mut dyn Iterator<Item = &WindowRecord>| {
+        let (usage, work) = windows.fold((Usage::ZERO, 0.0), |(usage, work), window| {
+            (usage.plus(window.usage), work + window.amount())
+        });
+        Some(findings.cost_model.of(usage)? / work)
+    };
+    let is_found = |window: &&WindowRecord| window.setting.limit == curve.run.found_limit;
+    let clean = || curve.windows.iter().filter(|window| window.weight > 0.0);
+    let at_found = cost(&mut clean().filter(is_found))?;
     let reading = |window: &WindowRecord| {
-        Some((
-            window.setting.limit?.0,
-            percent(findings.cost_model.of(window.usage)? / window.samples.max(1) as f64),
-        ))
+        Some((window.setting.limit?.0, 100.0 * cost(&mut [window].into_iter())? / at_found))
     };
     let layers = vec![
         Layer::new("95% band", Shape::Area, BLUE, line(2.0).chain(line(-2.0).rev())),
         Layer::new("fitted", Shape::Line, BLUE, line(0.0)),
-        Layer::new("a window", Shape::Dots, GREY, curve.windows.iter().filter_map(reading)),
+        Layer::new("a window", Shape::Dots, GREY, clean().filter_map(reading)),
         Layer::new(
             "chosen",
             Shape::Mark,
@@ -155,7 +162,7 @@ fn by_limit(findings: &Findings) -> Option<(Picture, String)> {
         (Axis::new("power limit (W)", Scale::Fitted), Axis::new("cost (%)", Scale::Fitted));
     let caption = format!(
         "The cost of a sample at batch size {}, where {:.0} is 100%.",
-        chosen.batch_size, at_found.limit
+        chosen.batch_size, posterior.limits[0]
     );
     Some((chart::draw(&x, &y, layers)?, caption))
 }

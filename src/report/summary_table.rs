@@ -2,15 +2,16 @@
 
 use std::fmt;
 
+use super::wording;
+use crate::tuning::savings::interval::{Change, Interval};
 use crate::tuning::savings::summary::Summary;
 use crate::types::record::EnergySource;
 use crate::types::text::{amounts, count, limit_or_dash, or_dash};
-use crate::types::units::Usage;
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut row = |label: &str, size: &str, limit: &str, [energy, time]: [String; 2]| {
-            writeln!(f, "{label:<25}{size:>10}{limit:>13}{energy:>12}{time:>11}")
+            writeln!(f, "{label:<25}{size:>10}{limit:>13}{energy:>16}{time:>16}")
         };
         row("", "batch size", "power limit", ["energy".into(), "time".into()])?;
         for (label, one) in
@@ -19,7 +20,8 @@ impl fmt::Display for Summary {
             let limit = limit_or_dash(one.limit);
             row(label, &one.batch_size.to_string(), &limit, amounts(one.per_model))?;
         }
-        row("  change", "", "", changes(self.untuned.per_model, self.tuned.per_model))?;
+        row("  change", "", "", estimates(self.per_model_change))?;
+        row("  95% interval", "", "", cells(self.per_model_change, wording::range))?;
         let untuned_total = self.untuned_total;
         let models = count(self.models, "model");
         row(&format!("{models}, not tuned*"), "", "", amounts(untuned_total))?;
@@ -29,14 +31,22 @@ impl fmt::Display for Summary {
             "",
             amounts(Some(self.spent)),
         )?;
-        row("  net change", "", "", changes(untuned_total, Some(self.spent)))?;
+        row("  net change", "", "", estimates(self.net))?;
+        row("  95% interval", "", "", cells(self.net, wording::range))?;
         writeln!(f, "* Estimated from the runs, probes and windows so far.")?;
-        if self.is_start_untried {
-            writeln!(
+        match self.net {
+            Some(net) if net.saving().holds_zero() => {
+                writeln!(f, "In total: {}.", wording::NOT_SHOWN)?
+            }
+            None if self.models > 0 => writeln!(
                 f,
-                "  Batch size {} has given no model, so its epochs are inferred.",
+                "Batch size {} has given no model, so there is nothing to compare with.",
                 self.untuned.batch_size
-            )?;
+            )?,
+            _ => {}
+        }
+        if let Some(tie) = wording::tie(self.tuned.batch_size, &self.ties) {
+            writeln!(f, "So far, {tie}")?;
         }
         if self.unmetered > 0 {
             writeln!(
@@ -55,10 +65,12 @@ impl fmt::Display for Summary {
     }
 }
 
-fn changes(before: Option<Usage>, after: Option<Usage>) -> [String; 2] {
-    let pair = before.zip(after);
-    let energy = pair.and_then(|(before, after)| Some(after.energy? / before.energy?));
-    let percent = |ratio: f64| ratio.is_finite().then(|| format!("{:+.0}%", 100.0 * (ratio - 1.0)));
-    [energy, pair.map(|(before, after)| after.time / before.time)]
-        .map(|ratio| or_dash(ratio.and_then(percent)))
+fn estimates(change: Option<Change>) -> [String; 2] {
+    cells(change, |interval| wording::percent(interval.estimate()))
+}
+
+/// For energy and for time.
+fn cells(change: Option<Change>, spell: fn(Interval) -> String) -> [String; 2] {
+    [change.and_then(|change| change.energy), change.map(|change| change.time)]
+        .map(|interval| or_dash(interval.map(spell)))
 }

@@ -6,8 +6,8 @@ use crate::types::record::{RunRecord, WindowRecord};
 use crate::types::text::Unit;
 use crate::types::units::{Usage, Watts};
 
-/// Windows fill only the start of a long run, so the plot ends this far past the last.
-const SHOWN_PAST_WINDOWS: f64 = 2.0;
+/// A window is too narrow to see in a long run, so the plot ends after this many.
+const WINDOWS_SHOWN: usize = 80;
 
 pub fn draw(findings: &Findings) -> Option<(Picture, String)> {
     let records = findings.records;
@@ -33,8 +33,12 @@ pub fn draw(findings: &Findings) -> Option<(Picture, String)> {
         for window in records.windows_of(run).iter().filter(|window| window.epoch == epoch.epoch) {
             let (warm_up, from, to) =
                 times_of(window, began, epoch.usage.time.0 / epoch.steps.max(1) as f64);
-            // Between windows the limit stays where the last one had it.
-            let before = limit.last().map_or(watts(run.found_limit), |point: &Point| Some(point.1));
+            // A window that follows another at once finds that one's limit.
+            let is_next = warm_up - at < to - from;
+            let before = limit.last().filter(|_| is_next).map_or(
+                resting.filter(|_| !spans.is_empty()).or(watts(run.found_limit)),
+                |point: &Point| Some(point.1),
+            );
             limit.extend(level(at, warm_up.max(at), before).chain(level(
                 warm_up.max(at),
                 to,
@@ -48,7 +52,9 @@ pub fn draw(findings: &Findings) -> Option<(Picture, String)> {
         draw.extend(level(began, ended, draw_of(epoch.usage)));
         began = ended;
     }
-    let end = spans.last().map_or(began, |span: &Point| began.min(span.1 * SHOWN_PAST_WINDOWS));
+    let end = spans.get(WINDOWS_SHOWN).map_or(began, |span: &Point| began.min(span.0));
+    spans.truncate(WINDOWS_SHOWN);
+    readings.truncate(WINDOWS_SHOWN);
     let unit = Unit::of_time(end);
     let shown = |points: Vec<Point>| {
         let count =

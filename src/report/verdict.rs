@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::rates::Rates;
+use super::wording::{self, NOT_SHOWN};
 use crate::tuning::savings::findings::{Findings, Payback};
+use crate::tuning::savings::interval::{Change, Z_95};
 use crate::tuning::savings::summary::Configuration;
 use crate::types::record::{Outcome, RunRecord};
 use crate::types::text::{count, duration, energy, figure};
@@ -56,15 +58,24 @@ pub fn of(findings: &Findings, rates: Rates) -> Verdict {
         true => format!("Chosen: {tuned}, the same as without tuning."),
         false => format!("Chosen: {tuned}, in place of {untuned}."),
     };
-    let now = match (summary.tuned.per_model, summary.untuned.per_model) {
-        (Some(now), Some(before)) if tuned != untuned => {
-            format!("about {}: {} than not tuning (estimated).", both(now), changes(before, now))
+    let now = match (summary.tuned.per_model, summary.per_model_change) {
+        (Some(now), Some(change)) if tuned != untuned && change.saving().holds_zero() => {
+            format!("about {}, with {NOT_SHOWN} ({}).", both(now), wording::intervals(change))
+        }
+        (Some(now), Some(change)) if tuned != untuned => {
+            format!(
+                "about {}: {} than not tuning ({}).",
+                both(now),
+                wording::change(change),
+                wording::intervals(change)
+            )
         }
         (Some(now), _) => format!("about {} (estimated).", both(now)),
         (None, _) => "unknown, since no epoch has been measured.".to_owned(),
     };
     let mut points = vec![("One model now", now), ("Net in total", net(findings, rates)), spent];
     points.extend(why(findings).map(|why| ("Why", why)));
+    points.extend(wording::tie(summary.tuned.batch_size, &summary.ties).map(|text| ("Tie", text)));
     points.extend(unapplied(findings).map(|text| ("Not applied", text)));
     points.extend(doubt(findings).map(|text| ("Less sure", text)));
     Verdict { headline, points }
@@ -74,12 +85,19 @@ pub fn of(findings: &Findings, rates: Rates) -> Verdict {
 fn unapplied(findings: &Findings) -> Option<String> {
     let (tuned, latest) = (findings.summary.tuned, findings.latest());
     let of_limit = findings.unapplied().and_then(|better| {
-        Some(format!(
-            "the windows favour {:.0}, for {} (estimated), but the latest run stayed at the limit \
-             found. Train with --power-control tune, and with permission to set the limit.",
-            better.limit?,
-            changes(tuned.per_model?, better.per_model?)
-        ))
+        let deviations = findings.curves.get(&better.batch_size)?.deviations(better.limit);
+        let change = Change::new(
+            better.per_model?,
+            tuned.per_model?,
+            tuned.per_model?,
+            deviations.map(|sd| Z_95 * sd),
+        )?;
+        let (limit, words, intervals) =
+            (better.limit?, wording::change(change), wording::intervals(change));
+        (!change.saving().holds_zero()).then(|| format!(
+"the windows favour {limit:.0}, for {words} ({intervals}), but the latest run stayed at the \
+             limit found. Train with --power-control tune, and with permission to set the limit."
+))
     });
     let is_pinned = latest.series.target.is_empty() && latest.outcome == Some(Outcome::Completed);
     let of_size = (is_pinned && tuned.batch_size != latest.start_size).then(|| {
@@ -93,19 +111,12 @@ fn unapplied(findings: &Findings) -> Option<String> {
 
 fn doubt(findings: &Findings) -> Option<String> {
     let size = findings.summary.untuned.batch_size;
-    let of_files = findings.records.is_baseline_guessed.then(|| {
+    findings.records.is_baseline_guessed.then(|| {
         format!(
             "the files lack start_batch_size or found_limit_w, so not tuning is guessed to be \
              batch size {size} at the highest limit seen. `leanburn export` writes them whole."
         )
-    });
-    let of_epochs = findings.summary.is_start_untried.then(|| {
-        format!(
-            "batch size {size} has given no model, so the epochs without tuning are inferred from \
-             other sizes."
-        )
-    });
-    joined([of_files, of_epochs], " Also, ")
+    })
 }
 
 fn joined(parts: [Option<String>; 2], joint: &str) -> Option<String> {
@@ -139,18 +150,21 @@ fn why(findings: &Findings) -> Option<String> {
 
 fn net(findings: &Findings, rates: Rates) -> String {
     let summary = &findings.summary;
-    let (Some(payback), Some(baseline)) = (findings.payback(), summary.untuned_total) else {
+    let (Some(payback), Some(baseline), Some(change)) =
+        (findings.payback(), summary.untuned_total, summary.net)
+    else {
         return format!(
-            "unknown, until batch size {} has been measured at the limit found. One run with \
+            "unknown, until batch size {} has given a model to compare with. One run with \
              --policy fixed does that.",
             summary.untuned.batch_size
         );
     };
     let spent = summary.spent;
     let over = format!(
-        "{} over {}, with all profiling, probes and stopped runs (estimated)",
-        changes(baseline, spent),
-        count(summary.models, "model")
+        "{} over {}, with all profiling, probes and stopped runs ({})",
+        wording::change(change),
+        count(summary.models, "model"),
+        wording::intervals(change)
     );
     let gap = baseline
         .energy
@@ -161,6 +175,11 @@ fn net(findings: &Findings, rates: Rates) -> String {
         + &worth(gap, rates);
     match payback {
         Payback::Even => "nothing has been changed yet, so nothing is saved or lost.".to_owned(),
+        Payback::NotShown => format!(
+            "{NOT_SHOWN} over {} ({}).",
+            count(summary.models, "model"),
+            wording::intervals(change)
+        ),
         Payback::Paid => format!("{over}. Tuning has saved {size}."),
         Payback::AfterModels(models) => {
             format!(
@@ -208,7 +227,7 @@ pub fn figures(findings: &Findings, rates: Rates) -> Vec<Figures> {
             .runs
             .iter()
             .filter(|run| belongs(run) && run.usage.time.0 > 0.0)
-            .map(|run| run.usage)
+            .map(RunRecord::spent)
             .collect();
         let energy = usages.iter().filter_map(|usage| usage.energy).reduce(|sum, part| sum + part);
         (!usages.is_empty()).then(|| {
@@ -243,24 +262,6 @@ fn both(usage: Usage) -> String {
         }
         _ => duration(usage.time),
     }
-}
-
-/// "40% less energy and 5% more time".
-fn changes(before: Usage, after: Usage) -> String {
-    let change = |ratio: f64, what: &str| {
-        let percent = (100.0 * (ratio - 1.0).abs()).round();
-        ratio.is_finite().then(|| match () {
-            () if percent == 0.0 => format!("no more {what}"),
-            () => format!("{percent}% {} {what}", if ratio < 1.0 { "less" } else { "more" }),
-        })
-    };
-    let of_energy = after
-        .energy
-        .zip(before.energy)
-        .and_then(|(after, before)| change(after / before, "energy"));
-    let parts: Vec<String> =
-        of_energy.into_iter().chain(change(after.time / before.time, "time")).collect();
-    if parts.is_empty() { "no more time".to_owned() } else { parts.join(" and ") }
 }
 
 /// " (2 kWh, 0.60 in money, 800 g of CO₂)".

@@ -1,6 +1,7 @@
 //! CSV, JSON and trace files, in both directions.
 
 pub mod csv_files;
+pub mod estimates;
 pub mod result_files;
 mod sheet;
 pub mod tables;

@@ -98,6 +98,7 @@ impl<'epoch, I> Batches<'epoch, I> {
         Position {
             step: self.step,
             samples: counted.unwrap_or(self.step.saturating_mul(self.batch_size)),
+            work: self.run.map_or(0, |run| run.step_count.work.load(Ordering::Relaxed)),
         }
     }
 

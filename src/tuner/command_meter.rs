@@ -52,9 +52,9 @@ impl CommandMeter {
     /// Returns a few steps of the energy counter after `work` does.
     pub fn measure<T>(&mut self, work: impl FnOnce() -> T) -> (T, Measurement) {
         let monitor = &mut self.monitor;
-        let mut start = monitor.mark(Work::default());
+        let mut start = monitor.mark(Work::default(), true);
         let result = work();
-        let mut end = monitor.mark(Work::default());
+        let mut end = monitor.mark(Work::default(), true);
         monitor.wait_until_settled(&end);
         (start.energy, end.energy) =
             (monitor.energy_at(start.meter_time), monitor.energy_at(end.meter_time));

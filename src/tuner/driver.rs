@@ -35,6 +35,7 @@ pub struct Driver {
     last_reading: (Position, Seconds),
     /// While steps are profiled: what keeps the handlers quiet, and when that began.
     profiling: Option<(Hold, Seconds)>,
+    is_among_steps: bool,
 }
 
 impl Driver {
@@ -55,6 +56,7 @@ impl Driver {
             next_edge,
             last_reading,
             profiling: None,
+            is_among_steps: false,
         }
     }
 
@@ -108,6 +110,8 @@ impl Driver {
         let admission = self.tell(|run, actions| run.begin_steps(length, samples, now, actions));
         if admission == Some(Admission::Measure) {
             self.last_reading.0 = Position::default();
+            self.is_among_steps = true;
+            self.step_count.done.store(0, Ordering::Relaxed);
             self.step_count.total.store(length.unwrap_or(0), Ordering::Relaxed);
         }
         admission.unwrap_or(Admission::PassThrough)
@@ -123,9 +127,31 @@ impl Driver {
         self.next_edge
     }
 
+    /// Returns whether the steps were going on, and so whether [`Driver::end_aside`] is to follow.
+    pub fn begin_aside(&mut self, step: usize) -> bool {
+        let was_among_steps = std::mem::take(&mut self.is_among_steps);
+        if was_among_steps {
+            let (before, batch_size) =
+                (self.last_reading.0, self.machine.record().map_or(1, |run| run.batch_size));
+            let samples = before
+                .samples
+                .saturating_add(step.saturating_sub(before.step).saturating_mul(batch_size));
+            let at = Position { step, samples, ..before };
+            let now = self.read(Some(at));
+            self.tell(|run, _| run.begin_aside(at, &now));
+        }
+        was_among_steps
+    }
+
+    pub fn end_aside(&mut self) {
+        let now = self.read(None);
+        self.is_among_steps = true;
+        self.tell(|run, _| run.end_aside(&now));
+    }
+
     pub fn end_steps(&mut self, at: Position, is_exhausted: bool, wait: &DataWait) {
         let now = self.read(Some(at));
-        (self.next_edge, self.profiling) = (NO_EDGE, None);
+        (self.next_edge, self.profiling, self.is_among_steps) = (NO_EDGE, None, false);
         // After the device has caught up, so that a loop that only ran ahead of it is not blamed.
         wait.warning(at.step).into_iter().for_each(|warning| self.events.warn(warning));
         self.tell(|run, actions| {
@@ -138,7 +164,7 @@ impl Driver {
         self.check_refusal()?;
         if self.machine.training(|run, _| run.has_open_epoch()) == Some(true) {
             let now = self.read(None);
-            self.tell(|run, _| run.end_epoch(metric, now));
+            self.tell(|run, actions| run.end_epoch(metric, now, actions));
         }
         Ok(())
     }
@@ -164,7 +190,7 @@ impl Driver {
     /// Gives the run `outcome`, unless it has one.
     pub fn cut_short(&mut self, outcome: Outcome) {
         let now = self.read(None);
-        self.tell(|run, _| run.cut_short(outcome, now));
+        self.tell(|run, actions| run.cut_short(outcome, now, actions));
     }
 
     /// Tells the current training something, and carries out what follows from it.
@@ -186,10 +212,12 @@ impl Driver {
     /// Waits for the device. `at` is given among the steps.
     fn read(&mut self, at: Option<Position>) -> Reading {
         let (before, at) = (self.last_reading.0, at.unwrap_or(self.last_reading.0));
-        let mark = self.monitor.mark(Work {
+        let done = Work {
             steps: at.step.saturating_sub(before.step),
             samples: at.samples.saturating_sub(before.samples),
-        });
+        };
+        // The marks of windows are revised later, so they need not wait for the meter.
+        let mark = self.monitor.mark(done, !self.is_among_steps);
         self.last_reading = (at, mark.meter_time);
         self.machine.revise(&|moment| self.monitor.energy_at(moment));
         let disturbance =

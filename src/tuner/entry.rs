@@ -119,8 +119,8 @@ impl Tuner {
         Tuner { mode, ..self }
     }
 
-    /// Fixes the steps in a window. By default they are sized from the measured step time, for
-    /// 0.3 s of warm-up and 1 s of profile.
+    /// Fixes the steps in a window. By default they follow the step time, for 0.3 s of warm-up and a
+    /// random profile of about 0.75 s.
     pub fn window_steps(self, warmup_steps: usize, profile_steps: usize) -> Tuner {
         Tuner { window: Some(Counts { warmup: warmup_steps, profile: profile_steps }), ..self }
     }

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::events::Events;
 use crate::history::{self, History, Lease, PATIENCE, StoredJob};
+use crate::tuning::limit::WINDOWS_KEPT;
 use crate::types::error::{Error, Result};
 use crate::types::record::{Numbers, Profile, RunRecord, Update};
 use crate::types::warning::{Warning, WarningKind};
@@ -165,6 +166,7 @@ impl Ledger {
         if let Some((_, profile)) = &mut self.profile {
             let mut windows = [&profile.windows[..], &update.windows].concat();
             windows.retain(|window| window.generation == update.profile.generation);
+            windows.drain(..windows.len().saturating_sub(WINDOWS_KEPT));
             *profile = Profile { windows, ..update.profile };
         }
         let Some(entry) = self.open.last_mut() else { return };

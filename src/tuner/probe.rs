@@ -26,7 +26,7 @@ impl Prober {
     pub fn run(&self, driver: &mut Driver, batch_size: usize) {
         let attempt = catch_unwind(AssertUnwindSafe(|| {
             let (mut take_step, mut step) = ((self.0)(batch_size)?, 0);
-            while driver.edge(Position { step, samples: step * batch_size }) != NO_EDGE {
+            while driver.edge(Position { step, samples: step * batch_size, work: 0 }) != NO_EDGE {
                 take_step()?;
                 step += 1;
             }

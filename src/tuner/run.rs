@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 
 use super::batches::{BatchSource, Batches};
 use super::driver::Driver;
@@ -119,6 +120,25 @@ impl Epoch<'_> {
         source: Source,
     ) -> Batches<'_, Source::Iter> {
         Batches::new(&self.run.handle, source.open(self.run.batch_size()))
+    }
+
+    /// Adds to the work of the current step, in any unit that its time follows, such as tokens.
+    /// Windows are then compared by work, which is far less noisy where steps are uneven.
+    pub fn add_work(&self, amount: u64) {
+        self.run.handle.step_count.work.fetch_add(amount, Ordering::Relaxed);
+    }
+
+    /// Runs `work`, such as an evaluation or a checkpoint among the steps, and keeps it out of the
+    /// windows. The tuner finds most such pauses by itself, at the price of a few windows.
+    pub fn set_aside<T>(&self, work: impl FnOnce() -> T) -> T {
+        let handle = &self.run.handle;
+        let step = handle.step_count.done.load(Ordering::Relaxed);
+        let has_begun = handle.with(|driver| driver.begin_aside(step)) == Some(true);
+        let result = work();
+        if has_begun {
+            handle.with(Driver::end_aside);
+        }
+        result
     }
 
     /// Ends the epoch with its validation metric. NaN ends the run as [`Outcome::Diverged`], and so

@@ -46,6 +46,20 @@ impl Gaussian {
         -0.5 * (residual * residual / variance + (std::f64::consts::TAU * variance).ln())
     }
 
+    /// As `observe`, for a reading of unknown `a` minus unknown `b`.
+    pub fn observe_difference(&mut self, a: usize, b: usize, reading: f64, noise: f64) {
+        let variance = self.variance_between(a, b) + noise;
+        let column = self.covariance.column(a) - self.covariance.column(b);
+        self.mean.axpy((reading - self.mean[a] + self.mean[b]) / variance, &column, 1.0);
+        self.covariance.ger(-1.0 / variance, &column, &column, 1.0);
+    }
+
+    /// The variance of the sum of each unknown times its weight.
+    pub fn variance_of(&self, weights: &[f64]) -> f64 {
+        let weights = DVector::from_column_slice(weights);
+        (&self.covariance * &weights).dot(&weights).max(0.0)
+    }
+
     /// As `observe`, with noise from a mixture of (weight, mean, variance). The posterior is
     /// approximated by matching its moments.
     pub fn observe_either(&mut self, index: usize, reading: f64, ways: &[(f64, f64, f64)]) -> f64 {

@@ -1,8 +1,10 @@
-//! Opens and closes windows as the steps go by. It is called only at their edges.
+//! Carries out the experiment's visits as the steps go by. It is called only at their edges.
+
+use rand::RngExt;
 
 use super::action::{Action, Actions, Edge};
-use super::limit::{LimitTuner, Pace};
-use super::windows::{self, Counts, PILOT_STEPS, SHORTEST_EPOCH, SKIPPED_STEPS};
+use super::limit::experiment::{Experiment, Place, Task, Visit};
+use super::windows::{self, Counts, PILOT_STEPS, SHORTEST_EPOCH, SKIPPED_STEPS, Sizing};
 use crate::types::reading::{DeviceState, EnergyTotal, Mark, Position, Reading};
 use crate::types::record::{RunRecord, WindowRecord};
 use crate::types::setting::Setting;
@@ -11,6 +13,10 @@ use crate::types::warning::Notice;
 
 /// How often a driver that has stopped answering is tried again.
 const RETRY_PERIOD: Seconds = Seconds(1.0);
+/// A window's length is drawn from this range of its mean.
+const LENGTHS: std::ops::Range<f64> = 0.7..1.3;
+/// Up to this many windows that were scaled down count as one.
+const MOST_POOLED: f64 = 3.0;
 
 /// An epoch's steps, once they are over.
 pub struct StepsTaken {
@@ -18,14 +24,16 @@ pub struct StepsTaken {
     pub usage: Usage,
     pub end_mark: Mark,
     /// `None` if the setting changed during them.
-    pub pace: Option<Pace>,
+    pub setting: Option<Setting>,
+    /// The usage at each setting, and the samples in all of it. The run's first steps are left out.
+    pub parts: Vec<(Setting, Usage)>,
+    pub samples: usize,
 }
 
 type Point = (Position, Mark);
 
 enum Phase {
     Idle,
-    Skipping,
     Pilot {
         from: Point,
     },
@@ -35,17 +43,35 @@ enum Phase {
     Profiling {
         window: WindowRecord,
         from: Point,
+        aside: Usage,
     },
-    /// The window is over, but the energy counter has yet to move past its end.
-    Settling {
-        window: WindowRecord,
-        from: Mark,
-        to: Mark,
-    },
+    /// The visit is over, but the energy counter has yet to move past its end.
+    Settling,
+}
+
+struct OpenVisit {
+    plan: Visit,
+    /// The windows still to come, with a part for each that is scaled down.
+    windows_left: f64,
+    /// Each with its two marks, and the usage between them that the user set aside.
+    measured: Vec<(WindowRecord, [Mark; 2], Usage)>,
+}
+
+struct OpenSteps {
+    length: Option<usize>,
+    /// The steps that windows are planned over.
+    horizon: usize,
+    /// The epochs that will follow, if that is known.
+    epochs_after: Option<usize>,
+    start: Mark,
+    /// The step at which the last window ended.
+    warm_at: Option<usize>,
+    parts: Vec<(Setting, Usage)>,
+    samples: usize,
 }
 
 pub struct Profiler {
-    pub limits: LimitTuner,
+    pub experiment: Experiment,
     /// The fields that all of this run's windows share.
     blank: WindowRecord,
     found: Setting,
@@ -53,36 +79,30 @@ pub struct Profiler {
     fixed_counts: Option<Counts>,
     device: DeviceState,
     steps_to_skip: usize,
+    /// At the limit found.
     step_time: Option<Seconds>,
     /// The step at which the last epoch ended, unless that was the length that it announced.
     last_end: Option<usize>,
     steps: Option<OpenSteps>,
+    phase: Phase,
+    visit: Option<OpenVisit>,
+    /// The last reading since the run's first step, and the setting from then on.
+    last: Option<(Point, Setting)>,
     /// The setting that was asked for at an edge, and that edge's step, until the answer comes.
     applying: Option<(Setting, usize)>,
     unsaved: Vec<WindowRecord>,
 }
 
-struct OpenSteps {
-    length: Option<usize>,
-    /// The steps that windows are planned over.
-    horizon: usize,
-    phase: Phase,
-    start: Mark,
-    pace_from: Option<Point>,
-    /// As last applied.
-    setting: Setting,
-}
-
 impl Profiler {
     pub fn new(
-        limits: LimitTuner,
+        experiment: Experiment,
         run: &RunRecord,
         run_start: Seconds,
         fixed_counts: Option<Counts>,
         device: DeviceState,
     ) -> Profiler {
         Profiler {
-            limits,
+            experiment,
             blank: WindowRecord::blank(run.number, run.batch_size),
             found: Setting::at(run.found_limit),
             run_start,
@@ -92,14 +112,17 @@ impl Profiler {
             step_time: None,
             last_end: None,
             steps: None,
+            phase: Phase::Idle,
+            visit: None,
+            last: None,
             applying: None,
             unsaved: Vec::new(),
         }
     }
 
-    /// The setting outside the windows. Nothing is changed before the first steps.
-    pub fn resting(&self) -> Setting {
-        if self.blank.epoch == 0 { self.found } else { self.limits.resting() }
+    /// Nothing is changed before the first steps.
+    pub fn chosen(&self) -> Setting {
+        if self.last.is_none() { self.found } else { self.experiment.chosen() }
     }
 
     pub fn take_windows(&mut self) -> Vec<WindowRecord> {
@@ -110,174 +133,265 @@ impl Profiler {
         &mut self,
         epoch: usize,
         length: Option<usize>,
+        epochs_after: Option<usize>,
         now: Reading,
         actions: &mut Actions,
     ) {
-        self.observe(now.device, actions);
-        if let Some(steps @ ..SHORTEST_EPOCH) = length.filter(|_| self.limits.wanted().is_some()) {
+        self.pass(None, &now);
+        self.last = Some(((Position::default(), now.mark.clone()), Setting::at(now.device.limit)));
+        if let Some(steps @ ..SHORTEST_EPOCH) = length.filter(|_| self.experiment.wants_windows()) {
             actions.push_back(Action::Warn(Notice::ShortEpoch { steps, fewest: SHORTEST_EPOCH }));
         }
-        let (is_first, is_skipping) = (self.blank.epoch == 0, self.steps_to_skip > 0);
-        self.blank.epoch = epoch;
         // A loop that left the last epoch early is likely to leave this one there too.
         let likely_end = self.last_end.filter(|&step| step >= SHORTEST_EPOCH);
+        let horizon = length.into_iter().chain(likely_end).min().unwrap_or(usize::MAX);
+        let (start, parts) = (now.mark, Vec::new());
         self.steps = Some(OpenSteps {
             length,
-            horizon: length.into_iter().chain(likely_end).min().unwrap_or(usize::MAX),
-            phase: if is_skipping { Phase::Skipping } else { Phase::Idle },
-            pace_from: (!is_skipping).then(|| (Position::default(), now.mark.clone())),
-            start: now.mark,
-            setting: Setting::at(now.device.limit),
+            horizon,
+            epochs_after,
+            start,
+            warm_at: None,
+            parts,
+            samples: 0,
         });
-        if is_first {
-            self.apply(self.limits.resting(), actions);
-        }
+        (self.blank.epoch, self.phase) = (epoch, Phase::Idle);
         actions.push_back(Action::ComeBack(Edge::at(self.steps_to_skip)));
+    }
+
+    /// Enters the span up to `now` in the experiment's account. `at` is given if it was all steps.
+    pub fn pass(&mut self, at: Option<Position>, now: &Reading) {
+        self.device = now.device;
+        if now.device.lowest_limit.is_none() {
+            self.experiment.lose_control();
+        }
+        let Some(((from, mark), setting)) = &mut self.last else { return };
+        let usage = now.mark.since(mark);
+        let steps = at.map(|at| at.step.saturating_sub(from.step));
+        self.experiment.add_span(*setting, usage, steps);
+        if let Some(open) = self.steps.as_mut().filter(|_| self.steps_to_skip == 0) {
+            open.samples += at.map_or(0, |at| at.samples.saturating_sub(from.samples));
+            match open.parts.iter_mut().find(|(known, _)| known == setting) {
+                Some((_, sum)) => *sum = sum.plus(usage),
+                None if usage.time.0 > 0.0 && steps != Some(0) => {
+                    open.parts.push((*setting, usage))
+                }
+                None => {}
+            }
+        }
+        if let (Phase::Profiling { aside, .. }, None) = (&mut self.phase, at) {
+            *aside = aside.plus(usage);
+        }
+        self.steps_to_skip = self.steps_to_skip.saturating_sub(steps.unwrap_or(0));
+        // A signal may have put the limit back.
+        (*from, *mark, *setting) =
+            (at.unwrap_or(*from), now.mark.clone(), Setting::at(now.device.limit));
     }
 
     /// The loop is about to fetch the batch at `at`.
     pub fn edge(&mut self, at: Position, now: Reading, actions: &mut Actions) {
-        self.observe(now.device, actions);
-        let next = self.steps.take().and_then(|mut steps| {
-            let next = self.advance(&mut steps, (at, now), actions);
-            self.steps = Some(steps);
-            next
-        });
+        self.pass(Some(at), &now);
+        let next = self.advance(at, now, actions);
         actions.push_back(Action::ComeBack(next));
     }
 
-    /// Drops the window that has just opened if its setting is not in force, and tries again soon,
-    /// so that a long epoch does not stay at a setting that was only being tried.
+    /// Drops the visit if its setting is not in force, and tries again soon, so that a long epoch
+    /// does not stay at a setting that was only being tried.
     pub fn applied(&mut self, device: DeviceState, actions: &mut Actions) {
-        self.observe(device, actions);
-        let (asked, in_force) = (self.applying.take(), Setting::at(device.limit));
-        let Some(steps) = &mut self.steps else { return };
-        if in_force != steps.setting {
-            (steps.setting, steps.pace_from) = (in_force, None);
-        }
+        let in_force = Setting::at(device.limit);
+        self.device = device;
+        self.last.iter_mut().for_each(|(_, setting)| *setting = in_force);
         let has_failed = |&(asked, _): &(Setting, usize)| {
             device.is_meter_away || (asked.limit.is_some() && asked != in_force)
         };
-        let Some((asked, step)) = asked.filter(has_failed) else { return };
-        let was_opening =
-            matches!(std::mem::replace(&mut steps.phase, Phase::Idle), Phase::Warming { .. });
+        let Some((asked, step)) = self.applying.take().filter(has_failed) else { return };
+        self.experiment.abandon_block();
+        (self.phase, self.visit) = (Phase::Idle, None);
         let delay =
             self.step_time.map_or(PILOT_STEPS, |time| windows::steps_in(RETRY_PERIOD, time));
         actions.push_back(Action::ComeBack(match device.lowest_limit {
-            // With control lost there may be a window to take at the limit found.
-            _ if was_opening && self.limits.wanted() != Some(asked) => Edge::at(step),
             Some(_) => Edge::at(step.saturating_add(delay.max(1))),
-            None => None,
+            // With control lost there may be a visit to make at the limit found.
+            None => Edge::at(step).filter(|_| asked != self.found),
         }));
     }
 
     pub fn revise(&mut self, energy_at: &dyn Fn(Seconds) -> Option<Vec<EnergyTotal>>) {
-        let Some(steps) = &mut self.steps else { return };
-        let of_window = match &mut steps.phase {
-            Phase::Settling { from, to, .. } => vec![from, to],
-            _ => Vec::new(),
-        };
-        for mark in of_window.into_iter().chain(steps.pace_from.as_mut().map(|from| &mut from.1)) {
-            mark.energy = energy_at(mark.meter_time);
-        }
+        let measured = self.visit.iter_mut().flat_map(|visit| &mut visit.measured);
+        measured
+            .flat_map(|(_, marks, _)| marks)
+            .for_each(|mark| mark.energy = energy_at(mark.meter_time));
     }
 
-    /// Ends the steps. A window that is still open is discarded.
+    /// Ends the steps. A window that is still open is discarded, and its visit goes on next epoch.
     pub fn end(&mut self, at: Position, now: Reading, actions: &mut Actions) -> Option<StepsTaken> {
+        self.pass(Some(at), &now);
         let steps = self.steps.take()?;
-        self.observe(now.device, actions);
-        self.steps_to_skip = self.steps_to_skip.saturating_sub(at.step);
         self.last_end = steps.length.is_none_or(|length| at.step < length).then_some(at.step);
-        if let Phase::Settling { window, from, to } = steps.phase {
-            self.close(window, &from, &to, actions);
+        if let Phase::Settling = std::mem::replace(&mut self.phase, Phase::Idle) {
+            self.close_visit(actions);
         }
-        // A signal may have put the limit back since the last edge.
-        let pace = steps
-            .pace_from
-            .filter(|(from, _)| {
-                self.device.limit == steps.setting.limit && at.samples > from.samples
-            })
-            .map(|(from, mark)| Pace {
-                setting: steps.setting,
-                usage: now.mark.since(&mark),
-                samples: at.samples - from.samples,
-            })
-            .filter(|pace| !self.device.has_missed(pace.usage));
-        if let Some(pace) = pace.filter(|_| self.device.is_reliable) {
-            self.limits.check(pace, actions);
-        }
-        // A scaled-down warm-up is too brief for the card to settle, so it starts on that now.
-        let is_brief = self.counts().is_some_and(|counts| counts.total() >= steps.horizon);
-        let early = self.limits.wanted().filter(|_| is_brief && steps.horizon >= SHORTEST_EPOCH);
-        self.apply(early.unwrap_or(self.limits.resting()), actions);
-        Some(StepsTaken { end: at, usage: now.mark.since(&steps.start), end_mark: now.mark, pace })
+        // A scaled-down warm-up is too brief for the card to settle, so the visit's setting stays.
+        let is_brief = self.sizing().is_some_and(|sizing| sizing.counts.total() >= steps.horizon);
+        let staying = self.visit.as_ref().filter(|_| is_brief && steps.horizon >= SHORTEST_EPOCH);
+        self.apply(staying.map_or(self.experiment.resting(), |visit| visit.plan.setting), actions);
+        let in_force = Setting::at(now.device.limit);
+        Some(StepsTaken {
+            end: at,
+            usage: now.mark.since(&steps.start),
+            end_mark: now.mark,
+            setting: Some(in_force)
+                .filter(|_| matches!(steps.parts[..], [(only, _)] if only == in_force)),
+            parts: steps.parts,
+            samples: steps.samples,
+        })
     }
 
-    fn observe(&mut self, device: DeviceState, actions: &mut Actions) {
-        self.device = device;
-        if device.lowest_limit.is_none() {
-            self.limits.lose_control(actions);
+    /// The run is over. What its last visit has measured is kept.
+    pub fn finish(&mut self, actions: &mut Actions) {
+        if self.last.is_some() {
+            self.experiment.abandon_block();
+            self.close_visit(actions);
+            self.experiment.announce(actions);
         }
+        (self.steps, self.phase) = (None, Phase::Idle);
     }
 
-    fn advance(
-        &mut self,
-        steps: &mut OpenSteps,
-        (at, now): (Position, Reading),
-        actions: &mut Actions,
-    ) -> Option<Edge> {
-        let step_time = |from: &Point| {
-            now.mark.since(&from.1).time * (1.0 / at.step.saturating_sub(from.0.step).max(1) as f64)
-        };
-        match std::mem::replace(&mut steps.phase, Phase::Idle) {
+    fn advance(&mut self, at: Position, now: Reading, actions: &mut Actions) -> Option<Edge> {
+        let steps = self.steps.as_mut()?;
+        match std::mem::replace(&mut self.phase, Phase::Idle) {
             Phase::Idle => {}
-            Phase::Skipping => steps.pace_from = Some((at, now.mark.clone())),
-            Phase::Pilot { from } => self.step_time = Some(step_time(&from)),
-            Phase::Warming { window } => {
-                let step = at.step.saturating_add(window.profile_steps);
-                steps.phase = Phase::Profiling { window, from: (at, now.mark) };
-                return Some(Edge { step, ends_profile: true });
+            Phase::Pilot { from } => {
+                let count = at.step.saturating_sub(from.0.step).max(1);
+                self.step_time = Some(now.mark.since(&from.1).time * (1.0 / count as f64));
             }
-            Phase::Profiling { mut window, from } => {
+            Phase::Warming { window } => return self.begin_profile(window, (at, now.mark)),
+            Phase::Profiling { mut window, from, aside } => {
+                let visit = self.visit.as_mut()?;
                 window.samples = at.samples.saturating_sub(from.0.samples);
+                window.work = Some(at.work.saturating_sub(from.0.work)).filter(|&work| work > 0);
                 window.disturbance = now.disturbance;
-                let lag = windows::steps_in(
-                    now.device.meter_lag,
-                    *self.step_time.insert(step_time(&from)),
-                );
-                steps.phase = Phase::Settling { window, from: from.1, to: now.mark };
-                return Edge::at(at.step.saturating_add(lag));
+                let step_time =
+                    now.mark.since(&from.1).less(aside).time * (1.0 / window.profile_steps as f64);
+                visit.windows_left -= window.weight.max(1.0 / MOST_POOLED);
+                if now.device.limit != window.setting.limit || step_time.0 <= 0.0 {
+                    (window.weight, visit.windows_left) = (0.0, 0.0);
+                }
+                visit.measured.push((window, [from.1, now.mark.clone()], aside));
+                steps.warm_at = Some(at.step);
+                if visit.windows_left <= 0.25 {
+                    self.phase = Phase::Settling;
+                    let lag = windows::steps_unless_negligible(now.device.meter_lag, step_time);
+                    return Edge::at(at.step.saturating_add(lag));
+                }
             }
-            Phase::Settling { window, from, to } => self.close(window, &from, &to, actions),
+            Phase::Settling => self.close_visit(actions),
         }
-        self.open(steps, (at, now.mark), actions)
+        self.open((at, now.mark), actions)
     }
 
     /// Starts the next window here if all of it fits.
-    fn open(&mut self, steps: &mut OpenSteps, here: Point, actions: &mut Actions) -> Option<Edge> {
-        let (step, mut setting, mut next) = (here.0.step, self.limits.resting(), None);
-        if let Some(wanted_setting) = self.limits.wanted() {
-            let Some(wanted) = self.counts() else {
-                let until = (step + PILOT_STEPS).min(steps.horizon.saturating_sub(1));
-                steps.phase = Phase::Pilot { from: here };
-                return Edge::at(until).filter(|_| until > step);
+    fn open(&mut self, here: Point, actions: &mut Actions) -> Option<Edge> {
+        let (step, &OpenSteps { horizon, epochs_after, warm_at, .. }) =
+            (here.0.step, self.steps.as_ref()?);
+        let Some(sizing) = self.sizing() else {
+            let until = (step + PILOT_STEPS).min(horizon.saturating_sub(1));
+            self.phase = Phase::Pilot { from: here };
+            return Edge::at(until).filter(|_| until > step && self.experiment.wants_windows());
+        };
+        if self.visit.is_none() {
+            let steps_left = horizon.saturating_sub(step);
+            let epochs_after = epochs_after.filter(|_| horizon < usize::MAX);
+            let place = Place {
+                step_time: self.step_time.unwrap_or(RETRY_PERIOD).max(Seconds(1e-9)),
+                sizing,
+                epoch_steps: horizon.saturating_sub(1),
+                steps_left,
+                planned_steps: epochs_after
+                    .map(|epochs| steps_left as f64 + epochs as f64 * horizon as f64),
             };
-            if let Some(counts) = windows::fit(wanted, step, steps.horizon) {
-                (setting, next) = (wanted_setting, Edge::at(step + counts.warmup));
-                let window = WindowRecord {
-                    first_step: step,
-                    warmup_steps: counts.warmup,
-                    profile_steps: counts.profile,
-                    setting,
-                    weight: (counts.profile as f64 / wanted.profile as f64).min(1.0),
-                    ..self.blank.clone()
-                };
-                steps.phase = Phase::Warming { window };
+            match self.experiment.next(place, actions) {
+                Task::Visit(plan) => {
+                    self.visit = Some(OpenVisit {
+                        plan,
+                        windows_left: plan.windows as f64,
+                        measured: Vec::new(),
+                    });
+                }
+                Task::Rest(setting, steps) => {
+                    self.apply_at(step, setting, actions);
+                    return Edge::at(step.saturating_add(steps?));
+                }
             }
         }
+        let visit = self.visit.as_ref()?;
+        let (plan, is_warm) = (visit.plan, warm_at == Some(step) && !visit.measured.is_empty());
+        let wanted = match sizing {
+            Sizing { counts, is_fixed: true, .. } => counts,
+            Sizing { counts, .. } => Counts {
+                warmup: if is_warm { 0 } else { counts.warmup },
+                profile: ((counts.profile as f64 * self.experiment.random.random_range(LENGTHS))
+                    .round() as usize)
+                    .max(1),
+            },
+        };
+        let Some(counts) = windows::fit(wanted, step, horizon) else {
+            // Within a visit the limit stays, so that the meter can settle.
+            if !is_warm {
+                self.apply_at(step, self.experiment.resting(), actions);
+            }
+            return None;
+        };
+        let window = WindowRecord {
+            first_step: step,
+            warmup_steps: counts.warmup,
+            profile_steps: counts.profile,
+            setting: plan.setting,
+            block: Some(plan.block),
+            weight: (counts.profile as f64 / wanted.profile as f64).min(1.0),
+            ..self.blank.clone()
+        };
+        if is_warm && counts.warmup == 0 {
+            return self.begin_profile(window, here);
+        }
+        self.apply_at(step, plan.setting, actions);
+        self.phase = Phase::Warming { window };
+        Edge::at(step + counts.warmup)
+    }
+
+    fn begin_profile(&mut self, window: WindowRecord, from: Point) -> Option<Edge> {
+        let step = from.0.step.saturating_add(window.profile_steps);
+        self.phase = Phase::Profiling { window, from, aside: Usage::ZERO };
+        Some(Edge { step, ends_profile: true })
+    }
+
+    fn close_visit(&mut self, actions: &mut Actions) {
+        let Some(OpenVisit { plan, measured, .. }) = self.visit.take() else { return };
+        let close = |(window, [from, to], aside): (WindowRecord, [Mark; 2], Usage)| {
+            let (start, usage) = (Some(from.time - self.run_start), to.since(&from).less(aside));
+            let window = WindowRecord { start, usage, energy_source: self.device.source, ..window };
+            (!self.device.has_missed(usage)).then_some(window)
+        };
+        let mut windows: Vec<WindowRecord> = measured.into_iter().filter_map(close).collect();
+        self.experiment.end_visit(&mut windows, self.step_time.unwrap_or(RETRY_PERIOD), actions);
+        let clean = || windows.iter().filter(|window| window.weight > 0.0);
+        let steps: f64 = clean().map(|window| window.profile_steps as f64).sum();
+        if steps > 0.0 {
+            let time: Seconds = clean().map(|window| window.usage.time).sum();
+            let latest = time * ((-self.experiment.effect(plan.setting).0.log_time).exp() / steps);
+            // Smoothed, so that a window's length does not follow the noise of the last one.
+            self.step_time = Some(
+                self.step_time
+                    .map_or(latest, |before| before * 0.6 + latest * 0.4)
+                    .min(latest * 2.0),
+            );
+        }
+        self.unsaved.extend(windows);
+    }
+
+    fn apply_at(&mut self, step: usize, setting: Setting, actions: &mut Actions) {
         self.applying = Some((setting, step));
         self.apply(setting, actions);
-        next
     }
 
     /// While nothing can be measured, the limit found is in force.
@@ -286,28 +400,10 @@ impl Profiler {
         actions.push_back(Action::Apply(if is_possible { setting } else { self.found }));
     }
 
-    fn close(&mut self, window: WindowRecord, from: &Mark, to: &Mark, actions: &mut Actions) {
-        let usage = to.since(from);
-        if self.device.has_missed(usage) {
-            return;
-        }
-        let is_valid = self.device.limit == window.setting.limit && usage.time.0 > 0.0;
-        let window = WindowRecord {
-            start: Some(from.time - self.run_start),
-            usage,
-            weight: if is_valid { window.weight } else { 0.0 },
-            energy_source: self.device.source,
-            ..window
+    fn sizing(&self) -> Option<Sizing> {
+        let by_time = |step_time| {
+            Sizing::for_step_time(step_time, self.device.source, self.experiment.steps())
         };
-        let window = self.limits.record(window, actions);
-        if self.limits.is_ignored(&window) {
-            actions.extend([Action::Warn(Notice::LimitIgnored), Action::GiveUpControl]);
-            self.limits.lose_control(actions);
-        }
-        self.unsaved.push(window);
-    }
-
-    fn counts(&self) -> Option<Counts> {
-        self.fixed_counts.or(self.step_time.map(Counts::for_step_time))
+        self.fixed_counts.map(Sizing::fixed).or(self.step_time.map(by_time))
     }
 }

@@ -137,7 +137,7 @@ impl Recurrence {
         self.current = Some(if run.is_probe {
             Current::Probe(Box::new(Probe::new(run, profile, now, &mut self.actions)))
         } else {
-            let training = Training::new(&self.setup, run, stop, profile, now, &mut self.actions);
+            let training = Training::new(&self.setup, run, stop, profile, now);
             Current::Training(Box::new(training))
         });
     }

@@ -12,6 +12,7 @@ pub enum Purpose {
     Model = 2,
     Simulation = 3,
     Replay = 4,
+    Windows = 5,
 }
 
 /// The `index`th stream that `seed` gives for `purpose`.

@@ -2,7 +2,8 @@
 
 use super::action::{Action, Actions};
 use super::cost::CostModel;
-use super::limit::LimitTuner;
+use super::limit::curve::Effect;
+use super::limit::experiment::Experiment;
 use super::policy::{Progress, StopRule};
 use super::profiler::{Profiler, StepsTaken};
 use super::stopping::Stopping;
@@ -14,7 +15,8 @@ use crate::types::reading::{DeviceState, EnergyTotal, Hardware, Mark, Position, 
 use crate::types::record::{EpochRecord, Outcome, Profile, RunRecord, Update};
 use crate::types::refusal::Refusal;
 use crate::types::setting::Setting;
-use crate::types::units::{Seconds, Usage};
+use crate::types::target::Target;
+use crate::types::units::{Joules, Seconds, Usage};
 use crate::types::warning::{Notice, WarningKind};
 
 /// The usage of an epoch is estimated from this many of the latest.
@@ -58,10 +60,14 @@ pub struct Training {
     start: Mark,
     /// The epochs and usage of the process that this run was resumed from.
     earlier: (usize, Usage),
+    /// What that would have taken untuned, with the sd of that.
+    earlier_untuned: (Usage, Usage),
     last_epoch_end: Mark,
     epoch: Option<OpenEpoch>,
-    /// Estimates of an epoch at the resting setting, and at the limit found.
-    estimates: Vec<(Setting, Usage, Option<Usage>)>,
+    /// The latest epochs: the usage of their steps at each setting, and that of the rest.
+    latest_epochs: Vec<(Vec<(Setting, Usage)>, Usage)>,
+    /// Where the run got its outcome.
+    end: Option<Mark>,
     refusal: Option<Refusal>,
     unsaved_epochs: Vec<EpochRecord>,
     has_news: bool,
@@ -84,26 +90,30 @@ impl Training {
         rule: StopRule,
         profile: Profile,
         now: Reading,
-        actions: &mut Actions,
     ) -> Training {
         let Setup { job, hardware, .. } = setup;
         // A resumed run may have another limit or objective than it began with.
         (record.found_limit, record.top_power) = (hardware.found_limit, hardware.top_power);
         (record.eta, record.max_slowdown) = (job.eta, job.max_slowdown);
         let earlier = if record.usage.time.0 > 0.0 { record.usage } else { Usage::ZERO };
-        let limits = LimitTuner::new(job, setup.mode, &record, &now.device, profile, actions);
+        let experiment = Experiment::new(job, setup.mode, &record, &now.device, profile);
         let run_start = now.mark.time - earlier.time;
         Training {
             is_mid_steps: false,
             job: job.clone(),
             stopping: Stopping { target: job.target, max_epochs: job.max_epochs, rule },
-            profiler: Profiler::new(limits, &record, run_start, setup.window, now.device),
+            profiler: Profiler::new(experiment, &record, run_start, setup.window, now.device),
             earlier: (record.epochs, earlier),
+            earlier_untuned: record
+                .untuned
+                .zip(record.untuned_sd)
+                .unwrap_or((earlier, Usage::ZERO)),
             record,
             last_epoch_end: now.mark.clone(),
             start: now.mark,
             epoch: None,
-            estimates: Vec::new(),
+            latest_epochs: Vec::new(),
+            end: None,
             refusal: None,
             unsaved_epochs: Vec::new(),
             has_news: false,
@@ -161,7 +171,10 @@ impl Training {
             }
         }
         (epoch.has_begun_steps, epoch.length, self.is_mid_steps) = (true, length, true);
-        self.profiler.begin(self.record.epochs + 1, length, now, actions);
+        let number = self.record.epochs + 1;
+        let epochs_after =
+            self.job.target.is_none().then(|| self.job.max_epochs.saturating_sub(number));
+        self.profiler.begin(number, length, epochs_after, now, actions);
         Admission::Measure
     }
 
@@ -171,6 +184,15 @@ impl Training {
         } else {
             actions.push_back(Action::ComeBack(None));
         }
+    }
+
+    /// The user sets aside what follows, such as an evaluation among the steps.
+    pub fn begin_aside(&mut self, at: Position, now: &Reading) {
+        self.profiler.pass(Some(at), now);
+    }
+
+    pub fn end_aside(&mut self, now: &Reading) {
+        self.profiler.pass(None, now);
     }
 
     pub(super) fn applied(&mut self, device: DeviceState, actions: &mut Actions) {
@@ -211,8 +233,8 @@ impl Training {
     }
 
     /// Closes the open epoch, and gives the run its outcome if it is over.
-    pub fn end_epoch(&mut self, metric: Option<f64>, now: Reading) {
-        let Some(usage) = self.close_epoch(metric, now) else { return };
+    pub fn end_epoch(&mut self, metric: Option<f64>, now: Reading, actions: &mut Actions) {
+        let Some(usage) = self.close_epoch(metric, now.clone()) else { return };
         self.is_mid_steps = false;
         let run = &mut self.record;
         let next_epoch = CostModel::of_run(run).of(run.epoch_usage.unwrap_or(usage));
@@ -221,6 +243,9 @@ impl Training {
             self.stopping.judge(&Progress { epochs: run.epochs, curve: &run.curve, costs });
         if run.outcome == Some(Outcome::OutOfEpochs) && run.curve.is_empty() {
             (self.refusal, run.outcome) = (Some(Refusal::NoMetric), Some(Outcome::Failed));
+        }
+        if self.record.outcome.is_some() {
+            self.wind_down(&now, actions);
         }
     }
 
@@ -239,17 +264,28 @@ impl Training {
     }
 
     /// Gives the run `outcome`, unless it has one. An epoch whose steps have ended is kept.
-    pub fn cut_short(&mut self, outcome: Outcome, now: Reading) {
+    pub fn cut_short(&mut self, outcome: Outcome, now: Reading, actions: &mut Actions) {
         if self.record.outcome.is_some() {
             return;
         }
         self.epoch = self.epoch.take().filter(|epoch| epoch.steps.is_some());
         if self.close_epoch(None, now.clone()).is_none() {
+            self.profiler.pass(None, &now);
             self.take_totals(&now);
         } else if outcome == Outcome::Failed {
             self.record.warnings.insert(WarningKind::BrokenEpoch);
         }
         (self.record.outcome, self.has_news) = (Some(outcome), true);
+        self.wind_down(&now, actions);
+    }
+
+    /// What follows the last epoch runs at the limit found, so it is the same as without tuning.
+    fn wind_down(&mut self, now: &Reading, actions: &mut Actions) {
+        self.profiler.finish(actions);
+        self.take_totals(now);
+        self.estimate_epoch();
+        self.end = Some(now.mark.clone());
+        actions.push_back(Action::Apply(Setting::at(self.record.found_limit)));
     }
 
     pub(super) fn end(
@@ -268,7 +304,8 @@ impl Training {
         if has_failed && is_untouched && self.epoch.is_none() && self.record.outcome.is_none() {
             actions.push_back(Action::GiveBack);
         } else {
-            self.cut_short(outcome, now);
+            self.cut_short(outcome, now.clone(), actions);
+            self.record.wrap_up = self.end.as_ref().map(|end| now.mark.since(end));
             self.has_news = true;
         }
     }
@@ -292,7 +329,10 @@ impl Training {
             follows: None,
             epochs: std::mem::take(&mut self.unsaved_epochs),
             windows,
-            profile: Profile { windows: Vec::new(), ..self.profiler.limits.profile },
+            profile: Profile {
+                generation: self.profiler.experiment.generation,
+                windows: Vec::new(),
+            },
             is_final: self.is_over,
         })
     }
@@ -304,6 +344,10 @@ impl Training {
         let usage = now.mark.since(&self.last_epoch_end);
         self.record.epochs += 1;
         self.record.curve.extend(metric.map(|metric| (self.record.epochs, metric)));
+        if let Some(metric) = metric.filter(|metric| metric.is_finite()) {
+            self.note_metric(metric);
+        }
+        self.profiler.pass(None, &now);
         self.take_totals(&now);
         if let Some(steps) = &steps {
             // The first epoch also holds the building of the model, which is not paid again.
@@ -315,7 +359,7 @@ impl Training {
             if self.record.epochs == 1 {
                 self.record.start_up = Some(usage.less(steps.usage).less(rest));
             }
-            self.estimate_epoch(steps, rest, &now.device);
+            self.note_epoch(steps, rest, &now.device);
         }
         self.unsaved_epochs.push(EpochRecord {
             run: self.record.number,
@@ -325,7 +369,7 @@ impl Training {
             steps_usage: steps.as_ref().map_or(usage.scaled(0.0), |steps| steps.usage),
             metric,
             data_wait,
-            power_limit: steps.as_ref().and_then(|steps| steps.pace?.setting.limit),
+            power_limit: steps.as_ref().and_then(|steps| steps.setting?.limit),
             energy_source: now.device.source_of(usage),
             device_energy: now.mark.device_energy_since(&self.last_epoch_end).unwrap_or_default(),
         });
@@ -336,6 +380,27 @@ impl Training {
     fn take_usage(&mut self, now: &Mark) {
         self.record.usage = self.usage_until(now).0;
         self.record.cost = CostModel::of_run(&self.record).of(self.record.usage);
+        let estimate = self.profiler.experiment.estimate().unwrap_or_default();
+        let ((time, energy), (earlier, earlier_sd)) = (estimate.saving(), self.earlier_untuned);
+        let untuned =
+            earlier.plus(now.since(&self.start)).plus(Usage { time, energy: Some(energy) });
+        let sd = |earlier: f64, part: usize| earlier.hypot(estimate.variance[part].sqrt());
+        let energy_sd =
+            untuned.energy.and(earlier_sd.energy).map(|earlier| Joules(sd(earlier.0, 1)));
+        self.record.untuned = Some(untuned);
+        self.record.untuned_sd =
+            Some(Usage { time: Seconds(sd(earlier_sd.time.0, 0)), energy: energy_sd });
+    }
+
+    /// With no target there is no telling which way is better.
+    fn note_metric(&mut self, metric: f64) {
+        let run = &mut self.record;
+        let is_best = |target: Target| {
+            run.best_metric.is_none_or(|best| target.shortfall(metric) < target.shortfall(best))
+        };
+        run.best_metric =
+            if self.job.target.is_some_and(is_best) { Some(metric) } else { run.best_metric };
+        run.final_metric = Some(metric);
     }
 
     fn take_totals(&mut self, now: &Reading) {
@@ -343,27 +408,43 @@ impl Training {
         let (run, device) = (&mut self.record, &now.device);
         run.energy_source = device.source_of(run.usage);
         run.is_reliable = device.is_reliable && !device.has_missed(run.usage);
-        run.power_limit = device.limit.and(self.profiler.resting().limit);
+        run.power_limit = device.limit.and(self.profiler.chosen().limit);
     }
 
-    fn estimate_epoch(&mut self, steps: &StepsTaken, rest: Usage, device: &DeviceState) {
-        let epoch_at = |setting| {
-            let sample = self.profiler.limits.estimate(steps.pace, setting)?;
-            Some(sample.scaled(steps.end.samples as f64).plus(rest))
-        };
-        let resting = self.profiler.resting();
-        let Some(tuned) = epoch_at(resting).filter(|&usage| !device.has_missed(usage)) else {
-            return;
-        };
-        let untuned = epoch_at(Setting::at(self.record.found_limit));
-        self.estimates.retain(|&(setting, ..)| setting == resting);
-        self.estimates.push((resting, tuned, untuned));
-        if self.estimates.len() > EPOCHS_AVERAGED {
-            self.estimates.remove(0);
+    fn note_epoch(&mut self, steps: &StepsTaken, rest: Usage, device: &DeviceState) {
+        let scale = steps.end.samples as f64 / steps.samples as f64;
+        let is_whole = steps
+            .parts
+            .iter()
+            .map(|part| part.1)
+            .chain([rest])
+            .all(|usage| !device.has_missed(usage));
+        if steps.samples > 0 && is_whole {
+            let parts = steps.parts.iter().map(|&(setting, usage)| (setting, usage.scaled(scale)));
+            self.latest_epochs.push((parts.collect(), rest));
+            self.latest_epochs.drain(..self.latest_epochs.len().saturating_sub(EPOCHS_AVERAGED));
+            self.estimate_epoch();
         }
-        let tuned: Vec<Usage> = self.estimates.iter().map(|estimate| estimate.1).collect();
-        let untuned: Vec<Usage> = self.estimates.iter().filter_map(|estimate| estimate.2).collect();
-        self.record.epoch_usage = Usage::mean(&tuned);
-        self.record.untuned_epoch_usage = Usage::mean(&untuned);
+    }
+
+    /// Moves the latest epochs along the curve, to the chosen setting and to the limit found.
+    fn estimate_epoch(&mut self) {
+        let experiment = &self.profiler.experiment;
+        let (chosen, (time_variance, draw_variance)) = experiment.effect(self.profiler.chosen());
+        let epoch_at = |effect: Effect| {
+            let epochs = self.latest_epochs.iter().map(|(parts, rest)| {
+                let moved = parts
+                    .iter()
+                    .map(|&(setting, usage)| effect.less(experiment.effect(setting).0).on(usage));
+                Usage::total(moved).plus(*rest)
+            });
+            Usage::mean(&epochs.collect::<Vec<_>>())
+        };
+        let Some(untuned) = epoch_at(Effect::default()) else { return };
+        let energy = untuned.energy.map(|energy| energy * (time_variance + draw_variance).sqrt());
+        self.record.untuned_epoch_sd =
+            Some(Usage { time: untuned.time * time_variance.sqrt(), energy });
+        (self.record.epoch_usage, self.record.untuned_epoch_usage) =
+            (epoch_at(chosen), Some(untuned));
     }
 }

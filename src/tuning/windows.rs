@@ -1,5 +1,6 @@
 //! Where in an epoch a window may go.
 
+use crate::types::record::EnergySource;
 use crate::types::units::Seconds;
 
 /// The first steps of a run compile and autotune kernels, so no window includes them.
@@ -11,9 +12,14 @@ pub const SHORTEST_EPOCH: usize = 3;
 
 /// A card takes a few control periods to settle at a new limit.
 const WARMUP_TIME: Seconds = Seconds(0.3);
-/// Ten steps of the energy counter.
-const PROFILE_TIME: Seconds = Seconds(1.0);
-const FEWEST: Counts = Counts { warmup: 1, profile: 4 };
+/// Long enough for several ticks of the energy counter, and short enough that few hold a pause.
+const PROFILE_TIME: Seconds = Seconds(0.75);
+/// The two for sampled power, which can be a mean over the last second.
+const SAMPLED_TIMES: [Seconds; 2] = [Seconds(1.3), Seconds(1.5)];
+/// A warm-up or a wait for the meter is left out if it is under this share of one step.
+const NEGLIGIBLE_SHARE: f64 = 0.05;
+/// A window is at least this share of the run so far, which bounds their number in a long run.
+const LEAST_SHARE_OF_RUN: f64 = 1.0 / 5000.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Counts {
@@ -22,16 +28,53 @@ pub struct Counts {
 }
 
 impl Counts {
-    pub fn for_step_time(step_time: Seconds) -> Counts {
-        Counts {
-            warmup: steps_in(WARMUP_TIME, step_time).max(FEWEST.warmup),
-            profile: steps_in(PROFILE_TIME, step_time).max(FEWEST.profile),
-        }
-    }
-
     pub fn total(self) -> usize {
         self.warmup.saturating_add(self.profile)
     }
+}
+
+/// The steps of the windows in a visit.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizing {
+    /// Of the first window. The others have no warm-up, unless the user has fixed the counts.
+    pub counts: Counts,
+    pub is_fixed: bool,
+    /// A pause shows only against a neighbour, so a visit has two windows unless their counts are fixed.
+    pub fewest_windows: usize,
+}
+
+impl Sizing {
+    pub fn fixed(counts: Counts) -> Sizing {
+        Sizing { counts, is_fixed: true, fewest_windows: 1 }
+    }
+
+    pub fn for_step_time(step_time: Seconds, source: EnergySource, steps_so_far: f64) -> Sizing {
+        let [warmup, profile] = if source == EnergySource::Sampled {
+            SAMPLED_TIMES
+        } else {
+            [WARMUP_TIME, PROFILE_TIME]
+        };
+        let counts = Counts {
+            warmup: steps_unless_negligible(warmup, step_time),
+            profile: steps_in(profile, step_time).max((steps_so_far * LEAST_SHARE_OF_RUN) as usize),
+        };
+        Sizing { counts, is_fixed: false, fewest_windows: 2 }
+    }
+
+    /// The profiled steps of a visit.
+    pub fn profiled(&self, windows: usize) -> f64 {
+        windows as f64 * self.counts.profile as f64
+    }
+
+    /// All steps of a visit.
+    pub fn visit(&self, windows: usize) -> f64 {
+        self.profiled(windows)
+            + self.counts.warmup as f64 * if self.is_fixed { windows as f64 } else { 1.3 }
+    }
+}
+
+pub fn steps_unless_negligible(span: Seconds, step_time: Seconds) -> usize {
+    if span < step_time * NEGLIGIBLE_SHARE { 0 } else { steps_in(span, step_time) }
 }
 
 pub fn steps_in(span: Seconds, step_time: Seconds) -> usize {
@@ -77,8 +120,11 @@ mod tests {
     }
 
     #[test]
-    fn windows_are_sized_by_time_with_a_floor_in_steps() {
-        assert_eq!(Counts::for_step_time(Seconds(0.02)), Counts { warmup: 15, profile: 50 });
-        assert_eq!(Counts::for_step_time(Seconds(5.0)), FEWEST);
+    fn windows_are_sized_by_time_and_by_the_energy_source() {
+        let counts =
+            |step_time, source| Sizing::for_step_time(Seconds(step_time), source, 0.0).counts;
+        assert_eq!(counts(0.025, EnergySource::Counter), Counts { warmup: 12, profile: 30 });
+        assert_eq!(counts(0.5, EnergySource::Sampled), Counts { warmup: 3, profile: 3 });
+        assert_eq!(counts(10.0, EnergySource::Counter), Counts { warmup: 0, profile: 1 });
     }
 }

@@ -132,6 +132,10 @@ impl<R: 'static> Column<R> {
         }
     }
 
+    pub fn signed(self) -> Self {
+        Column { domain: Domain::Real, ..self }
+    }
+
     pub fn result(self) -> Self {
         Column { is_result: true, ..self }
     }

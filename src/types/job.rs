@@ -100,8 +100,9 @@ impl Job {
         Job { eta, ..self }
     }
 
-    /// Chooses the power limit for least energy, with steps at most `factor` times as slow as at
-    /// the limit found: 1.1 allows 10%. Batch sizes are still compared by [`eta`](Job::eta).
+    /// Chooses the power limit for least energy, such that the whole run, exploring included, takes at
+    /// most `factor` times as long as at the limit found: 1.1 allows 10%. Batch sizes are still
+    /// compared by [`eta`](Job::eta).
     pub fn max_slowdown(self, factor: f64) -> Job {
         Job { max_slowdown: Some(factor), ..self }
     }

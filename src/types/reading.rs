@@ -26,6 +26,8 @@ impl Hardware {
 pub struct Position {
     pub step: usize,
     pub samples: usize,
+    /// What the user has counted in the run, such as tokens.
+    pub work: u64,
 }
 
 /// One device's energy since some fixed moment.

@@ -76,8 +76,10 @@ named!(EnergySource, "an energy source", {
 pub enum Disturbance {
     Throttled,
     Shared,
+    /// It held something else than steps, such as a checkpoint.
+    Paused,
 }
-named!(Disturbance, "a disturbance", { Throttled => "throttled", Shared => "shared" });
+named!(Disturbance, "a disturbance", { Throttled => "throttled", Shared => "shared", Paused => "paused" });
 
 /// The runs that a policy learns from together.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -126,6 +128,15 @@ pub struct RunRecord {
     pub epoch_usage: Option<Usage>,
     /// What one epoch would take at the limit found.
     pub untuned_epoch_usage: Option<Usage>,
+    /// The sd of its difference from `epoch_usage`.
+    pub untuned_epoch_sd: Option<Usage>,
+    /// What `usage` would have been at the limit found, and the sd of that.
+    pub untuned: Option<Usage>,
+    pub untuned_sd: Option<Usage>,
+    /// What came after the last epoch, such as saving the model.
+    pub wrap_up: Option<Usage>,
+    pub final_metric: Option<f64>,
+    pub best_metric: Option<f64>,
     pub samples: Option<usize>,
     /// The metric after each epoch that reported one, as (epoch, metric).
     pub curve: Vec<(usize, f64)>,
@@ -174,6 +185,10 @@ pub struct WindowRecord {
     pub energy_source: EnergySource,
     /// Counts up each time that the batch size is profiled afresh.
     pub generation: u64,
+    /// Windows of one block are compared with each other. It counts from 1 within the run.
+    pub block: Option<u64>,
+    /// What the user counted in its steps, such as tokens.
+    pub work: Option<u64>,
 }
 
 /// What is known of the power limits for one job, hardware, batch size and limit found.
@@ -181,9 +196,6 @@ pub struct WindowRecord {
 pub struct Profile {
     pub generation: u64,
     pub windows: Vec<WindowRecord>,
-    /// One sample's usage in a whole epoch that matched the profile, and the limit of that epoch.
-    pub pace: Option<Usage>,
-    pub pace_limit: Option<Watts>,
 }
 
 /// What a run has measured since it was last saved.
@@ -269,6 +281,12 @@ impl RunRecord {
             cost: None,
             epoch_usage: None,
             untuned_epoch_usage: None,
+            untuned_epoch_sd: None,
+            untuned: None,
+            untuned_sd: None,
+            wrap_up: None,
+            final_metric: None,
+            best_metric: None,
             samples: None,
             curve: Vec::new(),
             is_reliable: true,
@@ -289,6 +307,17 @@ impl RunRecord {
         let lengths =
             self.samples.zip(other.samples).filter(|&(ours, theirs)| ours > 0 && theirs > 0);
         lengths.map_or(1.0, |(ours, theirs)| ours as f64 / theirs as f64)
+    }
+
+    /// All that it took, with what came after the last epoch.
+    pub fn spent(&self) -> Usage {
+        self.usage.plus(self.wrap_up())
+    }
+
+    /// A wrap-up that the meter missed must not make the run's energy unknown.
+    pub fn wrap_up(&self) -> Usage {
+        let wrap_up = self.wrap_up.unwrap_or(Usage::ZERO);
+        Usage { energy: wrap_up.energy.or(Usage::ZERO.energy), ..wrap_up }
     }
 
     pub fn allows(&self, batch_size: usize) -> bool {
@@ -347,7 +376,18 @@ impl WindowRecord {
             disturbance: None,
             energy_source: EnergySource::None,
             generation: 0,
+            block: None,
+            work: None,
         }
+    }
+
+    pub fn end_step(&self) -> usize {
+        self.first_step.saturating_add(self.warmup_steps).saturating_add(self.profile_steps)
+    }
+
+    /// Its work by the user's count, or else in samples.
+    pub fn amount(&self) -> f64 {
+        self.work.map_or(self.samples as f64, |work| work as f64).max(1.0)
     }
 }
 

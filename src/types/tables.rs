@@ -2,7 +2,7 @@
 //!
 //! They stand in the order of the CSV files, so a new one goes last.
 
-use super::column::{Column, Domain, Form, field};
+use super::column::{Column, Form, field};
 use super::event::{Event, names};
 use super::record::{EpochRecord, Profile, RunRecord, Series, WindowRecord};
 
@@ -91,6 +91,16 @@ table!(
         field!("seed", seed),
         field!("start_up_time_s", time of start_up).result(),
         field!("start_up_energy_j", energy of start_up).result(),
+        field!("wrap_up_time_s", time of wrap_up).result().since(2),
+        field!("wrap_up_energy_j", energy of wrap_up).result().since(2),
+        field!("untuned_time_s", time of untuned).result().since(2),
+        field!("untuned_energy_j", energy of untuned).result().since(2),
+        field!("untuned_time_sd_s", time of untuned_sd).result().since(2),
+        field!("untuned_energy_sd_j", energy of untuned_sd).result().since(2),
+        field!("untuned_epoch_time_sd_s", time of untuned_epoch_sd).result().since(2),
+        field!("untuned_epoch_energy_sd_j", energy of untuned_epoch_sd).result().since(2),
+        field!("final_metric", final_metric).signed().result().since(2),
+        field!("best_metric", best_metric).signed().result().since(2),
     ]
 );
 
@@ -105,7 +115,7 @@ table!(
         field!("steps", steps),
         field!("time_s", usage.time),
         field!("energy_j", usage.energy),
-        Column { domain: Domain::Real, ..field!("metric", metric) },
+        field!("metric", metric).signed(),
         field!("energy_source", energy_source),
         field!("power_limit_w", power_limit),
         field!("steps_time_s", steps_usage.time),
@@ -136,6 +146,8 @@ table!(
         field!("disturbance", disturbance),
         field!("start_s", start),
         field!("generation", generation),
+        field!("block", block).since(2),
+        field!("work", work).since(2),
     ]
 );
 
@@ -144,12 +156,7 @@ table!(
     "profiles",
     ["job", "hardware", "batch_size", "found_limit_w"],
     Profile::default(),
-    [
-        field!("generation", generation),
-        field!("pace_limit_w", pace_limit),
-        field!("pace_sample_time_s", time of pace),
-        field!("pace_sample_energy_j", energy of pace),
-    ]
+    [field!("generation", generation),]
 );
 
 fn event_of<R: Table>(record: &R, name: &str, has_results: bool) -> Event {

@@ -171,11 +171,11 @@ impl From<Notice> for Warning {
             Notice::Shared => Warning::new(
                 WarningKind::Shared,
                 "another process is using the GPU, so its energy is counted with this run's and \
-                 profiling waits for a later run. Give the job a GPU of its own.",
+                 tuning waits. Give the job a GPU of its own.",
             ),
             Notice::NoDraw => Warning::new(
                 WarningKind::NoDraw,
-                "the meter shows no energy in the windows, so profiling waits for a later run. Use \
+                "the meter shows no energy in the windows, so tuning waits. Use \
                  longer windows, and check the meter with `leanburn doctor --self-test`.",
             ),
             Notice::LimitIgnored => Warning::new(

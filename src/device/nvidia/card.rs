@@ -1,6 +1,7 @@
 //! One physical GPU, as NVML shows it.
 
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
 
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enums::device::{DeviceArchitecture, SampleValue};
@@ -176,6 +177,30 @@ impl Card {
         let processes = self.device.running_compute_processes();
         let processes = processes.or_else(|_| self.device.running_compute_processes_v2());
         processes.unwrap_or_default().into_iter().map(|process| process.pid).collect()
+    }
+
+    /// The ids of those that have run a kernel in the last two seconds. `None` if the driver cannot tell.
+    pub fn busy_processes(&self) -> Option<Vec<u32>> {
+        let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).ok()?;
+        let since = now.saturating_sub(Duration::from_secs(2)).as_micros() as u64;
+        match self.device.process_utilization_stats(since) {
+            Ok(samples) => Some(
+                samples
+                    .iter()
+                    .filter(|sample| sample.sm_util > 0)
+                    .map(|sample| sample.pid)
+                    .collect(),
+            ),
+            Err(NvmlError::NotFound) => Some(Vec::new()),
+            Err(_) => None,
+        }
+    }
+
+    pub fn is_mps_server(&self, process: u32) -> bool {
+        self.device
+            .nvml()
+            .sys_process_name(process, 256)
+            .is_ok_and(|name| name.ends_with("nvidia-cuda-mps-server"))
     }
 
     /// Whether NVML lists this process as one that draws, as it may one that uses Vulkan.

@@ -116,10 +116,10 @@ impl Meter for NvmlMeter {
         host::now()
     }
 
-    fn mark(&self) -> Seconds {
+    fn mark(&self, is_final: bool) -> Seconds {
         let now = host::now();
         self.cards.iter().for_each(|one| one.sampler.mark(now));
-        self.cards.iter().for_each(|one| one.sampler.catch_up(now));
+        self.cards.iter().filter(|_| is_final).for_each(|one| one.sampler.catch_up(now));
         now
     }
 
@@ -157,13 +157,19 @@ impl Meter for NvmlMeter {
 }
 
 fn disturbance(card: &Card, we_compute_on_it: bool, children: usize) -> Option<Disturbance> {
-    let processes = card.processes();
-    let ours = match processes.iter().filter(|&&process| is_ours(process, children > 0)).count() {
-        // In a container NVML shows our processes under other ids, so strangers may be ourselves.
-        0 => children.max(usize::from(we_compute_on_it)),
-        known => known,
-    };
-    if processes.len() > ours {
+    let mut processes = card.processes();
+    let is_listed = processes.iter().any(|&process| is_ours(process, children > 0));
+    processes.retain(|&process| !is_ours(process, children > 0));
+    // In a container NVML shows our processes under other ids, so strangers may be ourselves.
+    let hidden = if is_listed { 0 } else { children.max(usize::from(we_compute_on_it)) };
+    if processes.len() > hidden {
+        // One that only holds memory disturbs nothing, and an MPS server works on our behalf.
+        let busy = card.busy_processes();
+        processes.retain(|&process| {
+            busy.as_ref().is_none_or(|busy| busy.contains(&process)) && !card.is_mps_server(process)
+        });
+    }
+    if processes.len() > hidden {
         Some(Disturbance::Shared)
     } else {
         card.is_throttled().then_some(Disturbance::Throttled)

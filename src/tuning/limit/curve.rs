@@ -1,103 +1,214 @@
-//! The posterior of how time and draw follow the power limit, fitted to a few readings.
-//!
-//! Both are smooth curves, in logs, of the *squeeze*: how far the limit is below what the card
-//! would draw unhindered. Limits above that draw all behave alike.
+//! The posterior of how time and draw follow the limit: two Gaussian processes over the limits.
 
+use std::collections::BTreeMap;
+
+use super::comparison::{self, Comparison, Observation};
+use super::constants::{
+    BEND_SD, BURST_SD, DRAW_SLOPE, FULL_LOAD_SHARE, HEADROOM, IDLE_SHARE, KINK_SD, LIMIT_STEP,
+    PAUSE_MODEL_SD, TIME_CURVATURE, TIME_SLOPE, WINDOWS_KEPT,
+};
+use super::noise::Noise;
 use crate::tuning::gaussian::Gaussian;
-use crate::types::units::{Seconds, Usage, Watts};
+use crate::types::record::WindowRecord;
+use crate::types::units::{Usage, Watts};
 
-/// A limit starts to bind a little above the mean draw, because it clips the peaks.
-const PEAK_OVER_MEAN: f64 = 1.08;
-/// Relative noise of a full reading, and the prior chance of each level.
-const NOISE_LEVELS: [(f64, f64); 5] =
-    [(0.004, 0.1), (0.01, 0.35), (0.02, 0.35), (0.04, 0.15), (0.1, 0.05)];
+/// The draw at the limit found is the mean of this many of the latest windows there.
+const LATEST_AT_FOUND: usize = 24;
 
-/// The prior of one curve: a line of uncertain slope, bent by a random second derivative.
-struct Shape {
-    slope: f64,
-    slope_deviation: f64,
-    curvature: f64,
-    bend_deviation: f64,
+/// From the limit found down to the lowest.
+pub fn limits_between(lowest: Watts, found: Watts) -> impl Iterator<Item = Watts> {
+    let steps = (0..).map(move |steps| found - LIMIT_STEP * f64::from(steps));
+    steps.take_while(move |limit| *limit > lowest).chain([Watts(lowest.0.min(found.0))])
 }
 
-/// Time barely moves at first, then climbs ever faster.
-const TIME: Shape = Shape { slope: 0.2, slope_deviation: 0.2, curvature: 0.4, bend_deviation: 0.9 };
-/// The draw follows the limit down.
-const DRAW: Shape =
-    Shape { slope: -0.85, slope_deviation: 0.25, curvature: 0.0, bend_deviation: 0.5 };
-
-/// One window, reduced to what the search needs.
-#[derive(Clone, Copy, Debug)]
-pub struct Observation {
-    /// Index into the limits, which run from the limit found downwards.
-    pub limit: usize,
-    pub sample_time: Seconds,
-    /// Summed over the devices.
-    pub draw: Watts,
-    pub weight: f64,
+/// What a limit does, as log ratios to the limit found.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Effect {
+    pub log_time: f64,
+    pub log_draw: f64,
 }
 
-pub struct PowerCurve {
-    /// Log seconds per sample, by limit.
-    pub time: Gaussian,
-    /// Log watts, by limit.
-    pub draw: Gaussian,
-    /// The variance of a full reading's log time and log draw.
-    pub noise: f64,
-    squeezes: Vec<f64>,
+impl Effect {
+    pub fn energy(self) -> f64 {
+        (self.log_time + self.log_draw).exp()
+    }
+
+    /// `usage` at the limit found, moved to this limit.
+    pub fn on(self, usage: Usage) -> Usage {
+        Usage {
+            time: usage.time * self.log_time.exp(),
+            energy: usage.energy.map(|energy| energy * self.energy()),
+        }
+    }
+
+    pub fn less(self, other: Effect) -> Effect {
+        Effect {
+            log_time: self.log_time - other.log_time,
+            log_draw: self.log_draw - other.log_draw,
+        }
+    }
 }
 
-impl PowerCurve {
-    /// `None` until there is a reading at the limit found.
-    pub fn fit(limits: &[Watts], devices: usize, readings: &[Observation]) -> Option<PowerCurve> {
-        let first = readings.iter().find(|reading| reading.limit == 0)?;
-        let unhindered = readings.iter().map(|reading| reading.draw.0).fold(0.0, f64::max);
-        let knee = (unhindered / devices as f64 * PEAK_OVER_MEAN).min(limits.first()?.0);
-        let squeezes: Vec<f64> =
-            limits.iter().map(|limit| (knee / limit.0).ln().max(0.0)).collect();
+#[derive(Clone, Debug)]
+pub struct Curve {
+    pub limits: Vec<Watts>,
+    /// At the limit found, summed over the devices.
+    pub found_draw: Watts,
+    /// Whether each limit has been compared with another.
+    pub is_tried: Vec<bool>,
+    pub(super) noise: Noise,
+    pub(super) time: Gaussian,
+    pub(super) draw: Gaussian,
+    devices: f64,
+}
 
-        let fit_with = |&(deviation, chance): &(f64, f64)| {
-            let mut curve = PowerCurve {
-                time: TIME.prior(first.sample_time.0.ln(), &squeezes),
-                draw: DRAW.prior(first.draw.0.ln(), &squeezes),
-                noise: deviation * deviation,
-                squeezes: squeezes.clone(),
-            };
-            let evidence: f64 = readings.iter().map(|reading| curve.observe(reading)).sum();
-            (evidence + chance.ln(), curve)
+impl Curve {
+    /// `None` until there is a window at the limit found, which is the first of `limits`.
+    pub fn fit(limits: &[Watts], devices: usize, windows: &[WindowRecord]) -> Option<Curve> {
+        let latest = &windows[windows.len().saturating_sub(WINDOWS_KEPT)..];
+        let observations: Vec<_> =
+            latest.iter().filter_map(|window| Observation::of(window, limits)).collect();
+        let at_found = observations.iter().rev().filter(|one| one.limit == 0).take(LATEST_AT_FOUND);
+        let found_draw = Usage::total(at_found.map(|one| one.window.usage)).power()?;
+        let comparisons = comparison::comparisons(&observations);
+        let mut is_tried = vec![false; limits.len()];
+        comparisons
+            .iter()
+            .for_each(|one| (is_tried[one.higher], is_tried[one.lower]) = (true, true));
+
+        let device_draw = found_draw * (1.0 / devices as f64);
+        let posteriors = |noise: &Noise| {
+            let variances: Vec<_> =
+                comparisons.iter().map(|one| noise.of_comparison(one)).collect();
+            let pairs = || comparisons.iter().zip(&variances);
+            let draw = condition(
+                draw_prior(limits, device_draw),
+                pairs().map(|(one, v)| (one, one.log_draw, v.1)),
+            );
+            // The time's prior rests on the draw's posterior: a limit that does not bind slows nothing.
+            let time = condition(
+                time_prior(&draw, limits.len()),
+                pairs().map(|(one, v)| (one, one.log_time, v.0)),
+            );
+            (time, draw)
         };
-        NOISE_LEVELS.iter().map(fit_with).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, curve)| curve)
+        // The noise is measured around the curve, and the curve is fitted given the noise.
+        let mut noise = Noise::of(&[], |_| (0.0, 0.0));
+        let (mut time, mut draw) = posteriors(&noise);
+        for _ in 0..2 {
+            noise = Noise::of(&observations, |limit| (time.mean(limit), draw.mean(limit)));
+            (time, draw) = posteriors(&noise);
+        }
+        Some(Curve {
+            limits: limits.to_vec(),
+            found_draw,
+            is_tried,
+            noise,
+            time,
+            draw,
+            devices: devices as f64,
+        })
     }
 
-    /// Whether the limit is low enough to change anything.
-    pub fn binds(&self, limit: usize) -> bool {
-        self.squeezes[limit] > 0.0
+    pub fn index_of(&self, limit: Watts) -> Option<usize> {
+        comparison::index_of(&self.limits, limit)
     }
 
-    /// The likely usage of one sample at a limit.
-    pub fn sample_usage(&self, limit: usize) -> Usage {
-        Usage::at(Watts(self.draw.mean(limit).exp()), Seconds(self.time.mean(limit).exp()))
+    /// On the training steps. A limit cannot make them quicker, but the mean is left free to say so,
+    /// since cutting it off at 0 would bias it.
+    pub fn effect(&self, limit: usize) -> Effect {
+        Effect { log_time: self.time.mean(limit), log_draw: self.draw.mean(limit) }
     }
 
-    fn observe(&mut self, reading: &Observation) -> f64 {
-        // A brief window is noisier, but drift between windows does not grow as they shrink.
-        let noise = self.noise / reading.weight.clamp(0.25, 1.0);
-        self.time.observe(reading.limit, reading.sample_time.0.ln(), noise)
-            + self.draw.observe(reading.limit, reading.draw.0.ln(), noise)
+    /// The variances of the log time and the log draw at one limit against another.
+    pub fn variances(&self, limit: usize, against: usize) -> (f64, f64) {
+        (self.time.variance_between(limit, against), self.draw.variance_between(limit, against))
+    }
+
+    /// On work that loads the card fully, by the prior. That is what a changed job may become.
+    pub fn effect_at_full_load(&self, limit: usize) -> Effect {
+        let full_load = (self.limits[0] * FULL_LOAD_SHARE).0.max(self.found_draw.0 / self.devices);
+        let fall = DRAW_SLOPE.0 * (full_load / (HEADROOM * self.limits[limit].0)).ln().max(0.0);
+        let (steps, fall) = (self.effect(limit), if limit == 0 { 0.0 } else { fall });
+        Effect {
+            log_time: prior_time(fall).max(steps.log_time),
+            log_draw: (-fall).min(steps.log_draw),
+        }
+    }
+
+    /// On the GPU's other work, such as evaluation, which no window measures. It is taken to lie
+    /// between the steps and a full load. With the sd of its log time.
+    pub fn effect_on_other_work(&self, limit: usize) -> (Effect, f64) {
+        let (steps, full) = (self.effect(limit), self.effect_at_full_load(limit));
+        let between = Effect {
+            log_time: f64::midpoint(steps.log_time, full.log_time),
+            log_draw: f64::midpoint(steps.log_draw, full.log_draw),
+        };
+        (between, (full.log_time - steps.log_time) / 2.0 + PAUSE_MODEL_SD * steps.log_time.abs())
+    }
+
+    /// The draw of the steps at a limit, and that of an idle card, both summed over the devices.
+    pub fn draws(&self, limit: usize) -> (Watts, Watts) {
+        let busy = self.found_draw * self.draw.mean(limit).exp();
+        (busy, Watts((self.limits[0].0 * self.devices * IDLE_SHARE).min(0.7 * busy.0)))
+    }
+
+    /// The highest limit that is sure to bind, or the lowest that has been tried if that is lower.
+    pub fn frontier(&self) -> Watts {
+        let tried = self.limits.iter().zip(&self.is_tried).filter(|(_, is_tried)| **is_tried);
+        let lowest_tried = tried.map(|(limit, _)| limit.0).fold(self.limits[0].0, f64::min);
+        Watts(lowest_tried.min(self.found_draw.0 / self.devices / HEADROOM))
     }
 }
 
-impl Shape {
-    fn prior(&self, level: f64, squeezes: &[f64]) -> Gaussian {
-        let mean = |index: usize| {
-            let x = squeezes[index];
-            level + self.slope * x + self.curvature * x * x
-        };
-        let covariance = |a: usize, b: usize| {
-            let (low, high) = (squeezes[a].min(squeezes[b]), squeezes[a].max(squeezes[b]));
-            let spline = low * low * (3.0 * high - low) / 6.0;
-            1.0 + self.slope_deviation.powi(2) * low * high + self.bend_deviation.powi(2) * spline
-        };
-        Gaussian::new(squeezes.len(), mean, covariance)
+/// Takes each comparison with its value and variance. Those of the same two limits are pooled first.
+fn condition<'a>(
+    mut prior: Gaussian,
+    values: impl Iterator<Item = (&'a Comparison, f64, f64)>,
+) -> Gaussian {
+    let mut pooled: BTreeMap<(usize, usize), (f64, f64)> = BTreeMap::new();
+    for (comparison, value, variance) in values {
+        let (sum, precision) = pooled.entry((comparison.lower, comparison.higher)).or_default();
+        (*sum, *precision) = (*sum + value / variance, *precision + 1.0 / variance);
     }
+    for ((lower, higher), (sum, precision)) in pooled {
+        prior.observe_difference(lower, higher, sum / precision, 1.0 / precision);
+    }
+    prior
+}
+
+fn draw_prior(limits: &[Watts], draw: Watts) -> Gaussian {
+    let unhindered = draw.0.min(HEADROOM * limits[0].0);
+    let below_draw = |index: usize| (unhindered / (HEADROOM * limits[index].0)).ln().max(0.0);
+    let below_found = |index: usize| (limits[0] / limits[index]).ln();
+    let kernel = |x: f64, y: f64, slope_sd: f64| slope_sd.powi(2) * (x * y + 0.1 * x.min(y));
+    Gaussian::new(
+        limits.len(),
+        |index| -DRAW_SLOPE.0 * below_draw(index),
+        |a, b| {
+            kernel(below_draw(a), below_draw(b), DRAW_SLOPE.1)
+                + kernel(below_found(a), below_found(b), BURST_SD)
+        },
+    )
+}
+
+fn prior_time(fall: f64) -> f64 {
+    TIME_SLOPE.0 * fall + TIME_CURVATURE * fall * fall
+}
+
+/// The kernel is linear, plus a cubic spline's, plus Brownian motion that quickens with the fall.
+fn time_prior(draw: &Gaussian, limits: usize) -> Gaussian {
+    let mut deepest = 0.0_f64;
+    let falls: Vec<f64> = (0..limits)
+        .map(|limit| {
+            deepest = deepest.max(-draw.mean(limit));
+            deepest
+        })
+        .collect();
+    let kernel = |a: usize, b: usize| {
+        let (low, high) = (falls[a].min(falls[b]), falls[a].max(falls[b]));
+        let spline = low * low * (3.0 * high - low) / 6.0;
+        TIME_SLOPE.1.powi(2) * low * high + BEND_SD.powi(2) * spline + KINK_SD.powi(2) * low.powi(2)
+    };
+    Gaussian::new(limits, |limit| prior_time(falls[limit]), kernel)
 }

@@ -1,7 +1,5 @@
 //! The rules that hold for every policy, around the choice of the job's own.
 
-use std::collections::BTreeMap;
-
 use super::bayes::{self, model::Model};
 use super::candidates::{Candidates, Context};
 use super::constants::MOST_STOPS;
@@ -45,25 +43,14 @@ pub fn plan(context: &Context) -> Result<Plan, Refusal> {
     Ok(plan)
 }
 
-/// What the runs so far say, whichever policy chose them.
-#[derive(Default)]
-pub struct Appraisal {
-    /// Of the allowed sizes that have reached the target, the one with the lowest expected cost.
-    pub best: Option<usize>,
-    /// The expected epochs to the target, by size.
-    pub epochs: BTreeMap<usize, f64>,
-}
-
-pub fn appraise(context: &Context, is_allowed: impl Fn(usize) -> bool) -> Appraisal {
-    let Some(candidates) = Candidates::of(context) else { return Appraisal::default() };
+/// Of the allowed sizes that have reached the target, the one with the lowest expected cost,
+/// whichever policy chose the runs.
+pub fn best_size(context: &Context, is_allowed: impl Fn(usize) -> bool) -> Option<usize> {
+    let candidates = Candidates::of(context)?;
     let model = Model::fit(&candidates);
     let allowed: Vec<usize> =
         candidates.sizes.iter().copied().filter(|&size| is_allowed(size)).collect();
-    let sizes = context.job.batch_sizes.iter().flatten();
-    Appraisal {
-        best: model.best_proven(&allowed).or_else(|| model.best_proven(&candidates.sizes)),
-        epochs: sizes.filter_map(|&size| Some((size, model.epochs_at(size)?))).collect(),
-    }
+    model.best_proven(&allowed).or_else(|| model.best_proven(&candidates.sizes))
 }
 
 fn give_up(context: &Context) -> Refusal {

@@ -11,6 +11,6 @@ mod trial;
 mod zeus;
 
 pub use candidates::Context;
-pub use choose::{Appraisal, appraise, plan};
+pub use choose::{best_size, plan};
 pub use plan::{Plan, StopRule};
 pub use progress::Progress;

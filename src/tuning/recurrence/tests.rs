@@ -123,7 +123,7 @@ impl World {
         let length = pass.tells_length.then_some(pass.steps);
         let admission = self.tell(|run, now, actions| run.begin_steps(length, None, now, actions));
         assert_eq!(admission, Admission::Measure, "promise 1");
-        let at = |step| Position { step, samples: step * BATCH_SIZE };
+        let at = |step| Position { step, samples: step * BATCH_SIZE, work: 0 };
         for step in 0..=pass.steps {
             for (_, fault) in
                 pass.faults.extract_if(.., |fault| fault.0 == step).collect::<Vec<_>>()
@@ -214,7 +214,7 @@ proptest! {
         while let Some(number) = world.tell(|run, _, actions| run.begin_epoch(actions)) {
             prop_assert_eq!(number, finished + 1, "a kill lost an epoch");
             if world.take_steps(&mut passes[number - 1]) {
-                world.tell(|run, now, _| run.end_epoch(None, now));
+                world.tell(|run, now, actions| run.end_epoch(None, now, actions));
                 finished += 1;
             } else {
                 world.start_process();

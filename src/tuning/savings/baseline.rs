@@ -2,8 +2,43 @@
 
 use std::collections::BTreeMap;
 
-use crate::types::record::{Outcome, RunRecord};
-use crate::types::units::Usage;
+use super::interval::Z_95;
+use super::per_model::{self, RunVariance};
+use crate::types::record::RunRecord;
+use crate::types::units::{Joules, Usage};
+
+/// The windows at the limit found are short, so the card is cooler in them than in an untuned run,
+/// and its sensors are not quite linear. That errs alike in every run: by an sd of this share of the
+/// change in time, and of this share of the change in draw.
+const SYSTEMATIC_SHARES: [f64; 2] = [0.03, 0.05];
+/// The relative sd of an untuned epoch in a run that has none stored, as in format 1.
+const UNKNOWN_SD: f64 = 0.06;
+
+/// What a series' models would have taken without tuning.
+#[derive(Default)]
+pub struct Untuned {
+    /// By the number of each recurrence's last run with a model. Empty if none is known.
+    pub by_run: BTreeMap<u64, Usage>,
+    /// The same, with no allowance for the luck of the runs at the starting size.
+    pub unshrunk: Vec<Usage>,
+    /// Of the 95% intervals of the total's time and energy, in seconds and joules.
+    pub half_widths: [f64; 2],
+}
+
+/// Seconds and joules, with 0 for an unknown energy.
+pub fn parts(usage: Usage) -> [f64; 2] {
+    [usage.time.0, usage.energy.unwrap_or_default().0]
+}
+
+/// The sd of the time and energy of `untuned` that no number of windows removes.
+pub fn systematic_sd(tuned: Usage, untuned: Usage) -> [f64; 2] {
+    let at_tuned_draw = tuned.power().map_or(Joules(0.0), |draw| draw * untuned.time);
+    let changes = [
+        (untuned.time - tuned.time).0,
+        untuned.energy.map_or(0.0, |energy| (energy - at_tuned_draw).0),
+    ];
+    [0, 1].map(|part| SYSTEMATIC_SHARES[part] * changes[part].abs())
+}
 
 pub struct Baseline<'a> {
     /// By size and then by whether they are probes, the runs that know an epoch at the limit found.
@@ -44,32 +79,101 @@ impl<'a> Baseline<'a> {
         Some(moved().unwrap_or_else(|| epoch.scaled(run.share_of(measured))))
     }
 
-    /// What each recurrence's model would have taken, by the number of its last run with a model.
-    /// Empty if that is known of none. `epochs_at` gives the epochs to the target at a size.
-    pub fn earnings(
-        &self,
-        runs: &[RunRecord],
-        epochs_at: impl Fn(usize) -> Option<f64>,
-    ) -> BTreeMap<u64, Usage> {
-        let (mut known_epochs, mut is_any_known) = (BTreeMap::new(), false);
-        let earn = |run: &RunRecord| {
-            let epochs = match run.outcome {
-                Some(Outcome::Completed) => Some(run.epochs as f64),
-                _ => {
-                    *known_epochs.entry(run.start_size).or_insert_with_key(|&size| epochs_at(size))
-                }
-            };
-            let known = self.epoch(run.start_size, run).zip(epochs).filter(|_| run.epochs > 0);
-            is_any_known |= known.is_some() || run.epochs == 0;
-            // No saving is claimed where either side is unknown.
-            let untuned = known.map_or(run.usage, |(epoch, epochs)| {
-                epoch.scaled(epochs).plus(run.start_up.unwrap_or(Usage::ZERO))
-            });
-            let energy = run.usage.energy.map(|own| untuned.energy.unwrap_or(own));
-            (run.number, Usage { energy, ..untuned })
+    /// The relative sd of the time and energy of an untuned epoch at `size`, against a tuned one.
+    pub fn epoch_sd(&self, size: usize, run: &RunRecord) -> [f64; 2] {
+        let relative = |measured: &RunRecord| {
+            let (tuned, untuned) = measured.epoch_usage.zip(measured.untuned_epoch_usage)?;
+            let random =
+                measured.untuned_epoch_sd.map(parts).or((tuned == untuned).then_some([0.0; 2]))?;
+            let systematic = systematic_sd(tuned, untuned);
+            Some(
+                [0, 1].map(|part| {
+                    random[part].hypot(systematic[part]) / parts(untuned)[part].max(1e-12)
+                }),
+            )
         };
-        let earned = models(runs).into_values().map(earn).collect();
-        if is_any_known { earned } else { BTreeMap::new() }
+        self.nearest(size, false, run).and_then(relative).unwrap_or([UNKNOWN_SD; 2])
+    }
+
+    /// A model from the starting size is held against its own run at the limit found. One from another
+    /// size is held against the runs at the starting size. With none of those, it saved nothing.
+    pub fn untuned(&self, runs: &[RunRecord], variance: &RunVariance) -> Untuned {
+        let mut at_start: BTreeMap<u64, Vec<&RunRecord>> = BTreeMap::new();
+        for run in runs.iter().filter(|run| {
+            run.batch_size == run.start_size && (run.gave_a_model() || run.has_missed())
+        }) {
+            at_start.entry(run.recurrence).or_default().push(run);
+        }
+        let (mut by_run, mut inferred, mut known_epochs) =
+            (BTreeMap::new(), Vec::new(), BTreeMap::new());
+        let (mut variances, mut shared_sds, mut is_any_known) = ([0.0; 2], [0.0; 2], false);
+        for (recurrence, run) in models(runs) {
+            let own =
+                at_start.get(&recurrence).filter(|own| own.iter().any(|run| run.gave_a_model()));
+            let epochs = *known_epochs
+                .entry(run.start_size)
+                .or_insert_with_key(|&size| per_model::epochs(runs, size));
+            let mut untuned = run.spent();
+            if let Some(own) = own {
+                let own: Vec<_> = own.iter().map(|run| self.at_limit_found(run)).collect();
+                untuned = Usage::total(own.iter().map(|one| one.0));
+                for part in 0..2 {
+                    variances[part] += own.iter().map(|one| one.1[part].powi(2)).sum::<f64>();
+                    shared_sds[part] += own.iter().map(|one| one.2[part]).sum::<f64>();
+                }
+                is_any_known = true;
+            } else if let Some((epoch, epochs)) = self.epoch(run.start_size, run).zip(epochs) {
+                let training = epoch.scaled(epochs);
+                untuned = training.plus(run.start_up.unwrap_or(Usage::ZERO)).plus(run.wrap_up());
+                let sd = self.epoch_sd(run.start_size, run);
+                (0..2).for_each(|part| shared_sds[part] += sd[part] * parts(training)[part]);
+                inferred.push((run, training, untuned));
+                is_any_known = true;
+            }
+            // No saving of energy is claimed where either side's is unknown.
+            let energy = run.usage.energy.and(untuned.energy.or(run.spent().energy));
+            by_run.insert(run.number, Usage { energy, ..untuned });
+        }
+        if !is_any_known {
+            return Untuned::default();
+        }
+        let unshrunk = by_run.values().copied().collect();
+
+        let of_start =
+            inferred.iter().map(|(run, ..)| variance.of_mean(run.start_size)).fold(0.0, f64::max);
+        let multiple = of_start + 1.0 / inferred.len().max(1) as f64;
+        let own_time: f64 =
+            inferred.iter().map(|(run, ..)| self.at_limit_found(run).0.time.0).sum();
+        let start_time: f64 = inferred.iter().map(|one| one.2.time.0).sum();
+        let luck = variance.luck_in((start_time / own_time).ln(), multiple);
+        for (run, ..) in &inferred {
+            by_run.entry(run.number).and_modify(|untuned| *untuned = untuned.scaled((-luck).exp()));
+        }
+        let half_widths = [0, 1].map(|part| {
+            let of_epochs = inferred.iter().map(|one| parts(one.1)[part]).sum::<f64>()
+                * variance.half_width(multiple);
+            of_epochs.hypot(Z_95 * variances[part].sqrt().hypot(shared_sds[part]))
+        });
+        Untuned { by_run, unshrunk, half_widths }
+    }
+
+    /// The run as it would have been at the limit found, with its own sd and the one that runs share.
+    fn at_limit_found(&self, run: &RunRecord) -> (Usage, [f64; 2], [f64; 2]) {
+        if let Some((untuned, sd)) = run.untuned.zip(run.untuned_sd) {
+            return (untuned.plus(run.wrap_up()), parts(sd), systematic_sd(run.usage, untuned));
+        }
+        match self
+            .epoch(run.batch_size, run)
+            .filter(|_| run.power_limit != run.found_limit && run.epochs > 0)
+        {
+            Some(epoch) => {
+                let training = epoch.scaled(run.epochs as f64);
+                let untuned =
+                    training.plus(run.start_up.unwrap_or(Usage::ZERO)).plus(run.wrap_up());
+                (untuned, [0.0; 2], parts(training.scaled(UNKNOWN_SD)))
+            }
+            None => (run.spent(), [0.0; 2], [0.0; 2]),
+        }
     }
 
     fn nearest(&self, size: usize, is_probe: bool, to: &RunRecord) -> Option<&'a RunRecord> {

@@ -4,13 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::limit_curve::LimitCurve;
 
-use super::per_model;
+use super::interval::Z_95;
+use super::per_model::{self, RunVariance};
 use super::summary::{Configuration, Summary};
 use crate::tuning::cost::CostModel;
-use crate::tuning::limit::search::Objective;
+use crate::tuning::limit::design::Objective;
 use crate::types::record::{CURVES_KEPT, Records, RunRecord, Series};
 use crate::types::units::Usage;
 
+/// The relative error of an epoch that was measured, as a prediction of the next.
+const EPOCH_HALF_WIDTH: f64 = 0.02;
 const OTHER_ETAS: [f64; 5] = [0.0, 0.25, 0.5, 0.75, 1.0];
 
 /// Of one series. Figures from other hardware or another target are never mixed with them.
@@ -26,6 +29,8 @@ pub struct Findings<'a> {
 /// Whether tuning has paid for itself: in energy, or with no energy figures in time.
 pub enum Payback {
     Paid,
+    /// The interval of the net change holds zero.
+    NotShown,
     AfterModels(f64),
     /// The choice is not known to save anything on each model.
     Never,
@@ -78,7 +83,7 @@ impl<'a> Findings<'a> {
 
     /// One model at each size that has given one, and at each limit known there.
     pub fn configurations(&self) -> Vec<Configuration> {
-        let start_up = per_model::start_up(&self.runs);
+        let overhead = per_model::overhead(&self.runs);
         let at_size = |(&batch_size, curve): (&usize, &'_ LimitCurve)| {
             let epochs =
                 per_model::epochs(&self.runs, batch_size)? / curve.run.share_of(self.latest());
@@ -90,12 +95,20 @@ impl<'a> Findings<'a> {
                 Some(Configuration {
                     batch_size,
                     limit,
-                    per_model: Some(curve.epoch_at(limit)?.scaled(epochs).plus(start_up)),
+                    per_model: Some(curve.epoch_at(limit)?.scaled(epochs).plus(overhead)),
                 })
             };
             Some(limits.into_iter().filter_map(at_limit).collect::<Vec<_>>())
         };
         self.curves.iter().filter_map(at_size).flatten().collect()
+    }
+
+    /// The half widths of the 95% intervals of a configuration's log time and log energy.
+    pub fn half_widths(&self, one: &Configuration, variance: &RunVariance) -> [f64; 2] {
+        let of_limit =
+            self.curves.get(&one.batch_size).map_or([0.0; 2], |curve| curve.deviations(one.limit));
+        let of_epochs = variance.half_width(variance.of_mean(one.batch_size));
+        of_limit.map(|sd| (Z_95 * sd).hypot(of_epochs).hypot(EPOCH_HALF_WIDTH))
     }
 
     /// The saving against not tuning after each run, by its number.
@@ -111,7 +124,7 @@ impl<'a> Findings<'a> {
                 .get(&run.number)
                 .and_then(|&usage| self.amount(usage))
                 .unwrap_or(0.0);
-            saved += credit - self.amount(run.usage).unwrap_or(0.0);
+            saved += credit - self.amount(run.spent()).unwrap_or(0.0);
             (run.number, saved)
         };
         self.runs.iter().map(after).collect()
@@ -123,7 +136,10 @@ impl<'a> Findings<'a> {
         let (baseline, spent) = (amount(*untuned_total)?, amount(Some(*spent))?);
         let gain = amount(untuned.per_model)
             .zip(amount(tuned.per_model))
-            .map(|(before, now)| before - now);
+            .map(|(before, now)| before - now)
+            .filter(|_| {
+                self.summary.per_model_change.is_some_and(|change| change.saving().high() < 0.0)
+            });
         let is_as_found = |run: &RunRecord| {
             run.batch_size == run.start_size && run.power_limit == run.found_limit
         };
@@ -131,6 +147,7 @@ impl<'a> Findings<'a> {
             && self.curves.values().all(|curve| curve.limits.len() <= 1);
         Some(match gain {
             _ if is_untouched => Payback::Even,
+            _ if self.summary.net?.saving().holds_zero() => Payback::NotShown,
             _ if baseline > spent => Payback::Paid,
             Some(gain) if gain > 0.0 => {
                 Payback::AfterModels(((spent - baseline) / gain).ceil().max(1.0))
@@ -160,7 +177,7 @@ impl<'a> Findings<'a> {
             .curves
             .get(&tuned.batch_size)
             .filter(|curve| tuned.limit == curve.run.found_limit)?;
-        let limit = curve.best_limit(Objective::of(self.latest().eta, self.latest().max_slowdown));
+        let limit = curve.best_limit(Objective::of(self.latest()));
         if limit == tuned.limit {
             return None;
         }
@@ -172,7 +189,7 @@ impl<'a> Findings<'a> {
     fn choice_at(&self, eta: f64) -> Option<Configuration> {
         let mut runs = self.runs.clone();
         for (&size, curve) in &self.curves {
-            let limit = curve.best_limit(Objective::Cost { eta });
+            let limit = curve.best_limit(curve.objective(eta));
             let Some((now, then)) = curve.run.epoch_usage.zip(curve.epoch_at(limit)) else {
                 continue;
             };

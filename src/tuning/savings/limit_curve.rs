@@ -1,11 +1,12 @@
 //! What the stored windows say of the power limits at one batch size.
 
-use crate::tuning::limit::search::{CostEstimate, Objective, PowerSearch};
+use crate::tuning::limit::WINDOWS_KEPT;
+use crate::tuning::limit::curve::{self, Curve};
+use crate::tuning::limit::design::Objective;
 use crate::types::record::{Records, RunRecord, WindowRecord};
 use crate::types::units::{Usage, Watts};
 
-/// A search stores far fewer. These keep a file from elsewhere quick to read.
-const MOST_WINDOWS: usize = 200;
+/// Real cards have fewer. This keeps a file from elsewhere quick to read.
 const MOST_LIMITS: usize = 64;
 
 pub struct LimitCurve {
@@ -14,6 +15,7 @@ pub struct LimitCurve {
     pub windows: Vec<WindowRecord>,
     /// Those measured or trained at, from the limit found downwards.
     pub limits: Vec<Watts>,
+    pub posterior: Option<Curve>,
 }
 
 impl LimitCurve {
@@ -23,17 +25,18 @@ impl LimitCurve {
         let run = at_size().rfind(|run| run.is_reliable && run.epoch_usage.is_some())?;
         let alike = at_size().filter(|other| other.found_limit == run.found_limit);
         let usable = |window: &&WindowRecord| {
-            window.weight > 0.0
-                && window.usage.time.0 > 0.0
-                && window.energy_source == run.energy_source
+            window.usage.time.0 > 0.0 && window.energy_source == run.energy_source
         };
         let mut windows: Vec<&WindowRecord> =
             alike.flat_map(|run| records.windows_of(run)).filter(usable).collect();
         let generation = windows.iter().map(|window| window.generation).max();
         windows.retain(|window| Some(window.generation) == generation);
-        windows.truncate(MOST_WINDOWS);
+        windows.drain(..windows.len().saturating_sub(WINDOWS_KEPT));
 
-        let measured = windows.iter().filter_map(|window| window.setting.limit);
+        let measured = windows
+            .iter()
+            .filter(|window| window.weight > 0.0)
+            .filter_map(|window| window.setting.limit);
         let mut limits: Vec<Watts> =
             measured.chain(run.power_limit).chain(run.found_limit).collect();
         limits
@@ -41,11 +44,16 @@ impl LimitCurve {
         limits.sort_by(|a, b| b.0.total_cmp(&a.0));
         limits.dedup();
         limits.truncate(MOST_LIMITS);
-        Some(LimitCurve {
-            run: run.clone(),
-            windows: windows.into_iter().cloned().collect(),
-            limits,
-        })
+        let windows: Vec<WindowRecord> = windows.into_iter().cloned().collect();
+        let fit = |(&found, &lowest): (&Watts, &Watts)| {
+            let mut grid: Vec<Watts> =
+                curve::limits_between(lowest, found).take(MOST_LIMITS).collect();
+            grid.extend(limits.iter().filter(|limit| !grid.contains(limit)).collect::<Vec<_>>());
+            grid.sort_by(|a, b| b.0.total_cmp(&a.0));
+            Curve::fit(&grid, run.devices(), &windows)
+        };
+        let posterior = limits.first().zip(limits.last()).and_then(fit);
+        Some(LimitCurve { run: run.clone(), windows, limits, posterior })
     }
 
     /// The run's epoch, moved along the curve from the limit that it trained at.
@@ -57,28 +65,40 @@ impl LimitCurve {
         if limit == self.run.found_limit && self.run.untuned_epoch_usage.is_some() {
             return self.run.untuned_epoch_usage;
         }
-        let search = self.search(Objective::Cost { eta: self.run.eta })?;
-        let sample = |limit| search.sample_usage(&self.windows, limit);
-        let (from, to) = (sample(self.run.power_limit?)?, sample(limit?)?);
+        let curve = self.posterior.as_ref()?;
+        let effect = |limit: Option<Watts>| Some(curve.effect(curve.index_of(limit?)?));
+        let from = effect(self.run.power_limit)?;
         // Validation is part of the epoch, and no window has measured it.
-        let samples =
-            self.run.samples.map_or(f64::MAX, |samples| samples as f64).min(epoch.time / from.time);
-        Some(epoch.plus(to.scaled(samples)).less(from.scaled(samples)))
+        let windows = || self.windows.iter().filter(|window| window.weight > 0.0);
+        let untuned_time = |window: &WindowRecord| {
+            Some(window.usage.time.0 / effect(window.setting.limit)?.log_time.exp())
+        };
+        let sample_time = windows().filter_map(untuned_time).sum::<f64>()
+            / windows().map(|window| window.samples as f64).sum::<f64>();
+        let steps_time =
+            self.run.samples.map(|samples| samples as f64 * sample_time * from.log_time.exp());
+        let share = steps_time.map_or(1.0, |time| (time / epoch.time.0).min(1.0));
+        Some(effect(limit)?.less(from).on(epoch.scaled(share)).plus(epoch.scaled(1.0 - share)))
     }
 
-    /// The limit that the search would keep, of those that it has measured.
+    /// The sd of the log time and the log energy at `limit`, against the limit that the run trained at.
+    pub fn deviations(&self, limit: Option<Watts>) -> [f64; 2] {
+        let variances = || {
+            let curve = self.posterior.as_ref()?;
+            Some(curve.variances(curve.index_of(limit?)?, curve.index_of(self.run.power_limit?)?))
+        };
+        variances().map_or([0.0; 2], |(time, draw)| [time.sqrt(), (time + draw).sqrt()])
+    }
+
+    /// The best limit to hold, down to the lowest that was measured.
     pub fn best_limit(&self, objective: Objective) -> Option<Watts> {
-        self.search(objective)
-            .map_or(self.run.power_limit, |search| Some(search.best_so_far(&self.windows)))
+        self.posterior.as_ref().map_or(self.run.power_limit, |curve| {
+            Some(curve.limits[objective.best_limit(curve, 0.0)])
+        })
     }
 
-    pub fn costs(&self, eta: f64) -> Vec<CostEstimate> {
-        self.search(Objective::Cost { eta })
-            .map(|search| search.costs(&self.windows))
-            .unwrap_or_default()
-    }
-
-    fn search(&self, objective: Objective) -> Option<PowerSearch> {
-        PowerSearch::among(self.limits.clone(), self.run.devices(), objective)
+    /// The run's objective, with another weight of energy and no bound.
+    pub fn objective(&self, eta: f64) -> Objective {
+        Objective { eta, max_slowdown: None, ..Objective::of(&self.run) }
     }
 }

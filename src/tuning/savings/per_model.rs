@@ -1,7 +1,13 @@
 //! What one model takes at a batch size, by a series' finished runs.
 
+use std::collections::BTreeMap;
+
+use super::interval::t_95;
 use crate::types::record::{Outcome, RunRecord};
 use crate::types::units::Usage;
+
+/// The sd of log epochs from run to run until runs show it, and its weight in degrees of freedom.
+const PRIOR_RUN_SD: (f64, f64) = (0.15, 3.0);
 
 /// The epochs for each model, with those lost on runs that fail. `None` if the size has given none.
 pub fn epochs(runs: &[RunRecord], batch_size: usize) -> Option<f64> {
@@ -38,10 +44,62 @@ pub fn epoch(runs: &[RunRecord], batch_size: usize, like: &RunRecord) -> Option<
     Some(run.epoch_usage?.scaled(1.0 / run.share_of(like)))
 }
 
-/// What a run takes before its first step, tuned or not.
-pub fn start_up(runs: &[RunRecord]) -> Usage {
-    let sound = runs.iter().filter(|run| run.gave_a_model() && run.is_reliable);
-    Usage::mean(&sound.filter_map(|run| run.start_up).collect::<Vec<_>>()).unwrap_or(Usage::ZERO)
+/// What a run takes before its first step and after its last epoch, tuned or not.
+pub fn overhead(runs: &[RunRecord]) -> Usage {
+    let reliable = runs.iter().filter(|run| run.gave_a_model() && run.is_reliable);
+    Usage::mean(
+        &reliable.filter_map(|run| Some(run.start_up?.plus(run.wrap_up()))).collect::<Vec<_>>(),
+    )
+    .unwrap_or(Usage::ZERO)
+}
+
+/// How much the epochs to the target vary from run to run, pooled over the sizes.
+pub struct RunVariance {
+    /// By size, the runs that reached the target.
+    counts: BTreeMap<usize, f64>,
+    /// Of the log epochs around each size's mean.
+    squares: f64,
+    freedom: f64,
+}
+
+impl RunVariance {
+    pub fn of(runs: &[RunRecord]) -> RunVariance {
+        let mut by_size: BTreeMap<usize, Vec<f64>> = BTreeMap::new();
+        for run in runs.iter().filter(|run| run.outcome == Some(Outcome::Reached) && run.epochs > 0)
+        {
+            by_size.entry(run.batch_size).or_default().push((run.epochs as f64).ln());
+        }
+        let squares = |logs: &Vec<f64>| {
+            let mean = logs.iter().sum::<f64>() / logs.len() as f64;
+            logs.iter().map(|log| (log - mean).powi(2)).sum::<f64>()
+        };
+        RunVariance {
+            squares: by_size.values().map(squares).sum(),
+            freedom: by_size.values().map(|logs| logs.len() as f64 - 1.0).sum(),
+            counts: by_size.into_iter().map(|(size, logs)| (size, logs.len() as f64)).collect(),
+        }
+    }
+
+    /// The variance of a size's mean, over that of one run. With no target a model's epochs are fixed.
+    pub fn of_mean(&self, size: usize) -> f64 {
+        self.counts.get(&size).map_or(0.0, |count| 1.0 / count)
+    }
+
+    /// Of the 95% interval of a log cost whose variance is `multiple` times that of one run.
+    pub fn half_width(&self, multiple: f64) -> f64 {
+        let (prior_sd, prior_freedom) = PRIOR_RUN_SD;
+        let freedom = self.freedom + prior_freedom;
+        t_95(freedom)
+            * (multiple * (self.squares + prior_freedom * prior_sd.powi(2)) / freedom).sqrt()
+    }
+
+    /// The part of a log ratio of costs that luck explains, by the positive-part James-Stein rule.
+    /// A policy leaves a size whose runs were unlucky, so the plain ratio flatters the size that it chose.
+    pub fn luck_in(&self, log_ratio: f64, multiple: f64) -> f64 {
+        let variance = multiple * self.squares / self.freedom.max(1.0);
+        let luck = log_ratio * (variance / log_ratio.powi(2)).min(1.0);
+        if luck.is_finite() { luck } else { 0.0 }
+    }
 }
 
 #[cfg(test)]

@@ -6,10 +6,14 @@ use crate::types::job::Job;
 use crate::types::record::{EnergySource, Outcome, RunRecord};
 
 use crate::tuning::cost::CostModel;
-use crate::tuning::policy::{self, Appraisal, Context};
+use crate::tuning::policy::{self, Context};
 use crate::tuning::savings::baseline::{self, Baseline};
-use crate::tuning::savings::per_model;
+use crate::tuning::savings::interval::{Change, Interval, Z_95};
+use crate::tuning::savings::per_model::{self, RunVariance};
 use crate::types::units::{Usage, Watts};
+
+/// The relative error of a measured epoch that two sizes must differ by, at the least.
+const LEAST_DIFFERENCE: f64 = 0.02;
 
 /// The best configuration found for a job, against not tuning. It displays as a table.
 ///
@@ -44,8 +48,11 @@ pub struct Summary {
     /// The runs that the totals of energy leave out, for want of a figure.
     pub(crate) unmetered: usize,
     pub(crate) sizes_compared: usize,
-    /// The starting size has given no model, so its epochs are inferred from other sizes.
-    pub(crate) is_start_untried: bool,
+    /// Of all that was spent, and of one model from now on.
+    pub(crate) net: Option<Change>,
+    pub(crate) per_model_change: Option<Change>,
+    /// The sizes whose cost cannot be told from the chosen one's yet.
+    pub(crate) ties: Vec<usize>,
     pub(crate) spent: Usage,
     pub(crate) models: usize,
     pub(crate) runs: usize,
@@ -75,8 +82,7 @@ impl Summary {
         self.tuned.per_model
     }
 
-    /// The estimated usage of one model without tuning. `None` until the starting size has been
-    /// probed or run.
+    /// The estimated usage of one model without tuning. `None` until the starting size has given one.
     pub fn untuned_per_model(&self) -> Option<Usage> {
         self.untuned.per_model
     }
@@ -85,6 +91,17 @@ impl Summary {
     /// energy leaves out any run whose meter failed.
     pub fn spent(&self) -> Usage {
         self.spent
+    }
+
+    /// The energy spent so far against not tuning, with all profiling, probes and stopped runs. `None`
+    /// if there are no energy figures, or until the starting size has given a model.
+    pub fn net_energy_change(&self) -> Option<Interval> {
+        self.net?.energy
+    }
+
+    /// The same for the time.
+    pub fn net_time_change(&self) -> Option<Interval> {
+        Some(self.net?.time)
     }
 
     /// The number of models that this has given.
@@ -102,13 +119,13 @@ impl Summary {
         let ended = || runs.iter().filter(|run| run.outcome.is_some());
         let models = || runs.iter().filter(|run| run.gave_a_model());
         let latest = ended().next_back()?;
-        let (appraisal, start_up) = (appraise(runs, latest), per_model::start_up(runs));
+        let (policy_best, overhead) = (best_by_policy(runs, latest), per_model::overhead(runs));
         let one_model = |size: usize, epochs: Option<f64>, epoch: Option<Usage>| match epoch {
-            Some(epoch) => Some(epoch.scaled(epochs?).plus(start_up)),
+            Some(epoch) => Some(epoch.scaled(epochs?).plus(overhead)),
             // A script that never connects has no epochs, and nothing of it is tuned.
             None => {
                 let whole = models().filter(|run| run.batch_size == size && run.epochs == 0);
-                Usage::mean(&whole.map(|run| run.usage).collect::<Vec<_>>())
+                Usage::mean(&whole.map(|run| run.spent()).collect::<Vec<_>>())
             }
         };
         let tuned_at = |size| {
@@ -123,31 +140,40 @@ impl Summary {
                 || Some(run.recurrence) == last.map(|run| run.recurrence)
         };
         let compared = || ended().filter(is_alike);
-        let cheapest = || {
-            let cost = |size| {
-                tuned_at(size)
-                    .and_then(|usage| CostModel::of_run(latest).of(usage))
-                    .unwrap_or(f64::MAX)
-            };
-            let sizes: BTreeSet<usize> =
-                compared().filter(|run| run.gave_a_model()).map(|run| run.batch_size).collect();
-            sizes.into_iter().min_by(|&a, &b| cost(a).total_cmp(&cost(b)))
+        let cost = |size| {
+            tuned_at(size).and_then(|usage| CostModel::of_run(latest).of(usage)).unwrap_or(f64::MAX)
         };
+        let proven: BTreeSet<usize> =
+            compared().filter(|run| run.gave_a_model()).map(|run| run.batch_size).collect();
+        let cheapest = || proven.iter().copied().min_by(|&a, &b| cost(a).total_cmp(&cost(b)));
         let has_target = latest.series.parsed_target().is_some();
         let best =
-            appraisal.best.filter(|_| has_target).or_else(cheapest).unwrap_or(latest.batch_size);
+            policy_best.filter(|_| has_target).or_else(cheapest).unwrap_or(latest.batch_size);
 
-        let epochs_at = |size| match last.filter(|run| run.outcome == Some(Outcome::Completed)) {
-            Some(run) => Some(run.epochs as f64),
-            None => per_model::epochs(runs, size).or(appraisal.epochs.get(&size).copied()),
-        };
         let start = latest.start_size;
         let (baseline, at_best) =
             (Baseline::of(runs), models().rfind(|run| run.batch_size == best));
         let now = at_best.unwrap_or(latest);
         let epoch = baseline.epoch(start, now).map(|epoch| epoch.scaled(latest.share_of(now)));
-        let untuned = one_model(start, epochs_at(start), epoch);
-        let earned = baseline.earnings(runs, epochs_at);
+        let unshrunk = one_model(start, per_model::epochs(runs, start), epoch);
+        let variance = RunVariance::of(runs);
+        let between = |a, b| if a == b { 0.0 } else { variance.of_mean(a) + variance.of_mean(b) };
+        let best_untuned =
+            || one_model(best, per_model::epochs(runs, best), baseline.epoch(best, now));
+        let log_ratio =
+            unshrunk.zip(best_untuned()).map_or(0.0, |(start, best)| (start.time / best.time).ln());
+        let untuned = unshrunk
+            .map(|usage| usage.scaled((-variance.luck_in(log_ratio, between(start, best))).exp()));
+        let half_widths = baseline
+            .epoch_sd(start, now)
+            .map(|sd| (Z_95 * sd).hypot(variance.half_width(between(start, best))));
+        let per_model_change = || Change::new(tuned_at(best)?, untuned?, unshrunk?, half_widths);
+        let is_tied = |&size: &usize| {
+            let half_width = variance.half_width(between(size, best)).hypot(LEAST_DIFFERENCE);
+            size != best && latest.allows(size) && (cost(size) / cost(best)).ln() < half_width
+        };
+
+        let all = baseline.untuned(runs, &variance);
         // A run killed before its first epoch ended has no figures.
         let measured = || ended().filter(|run| run.usage.time.0 > 0.0);
         let has_energy = measured().any(|run| run.usage.energy.is_some());
@@ -155,6 +181,12 @@ impl Summary {
             time: parts.iter().map(|part| part.time).sum(),
             energy: has_energy.then(|| parts.iter().filter_map(|part| part.energy).sum()),
         };
+        let spent = total(measured().map(RunRecord::spent).collect());
+        let untuned_total =
+            (!all.by_run.is_empty()).then(|| total(all.by_run.values().copied().collect()));
+        let unshrunk_total = total(all.unshrunk);
+        let half_widths = [0, 1]
+            .map(|part| all.half_widths[part] / baseline::parts(unshrunk_total)[part].max(1e-12));
         Some(Summary {
             tuned: Configuration {
                 batch_size: best,
@@ -166,12 +198,13 @@ impl Summary {
                 limit: latest.found_limit,
                 per_model: untuned,
             },
-            untuned_total: (!earned.is_empty()).then(|| total(earned.values().copied().collect())),
-            earned,
-            is_start_untried: has_target
-                && untuned.is_some()
-                && per_model::epochs(runs, start).is_none(),
-            spent: total(measured().map(|run| run.usage).collect()),
+            untuned_total,
+            earned: all.by_run,
+            net: untuned_total
+                .and_then(|untuned| Change::new(spent, untuned, unshrunk_total, half_widths)),
+            per_model_change: per_model_change(),
+            ties: proven.iter().copied().filter(is_tied).collect(),
+            spent,
             unmetered: measured().filter(|run| has_energy && run.usage.energy.is_none()).count(),
             sizes_compared: compared()
                 .map(|run| run.batch_size)
@@ -185,7 +218,7 @@ impl Summary {
     }
 }
 
-fn appraise(runs: &[RunRecord], latest: &RunRecord) -> Appraisal {
+fn best_by_policy(runs: &[RunRecord], latest: &RunRecord) -> Option<usize> {
     let sizes: BTreeSet<usize> =
         runs.iter().flat_map(|run| [run.batch_size, run.start_size]).collect();
     let job = Job {
@@ -195,5 +228,5 @@ fn appraise(runs: &[RunRecord], latest: &RunRecord) -> Appraisal {
     };
     let cost_model = CostModel::of_run(latest);
     let context = Context { job: &job, cost_model, runs, recurrence: 0, may_probe: false };
-    policy::appraise(&context, |size| latest.allows(size))
+    policy::best_size(&context, |size| latest.allows(size))
 }

@@ -57,22 +57,10 @@ impl Model {
         }
     }
 
-    /// The likely epochs for one model at `size`, once any run has given one.
-    pub fn epochs_at(&self, size: usize) -> Option<f64> {
-        self.axis
-            .index_of(size)
-            .filter(|_| self.has_a_model())
-            .map(|index| self.epochs.curve.mean(index).exp())
-    }
-
     /// Of the sizes that have given a model, the one with the lowest expected cost.
     pub fn best_proven(&self, sizes: &[usize]) -> Option<usize> {
         let proven = self.indices(sizes).into_iter().filter(|&index| self.successes[index] > 0);
         self.cheapest(proven).map(|index| self.axis.sizes[index])
-    }
-
-    fn has_a_model(&self) -> bool {
-        self.successes.iter().any(|&count| count > 0)
     }
 
     pub fn indices(&self, sizes: &[usize]) -> Vec<usize> {

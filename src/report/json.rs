@@ -1,0 +1,43 @@
+//! A section's verdict as data. `docs/results.md` lists the fields.
+
+use serde_json::{Value, json};
+
+use crate::tuning::savings::findings::Findings;
+use crate::tuning::savings::interval::Interval;
+use crate::tuning::savings::summary::Configuration;
+use crate::types::units::Usage;
+
+pub fn of(findings: &Findings) -> Value {
+    let (summary, series) = (&findings.summary, &findings.latest().series);
+    json!({
+        "job": findings.records.job,
+        "hardware": series.hardware,
+        "target": Some(&series.target).filter(|target| !target.is_empty()),
+        "energy_source": summary.source.name(),
+        "models": summary.models,
+        "runs": summary.runs,
+        "chosen": (summary.models > 0).then(|| configuration(summary.tuned)),
+        "untuned": configuration(summary.untuned),
+        "tied_batch_sizes": summary.ties,
+        "spent": usage(Some(summary.spent)),
+        "net_energy_change": interval(summary.net_energy_change()),
+        "net_time_change": interval(summary.net_time_change()),
+        "model_energy_change": interval(summary.per_model_change.and_then(|change| change.energy)),
+        "model_time_change": interval(summary.per_model_change.map(|change| change.time)),
+    })
+}
+
+fn configuration(one: Configuration) -> Value {
+    let limit = one.limit.map(|limit| limit.0);
+    json!({"batch_size": one.batch_size, "power_limit_w": limit, "per_model": usage(one.per_model)})
+}
+
+fn usage(usage: Option<Usage>) -> Value {
+    usage.map(|usage| json!({"time_s": usage.time.0, "energy_j": usage.energy.map(|energy| energy.0)})).into()
+}
+
+fn interval(interval: Option<Interval>) -> Value {
+    interval
+        .map(|one| json!({"estimate": one.estimate(), "low": one.low(), "high": one.high()}))
+        .into()
+}

@@ -1,0 +1,45 @@
+//! Changes and their intervals as words.
+
+use crate::tuning::savings::interval::{Change, Interval};
+
+pub const NOT_SHOWN: &str = "no saving shown yet";
+
+/// "-12%". Only a change that rounds to nothing has no sign of its own.
+pub fn percent(share: f64) -> String {
+    format!("{:+}%", (100.0 * share).round() as i64)
+}
+
+/// "-15% to -9%". The ends are rounded outwards, so the words never claim more than the figures.
+pub fn range(interval: Interval) -> String {
+    let [low, high] =
+        [(100.0 * interval.low() + 1e-6).floor(), (100.0 * interval.high() - 1e-6).ceil()];
+    format!("{} to {}", percent(low / 100.0), percent(high / 100.0))
+}
+
+/// "40% less energy and 5% more time".
+pub fn estimates(energy: Option<f64>, time: f64) -> String {
+    let change = |share: f64, what: &str| match (100.0 * share).round() {
+        0.0 => format!("no more {what}"),
+        percent => {
+            format!("{}% {} {what}", percent.abs(), if share < 0.0 { "less" } else { "more" })
+        }
+    };
+    energy.map_or(String::new(), |share| change(share, "energy") + " and ") + &change(time, "time")
+}
+
+pub fn change(change: Change) -> String {
+    estimates(change.energy.map(|energy| energy.estimate()), change.time.estimate())
+}
+
+/// "95% interval: energy -45% to -35%, time +2% to +8%".
+pub fn intervals(change: Change) -> String {
+    let energy =
+        change.energy.map_or(String::new(), |energy| format!("energy {}, ", range(energy)));
+    format!("95% interval: {energy}time {}", range(change.time))
+}
+
+/// `None` if there is no tie.
+pub fn tie(chosen: usize, ties: &[usize]) -> Option<String> {
+    let others = Vec::from_iter(ties.iter().map(usize::to_string)).join(", ");
+    (!ties.is_empty()).then(|| format!("batch size {chosen} is in a tie with {others}: the runs so far cannot tell their costs apart."))
+}

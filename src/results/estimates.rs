@@ -1,0 +1,73 @@
+//! `estimates.csv`: what one model would take at each batch size and limit that has been measured.
+
+use std::io;
+
+use super::tables;
+use crate::tuning::savings::findings::Findings;
+use crate::tuning::savings::per_model::RunVariance;
+use crate::tuning::savings::summary::Configuration;
+use crate::types::event::Event;
+use crate::types::units::Usage;
+
+pub const FILE_NAME: &str = "estimates.csv";
+
+const COLUMNS: [&str; 19] = [
+    "hardware",
+    "target",
+    "batch_size",
+    "power_limit_w",
+    "chosen",
+    "untuned",
+    "tied",
+    "models",
+    "final_metric",
+    "time_s",
+    "time_low_s",
+    "time_high_s",
+    "energy_j",
+    "energy_low_j",
+    "energy_high_j",
+    "cost",
+    "cost_low",
+    "cost_high",
+    "energy_source",
+];
+
+pub fn csv(all: &[Findings]) -> io::Result<Vec<u8>> {
+    let rows = all.iter().flat_map(|findings| {
+        let variance = RunVariance::of(&findings.runs);
+        findings.configurations().into_iter().filter_map(move |one| row(findings, &one, &variance))
+    });
+    tables::csv(&COLUMNS, true, rows)
+}
+
+fn row(findings: &Findings, one: &Configuration, variance: &RunVariance) -> Option<Event> {
+    let (summary, latest) = (&findings.summary, findings.latest());
+    let is = |other: &Configuration| (other.batch_size, other.limit) == (one.batch_size, one.limit);
+    let models = || {
+        findings.runs.iter().filter(|run| run.batch_size == one.batch_size && run.gave_a_model())
+    };
+    let metrics: Vec<f64> =
+        models().filter_map(|run| run.final_metric.or(Some(run.curve.last()?.1))).collect();
+    let mut row = Event::new("estimate")
+        .with("hardware", latest.series.hardware.as_str())
+        .with("target", latest.series.target.as_str())
+        .with("batch_size", one.batch_size)
+        .with_known("power_limit_w", one.limit.map(|limit| limit.0))
+        .with("chosen", i32::from(is(&summary.tuned)))
+        .with("untuned", i32::from(is(&summary.untuned)))
+        .with("tied", i32::from(summary.ties.contains(&one.batch_size)))
+        .with("models", models().count())
+        .with("final_metric", metrics.iter().sum::<f64>() / metrics.len() as f64)
+        .with("energy_source", summary.source.name());
+    let (usage, [of_time, of_energy]) = (one.per_model?, findings.half_widths(one, variance));
+    for (end, side) in [("", 0.0), ("_low", -1.0), ("_high", 1.0)] {
+        let energy = usage.energy.map(|energy| energy * (side * of_energy).exp());
+        let usage = Usage { time: usage.time * (side * of_time).exp(), energy };
+        row = row
+            .with(format!("time{end}_s"), usage.time.0)
+            .with_known(&format!("energy{end}_j"), energy.map(|energy| energy.0))
+            .with_known(&format!("cost{end}"), findings.cost_model.of(usage));
+    }
+    Some(row)
+}

@@ -1,0 +1,169 @@
+//! How much the windows vary by themselves, and which of them hold a pause.
+
+use super::comparison::{Comparison, Observation, pace};
+use super::constants::{LEAST_PAUSE, LEAST_VARIANCE, PAUSE_SDS, PRIOR_VARIANCE};
+use crate::types::record::WindowRecord;
+
+/// Lengths of 1, 2, 4 and so on windows.
+const SCALES: usize = 6;
+
+/// The variance of a comparison as a function of its visits' length: twice the Allan variance.
+///
+/// It falls as 1/length for independent steps, faster past the period of a rhythm, and rises under
+/// drift. So it tells both how far to trust a comparison and how long to make the next one.
+#[derive(Clone, Debug)]
+pub struct Noise {
+    window_steps: f64,
+    time: [f64; SCALES],
+    draw: [f64; SCALES],
+}
+
+/// Sums over the windows before one, with each limit's effect taken out.
+#[derive(Clone, Copy, Default)]
+struct Sums {
+    steps: f64,
+    work: f64,
+    time: f64,
+    energy: f64,
+    /// How often the series was broken by a gap, and by the end of an epoch.
+    gaps: usize,
+    epochs: usize,
+}
+
+impl Noise {
+    /// `effect` gives a limit's log time and log draw.
+    pub fn of(observations: &[Observation], effect: impl Fn(usize) -> (f64, f64)) -> Noise {
+        let latest = &observations[observations.len().saturating_sub(16)..];
+        let window_steps = latest.iter().map(|one| one.window.profile_steps as f64).sum::<f64>()
+            / latest.len().max(1) as f64;
+        let window_steps = window_steps.max(1.0);
+        let epoch_steps =
+            observations.iter().map(|one| one.window.end_step()).max().unwrap_or(0) as f64;
+        let sums = cumulate(observations, effect);
+
+        let mut noise = Noise { window_steps, time: [0.0; SCALES], draw: [0.0; SCALES] };
+        let (mut prior, mut prior_weight) = ([PRIOR_VARIANCE; 2], 1.0);
+        for scale in 0..SCALES {
+            let steps = window_steps * f64::from(1 << scale);
+            // A block that can fit in an epoch never spans two.
+            let spans_epochs = BLOCK_MARGIN * 2.0 * steps > epoch_steps;
+            let pairs: Vec<[f64; 2]> = [0.8, 1.0, 1.25]
+                .iter()
+                .flat_map(|stretch| neighbours(&sums, steps * stretch, spans_epochs))
+                .collect();
+            // Pairs overlap, so fewer of them are independent.
+            let count = pairs.len() as f64 / (3.0 * f64::from(1 << scale));
+            let blend = |part: usize| {
+                let squares: f64 = pairs.iter().map(|pair| pair[part].powi(2)).sum();
+                let mean_square = squares / pairs.len().max(1) as f64;
+                (count * mean_square + prior_weight * prior[part]) / (count + prior_weight)
+            };
+            let variances = [blend(0), blend(1)];
+            // As for Student's t, a variance from few pairs may well be too low.
+            let inflation = 1.0 + 3.0 / (count + prior_weight).max(observations.len() as f64 / 8.0);
+            [noise.time[scale], noise.draw[scale]] =
+                variances.map(|one| one * inflation + LEAST_VARIANCE);
+            (prior, prior_weight) = (variances.map(|variance| variance / 2.0), 2.0);
+        }
+        noise
+    }
+
+    /// Of the log time and of the log draw, for visits of this many steps.
+    pub fn at(&self, steps: f64) -> (f64, f64) {
+        let scale = (steps / self.window_steps).log2().clamp(-2.0, (SCALES - 1) as f64);
+        let below = (scale.max(0.0) as usize).min(SCALES - 2);
+        let between = |variances: &[f64; SCALES]| match scale {
+            ..0.0 => variances[0] * (-scale).exp2(),
+            _ => {
+                variances[below]
+                    * (variances[below + 1] / variances[below]).powf(scale - below as f64)
+            }
+        };
+        (between(&self.time), between(&self.draw))
+    }
+
+    /// The same, and more for a comparison that was far rougher than the rest, as at a slow start.
+    pub fn of_comparison(&self, comparison: &Comparison) -> (f64, f64) {
+        let (time, draw) = self.at(comparison.steps);
+        (time * (comparison.roughness / (3.0 * self.time[0])).max(1.0), draw)
+    }
+}
+
+/// Warm-ups and random lengths make a block up to this much longer than its profiled steps.
+pub const BLOCK_MARGIN: f64 = 1.3;
+
+fn cumulate(observations: &[Observation], effect: impl Fn(usize) -> (f64, f64)) -> Vec<Sums> {
+    let mut sums = vec![Sums::default()];
+    let mut previous: Option<&WindowRecord> = None;
+    for &Observation { window, limit, draw } in observations {
+        let before = sums[sums.len() - 1];
+        let (log_time, log_draw) = effect(limit);
+        let time = window.usage.time.0 * (-log_time).exp();
+        let is_new_epoch = previous.is_some_and(|previous| previous.epoch != window.epoch);
+        let is_gap = previous.is_some_and(|previous| {
+            let skipped = window.first_step.saturating_sub(if is_new_epoch {
+                0
+            } else {
+                previous.end_step()
+            });
+            let is_far = window.epoch > previous.epoch + 1 || skipped > 2 * window.profile_steps;
+            previous.run != window.run
+                || previous.work.is_some() != window.work.is_some()
+                || (is_far && previous.block != window.block)
+        });
+        sums.push(Sums {
+            steps: before.steps + window.profile_steps as f64,
+            work: before.work + window.amount(),
+            time: before.time + time,
+            energy: before.energy + time * draw.0 * (-log_draw).exp(),
+            gaps: before.gaps + usize::from(is_gap),
+            epochs: before.epochs + usize::from(is_new_epoch),
+        });
+        previous = Some(window);
+    }
+    sums
+}
+
+/// The log ratios of time and of draw, of every two neighbouring spans of about `steps`.
+fn neighbours(sums: &[Sums], steps: f64, spans_epochs: bool) -> impl Iterator<Item = [f64; 2]> {
+    let end_of = move |start: usize| {
+        let end =
+            sums.partition_point(|sum| sum.steps < sums[start].steps + steps).min(sums.len() - 1);
+        let error = |end: usize| (sums[end].steps - sums[start].steps - steps).abs();
+        let nearest = if end > start + 1 && error(end - 1) < error(end) { end - 1 } else { end };
+        (nearest > start && error(nearest) <= 0.6 * steps).then_some(nearest)
+    };
+    (0..sums.len() - 1).filter_map(move |start| {
+        let middle = end_of(start)?;
+        let (first, [a, b, c]) =
+            (sums[start + 1], [start, middle, end_of(middle)?].map(|index| sums[index]));
+        let is_unbroken = first.gaps == c.gaps && (spans_epochs || first.epochs == c.epochs);
+        let ratio = |top: fn(Sums) -> f64, bottom: fn(Sums) -> f64| {
+            let rate = |from, to| (top(to) - top(from)) / (bottom(to) - bottom(from));
+            (rate(b, c) / rate(a, b)).ln()
+        };
+        let pair =
+            is_unbroken.then(|| [ratio(|s| s.time, |s| s.work), ratio(|s| s.energy, |s| s.time)]);
+        pair.filter(|[time, draw]| (time + draw).is_finite())
+    })
+}
+
+/// The windows of `visit` that took far longer than their neighbours in it, each with its slower
+/// neighbour. The rule is the same at every limit, so leaving them out favours none.
+pub fn pauses(earlier: &[WindowRecord], visit: &[WindowRecord]) -> Vec<(usize, usize)> {
+    let is_one_visit =
+        |[a, b]: &&[WindowRecord; 2]| (a.run, a.block, a.setting) == (b.run, b.block, b.setting);
+    let pairs = earlier.array_windows().chain(visit.array_windows()).filter(is_one_visit);
+    let mut jumps: Vec<f64> = pairs.map(|[a, b]| (pace(a) / pace(b)).ln().abs()).collect();
+    jumps.sort_by(f64::total_cmp);
+    // Pauses can spoil most pairs, so the sd is taken from the lower quartile, which is 0.32 sd.
+    let deviation = jumps.get(jumps.len() / 4).map_or(0.0, |quartile| quartile / 0.32);
+    let threshold = (PAUSE_SDS * deviation).max(LEAST_PAUSE).exp();
+    let with_neighbour = |index: usize| {
+        let neighbours =
+            [index.wrapping_sub(1), index + 1].into_iter().filter(|&other| other < visit.len());
+        let slower = neighbours.max_by(|&a, &b| pace(&visit[a]).0.total_cmp(&pace(&visit[b]).0))?;
+        (pace(&visit[index]) > pace(&visit[slower]) * threshold).then_some((index, slower))
+    };
+    (0..visit.len()).filter_map(with_neighbour).collect()
+}
