@@ -74,8 +74,7 @@ fn train(flags: &Flags) -> Result<(), BoxError> {
     let job = Job::new("quickstart")
         .target(Target::at_least(0.83))
         .batch_sizes([8, 16, 32, 64, 128, 256, 512])
-        .start_at(8)
-        .samples(training_images.len())
+        .start_at(32)
         .max_epochs(20);
     let (probe_images, probe_device) = (training_images.clone(), device.clone());
     let mut tuner = common::open_tuner(flags, job, std::slice::from_ref(&device))?.probe_with(

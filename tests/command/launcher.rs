@@ -404,3 +404,21 @@ fn an_infinite_metric_does_not_end_a_job_with_no_target() {
     let source = "import leanburn\nfor epoch in leanburn.connect().epochs(): epoch.report(1e999)";
     assert_says(Site::new().python("--max-epochs 3", source).ok().errors, &["completed after 3"]);
 }
+
+#[test]
+fn a_script_counts_its_work_and_sets_spans_aside() {
+    let source = "
+import leanburn, time
+for epoch in leanburn.connect().epochs():
+    for step in epoch.batches(range(150)):
+        epoch.add_work(7)
+        time.sleep(0.01)
+        with epoch.set_aside(), epoch.set_aside(): time.sleep(step == 50)
+    with epoch.set_aside(): pass";
+    let site = Site::new();
+    site.leanburn("run --job job --gpu none --max-epochs 1 -- python3 -c").arg(source).ok();
+    let window = &site.table("windows")[0];
+    assert_eq!(window.whole("work"), 7 * window.whole("profile_steps"));
+    let in_windows: f64 = site.table("windows").iter().map(|window| window.number("time_s")).sum();
+    assert!(site.table("epochs")[0].number("steps_time_s") - in_windows >= 1.0);
+}

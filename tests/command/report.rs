@@ -11,10 +11,7 @@ pub const PAGE: &str = "results/job/report.html";
 /// A job with probes, a failed run and several models.
 pub fn trained() -> Site {
     let site = Site::new();
-    let job = leanburn::Job::new("job")
-        .target(leanburn::Target::at_least(1.0))
-        .start_at(16)
-        .samples(25_600);
+    let job = leanburn::Job::new("job").target(leanburn::Target::at_least(1.0)).start_at(16);
     let tuner = leanburn::Tuner::open(site.path("results"), job)
         .unwrap()
         .gpu(leanburn::SimulatedGpu::v100());

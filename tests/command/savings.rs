@@ -140,3 +140,56 @@ fn a_sweep_gives_one_model_for_all_its_runs() {
     assert_says(report(&site), &["over 1 model", "has not paid"]);
     assert_says(site.leanburn("history").ok().output, &["1 model from 3 runs"]);
 }
+
+fn verdict(site: &Site) -> serde_json::Value {
+    serde_json::from_str::<serde_json::Value>(&site.leanburn("report --format json").ok().output)
+        .unwrap()[0]
+        .take()
+}
+
+#[test]
+fn sizes_that_differ_by_luck_are_a_tie_and_show_no_saving() {
+    let site = Site::new();
+    let row = |(run, (size, epochs)): (u32, (u32, u32))| {
+        format!("{run},{size},200,{epochs},reached,{epochs},{epochs}00,,counter,at least 1\n")
+    };
+    let runs = [(32, 12), (64, 8), (64, 12), (64, 9), (64, 11), (64, 10)];
+    site.write(
+        "results/job/runs.csv",
+        format!("{HEADER},target\n{}", String::from_iter((1..).zip(runs).map(row))),
+    );
+    assert_says(report(&site), &["Net in total: no saving shown yet", "64 is in a tie with 32"]);
+    let verdict = verdict(&site);
+    let [low, estimate, high] =
+        ["low", "estimate", "high"].map(|end| verdict["net_energy_change"][end].as_f64().unwrap());
+    // Taken at face value, the runs would show 14% saved.
+    assert!(
+        low < -0.14 && estimate > -0.05 && high > 0.0 && verdict["tied_batch_sizes"][0] == 32,
+        "{verdict}"
+    );
+}
+
+#[test]
+fn the_estimates_and_the_json_agree_on_the_choice() {
+    let site = after(&["--target 1 --batch-size 32 --recurrences 6 --eta 1"]);
+    let (verdict, rows) = (verdict(&site), site.table("estimates"));
+    assert!(verdict["net_energy_change"]["high"].as_f64() < Some(0.0));
+    for field in ["chosen", "untuned"] {
+        let [row] = Vec::from_iter(rows.iter().filter(|row| row.text(field) == "1"))[..] else {
+            panic!("{rows:?}")
+        };
+        assert_eq!(verdict[field]["batch_size"], row.whole("batch_size"));
+        assert_eq!(verdict[field]["power_limit_w"], row.number("power_limit_w"));
+        assert_close(
+            verdict[field]["per_model"]["energy_j"].as_f64().unwrap(),
+            row.number("energy_j"),
+            0.03,
+        );
+        assert!(
+            row.number("cost_low") < row.number("cost")
+                && row.number("cost") < row.number("cost_high")
+        );
+        assert_eq!(row.number("final_metric"), 1.0);
+    }
+    assert_eq!(site.table("runs")[0].number("best_metric"), 1.0);
+}

@@ -172,6 +172,17 @@ fn a_throttled_or_shared_window_is_flagged_and_measured_again() {
 }
 
 #[test]
+fn a_process_that_only_holds_memory_or_serves_mps_is_no_disturbance() {
+    let cases =
+        [("IDLE_STRANGERS", 2.0, false), ("MPS", 2.0, false), ("IDLE_STRANGERS", 3.0, true)];
+    for_each(cases, |(field, processes, is_shared)| {
+        let machine = Machine::new(1).with(0, "STRANGERS", processes).with(0, field, 1.0);
+        assert_eq!(Plan::on(&[0]).train(&machine).contains("another process"), is_shared);
+        assert_eq!(machine.calls("set").is_empty(), is_shared);
+    });
+}
+
+#[test]
 fn several_gpus_share_one_limit_and_their_energy_is_kept_apart_and_summed() {
     let machine = Machine::new(2)
         .with(0, "LOWEST", 150.0)

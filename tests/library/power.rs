@@ -11,11 +11,11 @@ fn windows_of_run(results: &tempfile::TempDir, run: usize) -> usize {
 #[test]
 fn windows_and_epochs_show_what_the_card_did() {
     let (results, gpu) = (results(), SimulatedGpu::v100().noise(0.0));
-    train_steps(&mut simulated(&results, power_job(3)).gpu(gpu.clone()), 500);
+    train_steps(&mut simulated(&results, power_job(12)).gpu(gpu.clone()), 500);
     let (windows, epochs) = (table(&results, "windows"), table(&results, "epochs"));
     assert!(windows.len() >= 3);
-    for (row, steps) in
-        windows.iter().map(|row| (row, "profile_steps")).chain([(&epochs[2], "steps")])
+    let steady = epochs.iter().rfind(|epoch| !epoch.text("power_limit_w").is_empty()).unwrap();
+    for (row, steps) in windows.iter().map(|row| (row, "profile_steps")).chain([(steady, "steps")])
     {
         let step = exact_step(&gpu, 128.0, Watts(row.number("power_limit_w")));
         assert_close(row.number("time_s"), step.time().0 * row.number(steps), 1e-9);
@@ -55,15 +55,15 @@ fn the_summary_estimates_what_an_untuned_run_takes() {
 }
 
 #[test]
-fn a_later_run_starts_at_the_stored_limit() {
+fn later_runs_go_to_the_stored_limit_with_few_windows() {
     let results = results();
-    for _ in 0..2 {
-        train_steps(&mut simulated(&results, power_job(3)), 500);
+    for _ in 0..4 {
+        train_steps(&mut simulated(&results, power_job(3).eta(1.0)), 500);
     }
-    let best = table(&results, "runs")[0].number("power_limit_w");
-    assert!(best < 250.0);
-    assert_eq!(windows_of_run(&results, 2), 0);
-    assert_eq!(table(&results, "epochs")[3].number("power_limit_w"), best);
+    let runs = table(&results, "runs");
+    assert!(runs[3].number("power_limit_w") < 150.0);
+    assert!(2 * windows_of_run(&results, 4) < windows_of_run(&results, 1));
+    assert!(runs[3].number("energy_j") < 0.85 * runs[3].number("untuned_energy_j"));
 }
 
 #[test]
@@ -76,36 +76,93 @@ fn the_profile_is_kept_by_hardware_and_batch_size() {
 }
 
 #[test]
-fn a_changed_workload_is_profiled_again_and_only_once() {
-    let results = results();
-    train_steps(&mut simulated(&results, power_job(3)), 500);
+fn a_changed_workload_starts_the_experiment_afresh_and_only_once() {
+    let (results, job) = (results(), || power_job(6).eta(1.0));
+    train_steps(&mut simulated(&results, job()), 500);
+    let light = SimulatedGpu::v100().sample_time(Seconds(0.00003));
     for _ in 0..2 {
-        let heavier = SimulatedGpu::v100().sample_time(Seconds(0.002));
-        train_steps(&mut simulated(&results, power_job(6)).gpu(heavier), 500);
+        train_steps(&mut simulated(&results, job()).gpu(light.clone()), 5000);
     }
-    assert!(windows_of_run(&results, 2) > 0);
-    assert_eq!(windows_of_run(&results, 3), 0);
+    let (windows, runs) = (table(&results, "windows"), table(&results, "runs"));
+    assert_eq!(windows.last().unwrap().whole("generation"), 1);
+    assert!(runs[2].number("time_s") < 1.03 * runs[2].number("untuned_time_s"));
 }
 
 #[test]
 fn observe_profiles_and_returns_and_off_sets_nothing() {
     for (mode, tries_lower) in [(PowerControl::Observe, true), (PowerControl::Off, false)] {
         let results = results();
-        train_steps(&mut simulated(&results, power_job(2)).power_control(mode), 500);
+        train_steps(&mut simulated(&results, power_job(8)).power_control(mode), 500);
         let limits = column(&table(&results, "windows"), "power_limit_w");
         assert_eq!(limits.iter().any(|limit| limit != "250"), tries_lower);
-        assert_eq!(table(&results, "epochs")[1].number("power_limit_w"), 250.0);
+        let limits = column(&table(&results, "epochs"), "power_limit_w");
+        assert!(
+            limits.contains(&"250".into())
+                && limits.iter().all(|limit| ["250", ""].contains(&&**limit))
+        );
         assert_eq!(table(&results, "runs")[0].number("power_limit_w"), 250.0);
     }
 }
 
 #[test]
-fn max_slowdown_bounds_the_step_time() {
-    let (results, gpu) = (results(), SimulatedGpu::h100());
-    train_steps(&mut simulated(&results, power_job(2).max_slowdown(1.1)).gpu(gpu.clone()), 1000);
-    let limit = table(&results, "runs")[0].number("power_limit_w");
-    let time = |limit| exact_step(&gpu, 128.0, Watts(limit)).time();
-    assert!((1.03..=1.1).contains(&(time(limit) / time(700.0))), "{limit} W");
+fn max_slowdown_bounds_the_whole_run_and_the_claims_hold_the_truth() {
+    let gpu = SimulatedGpu::h100().noise(0.0);
+    let step = exact_step(&gpu, 128.0, Watts(700.0));
+    for steps in [30, 300, 6000] {
+        let results = results();
+        let mut tuner = simulated(&results, power_job(1).max_slowdown(1.1)).gpu(gpu.clone());
+        train_steps(&mut tuner, steps);
+        let (summary, steps) = (tuner.summary().unwrap(), steps as f64);
+        let time = summary.spent().time() / (step.time() * steps) - 1.0;
+        let energy = summary.spent().energy().unwrap() / (step.energy().unwrap() * steps) - 1.0;
+        assert!(time <= 0.1 && (steps < 1000.0 || time > 0.08), "{steps}: {time}");
+        for (claim, truth) in
+            [(summary.net_time_change(), time), (summary.net_energy_change(), energy)]
+        {
+            let claim = claim.unwrap();
+            assert!(
+                (claim.low() - 1e-3..claim.high() + 1e-3).contains(&truth),
+                "{claim:?} {truth}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_run_in_which_nothing_is_tuned_claims_nothing_however_slow_its_first_epoch() {
+    let (results, pause) =
+        (results(), |ms| std::thread::sleep(std::time::Duration::from_millis(ms)));
+    let mut tuner = simulated(&results, power_job(2)).gpu(Gpu::None);
+    let trained = tuner.train(|run| {
+        while let Some(epoch) = run.next_epoch()? {
+            epoch.batches(0..20).for_each(|_| pause(u64::from(epoch.number() == 1) * 5));
+        }
+        pause(200);
+        Ok(())
+    });
+    trained.unwrap();
+    let (summary, run) = (tuner.summary().unwrap(), &table(&results, "runs")[0]);
+    let change = summary.net_time_change().unwrap();
+    assert_eq!([change.low(), change.estimate(), change.high()], [0.0; 3]);
+    assert!(
+        summary.to_string().contains("no saving shown yet") && run.number("wrap_up_time_s") >= 0.2
+    );
+    assert_close(
+        summary.spent().time().0,
+        run.number("time_s") + run.number("wrap_up_time_s"),
+        1e-9,
+    );
+}
+
+#[test]
+fn a_week_of_training_takes_few_windows_and_few_steps_at_the_limit_found() {
+    let (results, steps) = (results(), 4_000_000);
+    train_steps(&mut simulated(&results, power_job(1).eta(1.0)), steps);
+    let windows = table(&results, "windows");
+    let at_found = windows.iter().filter(|window| window.text("power_limit_w") == "250");
+    let at_found: usize = at_found.map(|window| window.whole("profile_steps")).sum();
+    assert!(table(&results, "runs")[0].number("time_s") > 7.0 * 86_400.0);
+    assert!(windows.len() < 5000 && at_found < steps / 100, "{} {at_found}", windows.len());
 }
 
 #[test]

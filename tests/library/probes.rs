@@ -35,7 +35,7 @@ fn probes_spare_a_run_at_a_very_poor_start_and_count_against_the_savings() {
         table(&results, "runs").iter().map(|run| run.number("energy_j")).sum(),
         1e-9,
     );
-    assert!(summary.untuned_per_model().unwrap().energy() > summary.per_model().unwrap().energy());
+    assert!(summary.untuned_per_model().is_none() && summary.net_energy_change().is_none());
     assert_says(summary, &["1 model, in 1 run", "Batch size 2 has given no model"]);
 }
 

@@ -77,11 +77,53 @@ fn short_epochs_finish_tuning() {
 #[test]
 fn brief_windows_are_pooled_over_epochs() {
     let results = results();
-    train_steps(&mut simulated(&results, power_job(8)).window_steps(10, 40), 7);
+    train_steps(&mut simulated(&results, power_job(12).eta(1.0)).window_steps(10, 40), 7);
+    let limits = common::column(&table(&results, "windows"), "power_limit_w");
+    assert_eq!(limits[..3], ["250"; 3]);
+    assert!(
+        limits[3] != limits[6] && limits[..9].chunks(3).all(|visit| visit == [&*visit[0]; 3]),
+        "{limits:?}"
+    );
+}
+
+#[test]
+fn the_order_and_the_lengths_of_windows_are_random() {
+    let results = results();
+    train_steps(&mut simulated(&results, power_job(1).eta(1.0)), 20_000);
     let windows = table(&results, "windows");
-    let limits: Vec<f64> = windows.iter().map(|window| window.number("power_limit_w")).collect();
-    assert_eq!(limits[..3], [250.0; 3]);
-    assert!(limits[3] < 250.0 && limits[3..6] == [limits[3]; 3], "{limits:?}");
+    let blocks = windows.chunk_by(|a, b| a.text("block") == b.text("block"));
+    let change = |block: &[common::Row]| {
+        block[block.len() - 1].number("power_limit_w") - block[0].number("power_limit_w")
+    };
+    let changes: Vec<f64> = blocks.map(change).collect();
+    for sign in [-1.0, 1.0] {
+        assert!(changes.iter().filter(|&change| change * sign > 0.0).count() > changes.len() / 4);
+    }
+    let lengths: std::collections::BTreeSet<_> =
+        windows.iter().map(|window| window.whole("profile_steps")).collect();
+    assert!(lengths.len() >= 3);
+}
+
+#[test]
+fn a_window_has_the_work_counted_in_it_and_not_what_was_set_aside() {
+    let results = results();
+    let trained =
+        simulated(&results, power_job(1)).gpu(Gpu::None).window_steps(1, 10).train(|run| {
+            let epoch = run.next_epoch()?.unwrap();
+            for step in epoch.batches(0..30_u32) {
+                epoch.add_work(step.into());
+                if step == 10 {
+                    epoch.set_aside(|| {
+                        epoch.set_aside(|| std::thread::sleep(std::time::Duration::from_secs(1)))
+                    });
+                }
+            }
+            Ok(())
+        });
+    trained.unwrap();
+    let (window, epoch) = (&table(&results, "windows")[0], &table(&results, "epochs")[0]);
+    assert_eq!(window.whole("work"), (6..16).sum::<usize>());
+    assert!(epoch.number("time_s") - window.number("time_s") >= 1.0);
 }
 
 #[test]

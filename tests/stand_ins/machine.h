@@ -43,6 +43,8 @@ enum field {
     MIG,
     THROTTLE_REASONS,
     STRANGERS,       /* other processes on it */
+    IDLE_STRANGERS,  /* how many of them run no kernel. 0: the driver cannot tell */
+    MPS,             /* 1: the first of them is an MPS server */
     EVENT_SCALE,     /* how far CUDA events are off */
     EVENT_ERROR,
     ENERGY,          /* joules at CHANGED_AT, when the draw last moved from EARLIER_DRAW */

@@ -172,3 +172,21 @@ int nvmlDeviceGetComputeRunningProcesses_v3(double *gpu, unsigned *count, struct
     for (unsigned index = 0; index < *count; index++) processes[index] = (struct process){.pid = 5000000 + index};
     return OK;
 }
+
+struct use { unsigned pid; unsigned long long at; unsigned compute, others[3]; };
+
+int nvmlDeviceGetProcessUtilization(double *gpu, struct use *uses, unsigned *count, unsigned long long since) {
+    if (!gpu[IDLE_STRANGERS]) return 3;
+    *count = gpu[STRANGERS];
+    if (!uses) return INSUFFICIENT_SIZE;
+    for (unsigned index = 0; index < *count; index++)
+        uses[index] = (struct use){5000000 + index, since + 1, index < gpu[IDLE_STRANGERS] ? 0 : 90};
+    return OK;
+}
+
+int nvmlSystemGetProcessName(unsigned pid, char *name, unsigned size) {
+    double *gpu;
+    nvmlDeviceGetHandleByIndex_v2(0, &gpu);
+    snprintf(name, size, pid == 5000000 && gpu[MPS] ? "/usr/bin/nvidia-cuda-mps-server" : "python3");
+    return OK;
+}

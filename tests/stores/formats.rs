@@ -40,10 +40,13 @@ fn assert_opens_whole(site: &Site, exported: &Path) {
         &["simulated v100", "simulated a40", "1 failed"],
     );
 
-    // A new run follows the old ones, and starts with no window at a size that they have profiled.
+    // A new run follows the old ones, and starts from their windows: its first is part of a comparison.
     site.toy(&format!("{FLAGS} --policy fixed")).ok();
-    let is_early = |window: &Row| (window.whole("run"), window.whole("epoch")) == (7, 1);
-    assert_eq!((site.table("runs").len(), site.table("windows").iter().any(is_early)), (7, false));
+    let is_first = |window: &&Row| (window.text("run"), window.text("block")) == ("7", "1");
+    let windows = site.table("windows");
+    let limits: BTreeSet<_> =
+        windows.iter().filter(is_first).map(|window| window.text("power_limit_w")).collect();
+    assert_eq!((site.table("runs").len(), limits.len()), (7, 2));
 }
 
 #[test]
