@@ -19,7 +19,7 @@ const SAMPLED_TIMES: [Seconds; 2] = [Seconds(1.3), Seconds(1.5)];
 /// A warm-up or a wait for the meter is left out if it is under this share of one step.
 const NEGLIGIBLE_SHARE: f64 = 0.05;
 /// A window is at least this share of the run so far, which bounds their number in a long run.
-const LEAST_SHARE_OF_RUN: f64 = 1.0 / 5000.0;
+const LEAST_SHARE_OF_RUN: f64 = 1.0 / 50_000.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Counts {

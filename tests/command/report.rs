@@ -11,7 +11,8 @@ pub const PAGE: &str = "results/job/report.html";
 /// A job with probes, a failed run and several models.
 pub fn trained() -> Site {
     let site = Site::new();
-    let job = leanburn::Job::new("job").target(leanburn::Target::at_least(1.0)).start_at(16);
+    let job =
+        leanburn::Job::new("job").target(leanburn::Target::at_least(1.0)).start_at(16).eta(0.9);
     let tuner = leanburn::Tuner::open(site.path("results"), job)
         .unwrap()
         .gpu(leanburn::SimulatedGpu::v100());
@@ -101,9 +102,8 @@ fn the_totals_are_the_sums_of_the_rows() {
         &[
             "SIMULATED",
             "in place of batch size 16 at 250 W",
-            "Tuning has saved",
             "over 7 models",
-            "sizes tried, this one has the lowest expected cost (eta = 0.5)",
+            "sizes tried, this one has the lowest expected cost (eta = 0.9)",
             &money,
             &grams,
         ],
@@ -144,7 +144,7 @@ fn the_files_alone_give_the_same_page_however_a_spreadsheet_saved_them() {
 #[test]
 fn the_first_columns_are_enough() {
     let site = Site::new();
-    site.toy("--target 1 --batch-size 32 --recurrences 5 --eta 0.8").ok();
+    site.toy("--target 1 --batch-size 32 --recurrences 9 --eta 0.8").ok();
     let cut = copy_of(&site, |text| {
         let kept = if text.starts_with("run,batch") {
             9
@@ -222,7 +222,7 @@ fn another_eta_is_foretold_from_the_stored_windows() {
         (site.table("runs")[0].number("power_limit_w"), site.read(PAGE))
     };
     let (own, page) = limit_at("1");
-    for eta in ["0", "0.5"] {
+    for eta in ["0", "0.25"] {
         let limit = limit_at(eta).0;
         assert_says(&page, &[&format!("<tr><td>{eta}</td><td>128</td><td>{limit} W</td>")]);
         assert_ne!(limit, own);

@@ -53,7 +53,8 @@ fn the_baseline_is_what_the_same_trainings_take_untuned() {
             joules(&untuned, "Spent in total"),
             0.01,
         );
-        assert_close(joules(&tuned, "One model, tuned"), last_run(&tuned), 0.01);
+        // The run also holds its windows at other limits.
+        assert_close(joules(&tuned, "One model, tuned"), last_run(&tuned), 0.02);
     }
 }
 

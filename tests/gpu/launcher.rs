@@ -39,7 +39,7 @@ fn only_gpus_that_the_script_is_known_to_use_are_changed() {
         let source = format!("{prelude}\nexec(open({TOY:?}).read())");
         let (code, text) = run(leanburn(&machine, &TUNE)
             .args(["--", "python3", "-c", &source])
-            .env("STEP_SECONDS", "0.008"));
+            .env("STEP_SECONDS", "0.02"));
         assert_eq!(
             (code, !machine.calls("set").is_empty(), !text.contains("not known to use")),
             (Some(0), is_changed, is_changed),
@@ -72,7 +72,7 @@ fn the_report_tells_of_a_missing_permission() {
     let machine = Machine::new(1).with(0, "SET_ERROR", 4.0);
     run(leanburn(&machine, &TUNE)
         .args(["--gpu=0", "--", "python3", TOY])
-        .env("STEP_SECONDS", "0.008"));
+        .env("STEP_SECONDS", "0.02"));
     assert_says(
         run(&mut leanburn(&machine, &["report"])).1,
         &["No permission to set the power limit", "Run as root"],

@@ -15,7 +15,7 @@ use super::stand_ins::{self, Machine};
 
 pub const STEP_TIME: f64 = 0.01;
 pub const PROFILE_STEPS: usize = 25;
-pub const STEPS: usize = 125;
+pub const STEPS: usize = 200;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Plan {
@@ -138,7 +138,7 @@ fn program() {
         _ => {}
     }
 
-    let job = Job::new("job").start_at(32).max_epochs(plan.epochs);
+    let job = Job::new("job").start_at(32).max_epochs(plan.epochs).eta(1.0);
     let job = if plan.has_target {
         job.target(Target::at_least(plan.epochs as f64)).policy(leanburn::Policy::Zeus)
     } else {

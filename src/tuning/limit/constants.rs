@@ -58,6 +58,8 @@ pub const WANTED_SD: f64 = 0.021;
 /// They are at most this share of the steps so far apart, and at most this long.
 pub const LONGEST_GAP_SHARE: f64 = 0.25;
 pub const LONGEST_GAP: Seconds = Seconds(900.0);
+/// Where visits are long, that time gives way, so that they fade to this share of the steps.
+pub const LEAST_CONTROL_SHARE: f64 = 0.005;
 /// They are closer if a change of the job could waste over this share of the cost so far, unseen.
 pub const UNSEEN_LOSS: f64 = 0.025;
 /// The limit found stays unless another gains this share of the cost, and this many sd.
@@ -65,6 +67,8 @@ pub const LEAST_GAIN: f64 = 0.003;
 pub const CAUTION_SDS: f64 = 0.5;
 /// A new limit is at most this far, in logs, below the lowest one tried or the draw.
 pub const LONGEST_STRIDE: f64 = 0.3;
+/// A run is planned as if it had at least this many visits, since its windows serve the next run too.
+pub const SHORTEST_RUN: f64 = 30.0;
 /// Exploring is valued by what this many more blocks would teach.
 pub const LOOKAHEAD_BLOCKS: f64 = 3.0;
 /// It ends when that is worth less than this share of the cost.

@@ -3,9 +3,9 @@
 
 use super::account::Estimate;
 use super::constants::{
-    BOUND_SDS, CAUTION_SDS, LEAST_GAIN, LEAST_IMPROVEMENT, LONGEST_BLOCK_SHARE, LONGEST_GAP,
-    LONGEST_GAP_SHARE, LONGEST_STRIDE, LOOKAHEAD_BLOCKS, UNSEEN_LOSS, VISIT_WINDOWS, WAITING_COST,
-    WANTED_SD,
+    BOUND_SDS, CAUTION_SDS, LEAST_CONTROL_SHARE, LEAST_GAIN, LEAST_IMPROVEMENT,
+    LONGEST_BLOCK_SHARE, LONGEST_GAP, LONGEST_GAP_SHARE, LONGEST_STRIDE, LOOKAHEAD_BLOCKS,
+    UNSEEN_LOSS, VISIT_WINDOWS, WAITING_COST, WANTED_SD,
 };
 use super::curve::{Curve, Effect};
 use crate::tuning::gaussian::mean_positive_part;
@@ -126,7 +126,8 @@ impl Design {
             Objective { max_slowdown: None, ..objective }.best_limit(curve, other_share);
         let unseen_loss = 1.0 - 1.0 / objective.cost(curve, curve.effect_at_full_load(unbounded));
         let gap_share = LONGEST_GAP_SHARE.min(UNSEEN_LOSS / unseen_loss.max(1e-9));
-        let longest_gap = (gap_share * steps * runs).min(LONGEST_GAP / step_time);
+        let faded_gap = sizing.visit(sizing.fewest_windows) / LEAST_CONTROL_SHARE;
+        let longest_gap = (gap_share * steps * runs).min(faded_gap.max(LONGEST_GAP / step_time));
 
         let fits = |&windows: &usize| {
             windows == sizing.fewest_windows

@@ -6,7 +6,7 @@ use super::account::{Account, Estimate};
 use super::comparison::{self, Comparison, Observation};
 use super::constants::{
     BOUND_SDS, CUSUM_CLIP, CUSUM_DRIFT, CUSUM_THRESHOLD, EXPLORING_WINDOWS, HARMLESS_SD,
-    LOSS_BUDGET, SURVEY_WINDOWS, UNSEEN_SLOWDOWN, WINDOWS_KEPT,
+    LOSS_BUDGET, SHORTEST_RUN, SURVEY_WINDOWS, UNSEEN_SLOWDOWN, WINDOWS_KEPT,
 };
 use super::curve::{self, Curve, Effect};
 use super::design::{self, Design, Objective, Outlook};
@@ -199,7 +199,7 @@ impl Experiment {
         } else if !self.wants_windows() {
             return Task::Rest(self.found, None);
         } else if steps < self.waits_until {
-            return Task::Rest(self.resting(), Some((self.waits_until - steps) as usize + 1));
+            return Task::Rest(self.resting(), Some((self.waits_until - steps).ceil() as usize));
         }
         let Some(curve) = self.curve.as_ref().filter(|_| self.has_control) else {
             return self.begin_block(&[0], 2 * place.sizing.fewest_windows - 1);
@@ -248,7 +248,7 @@ impl Experiment {
         let rest = match pair {
             _ if !is_affordable => visit,
             // A block that can fit in an epoch waits for one, since steps differ across an epoch's end.
-            Some(_) if (place.steps_left + 1..=place.epoch_steps).contains(&block_steps) => {
+            Some(_) if place.steps_left < block_steps && block_steps <= place.epoch_steps => {
                 return Task::Rest(self.resting(), None);
             }
             Some(pair) => {
@@ -340,8 +340,12 @@ impl Experiment {
     /// The user may leave before the planned end, so that is believed only up to a few times the past.
     fn outlook(&self, place: Place) -> Outlook {
         let steps = self.steps().max(1.0);
-        let past = steps + 30.0 * place.sizing.visit(place.sizing.fewest_windows);
-        let steps_ahead = place.planned_steps.map_or(1.5 * past, |planned| planned.min(4.0 * past));
+        let shortest = SHORTEST_RUN * place.sizing.visit(place.sizing.fewest_windows);
+        let past = steps + shortest;
+        let steps_ahead = place
+            .planned_steps
+            .map_or(1.5 * past, |planned| planned.min(4.0 * past))
+            .max(shortest - steps);
         let runs = 1.0 + self.earlier_runs as f64;
         Outlook { steps, steps_ahead, runs, step_time: place.step_time, sizing: place.sizing }
     }

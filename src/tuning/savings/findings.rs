@@ -92,11 +92,13 @@ impl<'a> Findings<'a> {
                 limits => limits.iter().copied().map(Some).collect(),
             };
             let at_limit = |limit| {
-                Some(Configuration {
-                    batch_size,
-                    limit,
-                    per_model: Some(curve.epoch_at(limit)?.scaled(epochs).plus(overhead)),
-                })
+                // The summary's own two allow for luck and drift too, and every output has to agree.
+                let summarised = [self.summary.tuned, self.summary.untuned]
+                    .into_iter()
+                    .find(|one| (one.batch_size, one.limit) == (batch_size, limit));
+                let by_curve = || Some(curve.epoch_at(limit)?.scaled(epochs).plus(overhead));
+                let per_model = summarised.and_then(|one| one.per_model).or_else(by_curve)?;
+                Some(Configuration { batch_size, limit, per_model: Some(per_model) })
             };
             Some(limits.into_iter().filter_map(at_limit).collect::<Vec<_>>())
         };
