@@ -66,6 +66,7 @@ pub use tuner::entry::Tuner;
 pub use tuner::run::{Epoch, Run};
 pub use tuning::savings::interval::Interval;
 pub use tuning::savings::summary::Summary;
+pub use types::budget::Budget;
 pub use types::error::{BoxError, Error, Result};
 pub use types::event::{Event, Value};
 pub use types::job::Job;

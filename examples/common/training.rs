@@ -149,10 +149,7 @@ impl Setup {
             say(format_args!("epoch {number}: loss {loss:.4}, {accuracy}"));
         }
 
-        if matches!(
-            run.outcome(),
-            Some(Outcome::Reached | Outcome::Completed | Outcome::OutOfEpochs)
-        ) {
+        if run.keep_model() || run.outcome() == Some(Outcome::OutOfEpochs) {
             let path = run.folder().join(format!("model-{}.bpk", run.number()));
             if let Some(Score { epoch, top_1 }) = checkpoints.keep_best(&path)? {
                 say(format_args!("the best epoch was {epoch}, with top-1 {:.1}%", 100.0 * top_1));

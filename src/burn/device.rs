@@ -22,8 +22,10 @@ const CUBECL_CUDA: u8 = 0;
 
 impl From<&Device> for TrainingDevice {
     fn from(device: &Device) -> TrainingDevice {
-        let (sought, awaited) = (device.clone(), device.clone());
-        located(move || location(&sought)).wait_with(move || Ok(awaited.sync()?))
+        let [sought, awaited, pooled] = [device; 3].map(Device::clone);
+        let mut ours = located(move || location(&sought)).wait_with(move || Ok(awaited.sync()?));
+        ours.free_memory = Some(std::sync::Arc::new(move || pooled.memory_cleanup()));
+        ours
     }
 }
 

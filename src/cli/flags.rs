@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
+use super::later_flags::Deferred;
 use crate::types::warning::{Warning, WarningKind};
 use crate::{Error, Gpu, Job, Policy, PowerControl, Result, Target, Tuner};
 
@@ -32,7 +33,7 @@ use crate::{Error, Gpu, Job, Policy, PowerControl, Result, Target, Tuner};
 /// # Ok::<(), leanburn::BoxError>(())
 /// ```
 #[derive(Clone, Debug, clap::Args)]
-#[command(about = None, long_about = None, defer(super::later_flags::add))]
+#[command(about = None, long_about = None)]
 #[group(id = "leanburn")]
 pub struct Flags {
     /// The name under which results are kept
@@ -61,7 +62,7 @@ pub struct Flags {
     )]
     target: Option<f64>,
 
-    /// The metric falls towards the target, as a loss does
+    /// The metric falls as the model improves, as a loss does
     #[arg(id = "leanburn_lower_is_better", long = "lower-is-better")]
     lower_is_better: bool,
 
@@ -101,6 +102,9 @@ pub struct Flags {
     /// The seed of the policy, the models and the simulated GPU
     #[arg(id = "leanburn_seed", long = "seed", value_name = "N")]
     seed: Option<u64>,
+
+    #[command(flatten)]
+    later: Deferred,
 }
 
 #[derive(Clone, Debug)]
@@ -160,7 +164,7 @@ impl Flags {
             !job.varies_size() && self.batch_sizes.as_ref().is_some_and(|sizes| sizes.0.len() > 1);
         let tuner = Tuner::open(&self.dir, job)?;
         if is_in_vain {
-            let message = "with no target, only the starting size of --batch-sizes is used. Add --target, or --policy sweep.";
+            let message = "with no target, only the starting size of --batch-sizes is used. Add --target, --tolerance or --policy sweep.";
             tuner.events().warn(Warning::new(WarningKind::UnusedSizes, message));
             tuner.events().flush();
         }
@@ -174,13 +178,22 @@ impl Flags {
     pub(super) fn apply(&self, mut job: Job) -> Result<Job> {
         job.rate_size = Some(job.starting_size()).filter(|&size| size > 0);
         job.name = self.job.clone().unwrap_or(job.name);
-        let lower_is_better =
-            self.lower_is_better || job.target.is_some_and(|target| target.lower_is_better);
-        let value = self.target.or(job.target.map(|target| target.value));
+        let later = &self.later.0;
+        let lower_is_better = self.lower_is_better
+            || job.lower_is_better
+            || job.target.is_some_and(|target| target.lower_is_better);
+        // A goal among the flags takes the place of the program's own.
+        let own_target = job.target.filter(|_| later.tolerance.is_none());
+        let value = self.target.or(own_target.map(|target| target.value));
         job.target = value.map(|value| Target { value, lower_is_better });
-        if self.lower_is_better && job.target.is_none() {
-            return Err(Error::input("--lower-is-better needs a target. Add --target."));
+        job.tolerance = later.tolerance.or(job.tolerance.filter(|_| self.target.is_none()));
+        job.lower_is_better = lower_is_better && job.tolerance.is_some();
+        if self.lower_is_better && job.target.is_none() && job.tolerance.is_none() {
+            return Err(Error::input(
+                "--lower-is-better needs a target or a tolerance. Add --target or --tolerance.",
+            ));
         }
+        (job.budget, job.repeat) = (later.budget.or(job.budget), later.repeat.or(job.repeat));
         // The program's own sizes give way where they would clash with the user's.
         match (self.batch_size, &self.batch_sizes) {
             (Some(start), None) => {

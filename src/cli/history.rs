@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use super::output::{aligned, say};
 use super::results::Results;
 use crate::history::{History, StoredJob};
-use crate::report::{SIMULATED, run_row};
+use crate::report::{SIMULATED, quality, run_row};
 use crate::tuning::cost::CostModel;
 use crate::tuning::policy::{self, Context};
 use crate::tuning::savings::baseline;
-use crate::types::record::RunRecord;
+use crate::types::record::{RunRecord, samples_seen};
 use crate::types::text::count;
 use crate::{EnergySource, Outcome, Result};
 
@@ -56,11 +56,14 @@ fn show(
         }
     }
     let Some(latest) = runs.last() else { return Ok(()) };
-    let aim =
-        job.target.map_or("with no target".to_owned(), |target| format!("to a metric of {target}"));
+    let aim = if series.target.is_empty() {
+        ", with no target".to_owned()
+    } else {
+        quality::goal(series)
+    };
     let (probes, models) =
         (runs.iter().filter(|run| run.is_probe).count(), baseline::models(&runs).len());
-    say(format_args!("{} on {}, {aim}", series.job, series.hardware));
+    say(format_args!("{} on {}{aim}", series.job, series.hardware));
     say(format_args!(
         "{} from {} and {}",
         count(models, "model"),
@@ -70,9 +73,19 @@ fn show(
     if latest.energy_source == EnergySource::Simulated {
         say(SIMULATED);
     }
-    let header = ["run", "started", "batch size", "limit", "epochs", "outcome", "energy", "time"]
-        .map(String::from)
-        .to_vec();
+    let header = [
+        "run",
+        "started",
+        "batch size",
+        "limit",
+        "epochs",
+        "outcome",
+        "energy",
+        "time",
+        "final metric",
+    ]
+    .map(String::from)
+    .to_vec();
     let columns = header.len();
     let shown = &runs[runs.len().saturating_sub(last)..];
     say("");
@@ -96,7 +109,13 @@ fn show(
     let cost_model = CostModel { eta: job.eta, top_power: latest.top_power };
     let recurrence = history.next_numbers(&series.job)?.recurrence;
     job.check()?;
-    let context = Context { job, cost_model, runs: &runs, recurrence, may_probe: *has_prober };
+    let context = Context {
+        job,
+        cost_model,
+        runs: &runs,
+        recurrence,
+        may_probe: *has_prober && job.samples.or(samples_seen(&runs)).is_some(),
+    };
     let plan = policy::plan(&context)?;
     let action = if plan.is_probe { "a probe of batch size" } else { "batch size" };
     say("");

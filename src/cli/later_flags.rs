@@ -3,19 +3,75 @@
 //! A program that flattens [`Flags`](super::Flags) may have a flag of the same name already. So
 //! these are added only once its whole parser is known, and its own flag keeps the name.
 
-use clap::{Arg, Args, Command};
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
+
+use crate::{Budget, Error, Result};
 
 /// Each field's id starts with `leanburn_`, and each is optional.
 #[derive(Clone, Debug, Default, Args)]
 #[group(skip)]
-pub struct LaterFlags {}
+pub struct LaterFlags {
+    /// Train the whole schedule, at the cheapest batch size whose final metric is within X of the starting size's
+    #[arg(
+        id = "leanburn_tolerance",
+        long = "tolerance",
+        value_name = "X",
+        allow_negative_numbers = true
+    )]
+    pub tolerance: Option<f64>,
 
-pub fn add(command: Command) -> Command {
+    /// Give up on the target after this much, and keep the closest model: 3runs, 12h or 2kWh
+    #[arg(id = "leanburn_budget", long = "budget", value_name = "AMOUNT")]
+    pub budget: Option<Budget>,
+
+    /// Repeat the run that has this batch size and seed in runs.csv
+    #[arg(id = "leanburn_repeat", long = "repeat", value_name = "SIZE,SEED", value_parser = parse_repeat)]
+    pub repeat: Option<(usize, u64)>,
+}
+
+/// To flatten. It reads the flags, and leaves adding them to [`add`].
+#[derive(Clone, Debug)]
+pub struct Deferred(pub LaterFlags);
+
+impl Args for Deferred {
+    fn augment_args(command: Command) -> Command {
+        command.defer(add)
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        command.defer(add)
+    }
+}
+
+impl FromArgMatches for Deferred {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Deferred, clap::Error> {
+        // A parser that defers something of its own has displaced `add`.
+        match matches.try_contains_id("leanburn_tolerance") {
+            Ok(_) => LaterFlags::from_arg_matches(matches).map(Deferred),
+            Err(_) => Ok(Deferred(LaterFlags::default())),
+        }
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Deferred::from_arg_matches(matches).map(|updated| *self = updated)
+    }
+}
+
+fn parse_repeat(text: &str) -> Result<(usize, u64)> {
+    let pair = text
+        .split_once(',')
+        .and_then(|(size, seed)| size.trim().parse().ok().zip(seed.trim().parse().ok()));
+    pair.ok_or_else(|| {
+        Error::input("give the run's batch_size and seed from runs.csv, as in 128,2718281828.")
+    })
+}
+
+fn add(command: Command) -> Command {
     let later = LaterFlags::augment_args(Command::new("later"));
     later.get_arguments().cloned().fold(command, add_one)
 }
 
-/// `--NAME` becomes `--leanburn-NAME` if it is taken, and is left out if that is too.
+/// `--NAME` becomes `--leanburn-NAME` if it is taken.
 fn add_one(command: Command, flag: Arg) -> Command {
     let is_free = |name: &String| {
         command.get_arguments().all(|other| {
@@ -23,11 +79,11 @@ fn add_one(command: Command, flag: Arg) -> Command {
             names.all(|taken| taken != name)
         })
     };
-    let own = flag.get_long().unwrap_or_default();
-    match [own.to_owned(), format!("leanburn-{own}")].into_iter().find(is_free) {
-        Some(name) => command.arg(flag.long(name)),
-        None => command,
+    let mut name = flag.get_long().unwrap_or_default().to_owned();
+    while !is_free(&name) {
+        name.insert_str(0, "leanburn-");
     }
+    command.arg(flag.long(name))
 }
 
 #[cfg(test)]

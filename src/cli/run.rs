@@ -11,7 +11,7 @@ use crate::launcher::child::{self, Ended};
 use crate::launcher::{BATCH_SIZE, LEARNING_RATE, Launcher, Script};
 use crate::types::job::check_name;
 use crate::types::text::printable;
-use crate::{Error, Job, LrScaling, Policy, Result, Tuner};
+use crate::{Error, Job, LrScaling, Outcome, Policy, Result, Tuner};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -35,6 +35,10 @@ pub struct Args {
     /// How the learning rate follows the batch size
     #[arg(long, value_name = "RULE", default_value_t, ignore_case = true, value_parser = one_of::<LrScaling>(LrScaling::NAMES))]
     lr_scaling: LrScaling,
+
+    /// Let the policy measure a batch size by a short launch, which is killed after about a second of steps
+    #[arg(long)]
+    probes: bool,
 
     /// The training command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
@@ -102,7 +106,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return Ok(exit_as(&missing));
     }
     let must_reach = job.target.filter(|_| job.policy != Policy::Sweep);
-    let mut tuner = args.flags.open_as_is(job)?.for_script();
+    let mut tuner = args.flags.open_as_is(job)?.for_script(args.probes);
     let mut launcher = Launcher::open(Script {
         command: args.command.clone(),
         learning_rate: args.learning_rate.unwrap_or(1.0),
@@ -117,6 +121,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 return Err(Error::not_reached(format!(
                     "the script ended before it reported a metric of {target}. Loop over all of \
                      `run.epochs()` and call `epoch.report` in each, or leave --target out."
+                )));
+            }
+            (Ok(Some(outcome)), Some(target)) if outcome != Outcome::Reached => {
+                sum_up(&tuner);
+                return Err(Error::not_reached(format!(
+                    "no run reached a metric of {target} within the budget. Raise it, or ease the target."
                 )));
             }
             (Ok(_), _) => {}

@@ -127,7 +127,7 @@ impl Meter for RaplMeter {
 /// Returns once each counter has shown that it moves as one can, and is its own.
 fn open_all(folders: &[PathBuf]) -> io::Result<Vec<Package>> {
     let mut packages: Vec<Package> =
-        folders.iter().map(Package::open).collect::<io::Result<_>>()?;
+        folders.iter().map(|folder| Package::open(folder)).collect::<io::Result<_>>()?;
     let began = host::now();
     while !packages.iter().all(|package| package.log.steps.count_after(began) >= 2) {
         if host::now() - began > LONGEST_STILLNESS {
@@ -164,12 +164,12 @@ fn poll(packages: &mut [Package]) -> Seconds {
 }
 
 impl Package {
-    fn open(folder: &PathBuf) -> io::Result<Package> {
+    fn open(folder: &Path) -> io::Result<Package> {
         let (range, last_count) =
             (number(folder, "max_energy_range_uj")?, number(folder, "energy_uj")?);
         let mut log = EnergyLog::default();
         log.add(host::now(), Joules(0.0));
-        Ok(Package { folder: folder.clone(), range, last_count, log, fault: None })
+        Ok(Package { folder: folder.to_owned(), range, last_count, log, fault: None })
     }
 
     fn take(&mut self, now: Seconds, count: io::Result<u64>) {

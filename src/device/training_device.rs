@@ -30,7 +30,7 @@ pub enum Location {
 
 /// A device that the framework finds with `locate`.
 pub fn located(locate: impl Fn() -> Location + Send + Sync + 'static) -> TrainingDevice {
-    TrainingDevice { locate: Arc::new(locate), wait: None }
+    TrainingDevice { locate: Arc::new(locate), wait: None, free_memory: None }
 }
 
 /// A device that the training runs on, for [`Tuner::on`](crate::Tuner::on).
@@ -47,6 +47,8 @@ pub struct TrainingDevice {
     /// Asked only when the training starts, since a framework may have to open the device to tell.
     locate: Arc<dyn Fn() -> Location + Send + Sync>,
     wait: Option<Arc<Wait>>,
+    /// Gives back what the framework has cached, so that one run's buffers do not crowd the next.
+    pub(crate) free_memory: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
 impl TrainingDevice {
@@ -72,6 +74,11 @@ impl TrainingDevice {
         wait: impl Fn() -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Self {
         TrainingDevice { wait: Some(Arc::new(wait)), ..self }
+    }
+
+    pub(crate) fn free_memory(&self) {
+        // A device that is broken shows it at the next wait.
+        let _ = catch_unwind(AssertUnwindSafe(|| self.free_memory.iter().for_each(|free| free())));
     }
 
     pub(crate) fn location(&self) -> Location {

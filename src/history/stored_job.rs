@@ -30,6 +30,7 @@ table!(
             |stored, target: String| {
                 stored.series.target = target;
                 stored.job.target = stored.series.parsed_target();
+                stored.job.lower_is_better = stored.series.target == Series::SCHEDULES[1];
             },
         ),
         Column::<Self>::derived(
@@ -49,5 +50,6 @@ table!(
         field!("policy", job.policy),
         field!("seed", job.seed),
         field!("has_prober", has_prober),
+        field!("tolerance", job.tolerance).since(2),
     ]
 );

@@ -165,7 +165,10 @@ impl History {
 
     /// The job's latest run, as it stood after its last whole epoch, if an error ended it early.
     pub fn failed_run(&self, job: &str) -> Result<Option<RunRecord>> {
-        let query = "SELECT * FROM runs WHERE job = ?1 ORDER BY run DESC LIMIT 1";
+        // A failure is tried again at the starting size, and that run may have got less far.
+        let query = "SELECT * FROM runs WHERE job = ?1 AND recurrence = (SELECT MAX(recurrence) FROM runs WHERE job = ?1) \
+ ORDER BY CASE WHEN outcome IN ('reached', 'completed') AND is_probe = 0 THEN 0 WHEN outcome = 'failed' THEN 1 ELSE 2 END, \
+ epochs DESC LIMIT 1";
         let latest = self.one(query, &[job.into()], |row| row.record::<RunRecord>())?;
         Ok(latest.filter(|run| run.outcome == Some(Outcome::Failed)).and_then(|mut run| {
             run.epochs =

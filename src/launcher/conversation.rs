@@ -29,6 +29,9 @@ pub struct Conversation<'a> {
     pub out_of_memory: Option<bool>,
     /// Whether the script has told of an error that ends it.
     pub has_failed: bool,
+    pub is_probe: bool,
+    /// The probe is measured, and the script is left waiting to be ended.
+    pub has_probed: bool,
     run: &'a Run,
     has_batch_size: bool,
     peers: BTreeMap<u64, Peer>,
@@ -67,6 +70,8 @@ impl<'a> Conversation<'a> {
             fault: None,
             out_of_memory: None,
             has_failed: false,
+            is_probe: run.handle().with(|driver| driver.machine.probe().is_some()) == Some(true),
+            has_probed: false,
             run,
             has_batch_size,
             peers: BTreeMap::new(),
@@ -140,14 +145,25 @@ impl<'a> Conversation<'a> {
             (None, _) | (_, Request::Hello { .. }) => {
                 Err("hello must be a connection's first line, and no other".into())
             }
-            (_, Request::Failure { out_of_memory, in_steps }) => {
-                self.has_failed = true;
+            (_, Request::Failure { out_of_memory, in_steps, may_recover }) => {
+                self.has_failed |= !may_recover;
                 if out_of_memory {
                     *self.out_of_memory.get_or_insert(in_steps) |= in_steps;
                 }
                 Ok(Some(json!({})))
             }
-            (Some(0), request) => self.lead(request).map(Some),
+            (Some(0), request) if self.is_probe => Ok(self.probe(&request)),
+            (Some(0), request) => {
+                if !self.has_failed
+                    && matches!(
+                        request,
+                        Request::Steps { .. } | Request::Epoch | Request::Report { .. }
+                    )
+                {
+                    self.out_of_memory = None;
+                }
+                self.lead(request).map(Some)
+            }
             (_, Request::Epoch) => {
                 self.peers
                     .entry(id)
@@ -178,6 +194,7 @@ impl<'a> Conversation<'a> {
             ));
         }
         self.ranks = ranks;
+        self.active(|driver| driver.tell(|run, _| run.set_ranks(ranks.into())));
         self.peers.entry(id).and_modify(|peer| peer.rank = Some(rank));
         Ok(Some(json!({
             "protocol": VERSION,
@@ -196,7 +213,7 @@ impl<'a> Conversation<'a> {
                 let epoch = self.active(Driver::next_epoch).transpose().map_err(refused)?.flatten();
                 (self.granted, self.is_over) = (epoch.unwrap_or(self.granted), epoch.is_none());
                 return Ok(
-                    json!({ "epoch": epoch, "outcome": self.run.outcome().map(|outcome| outcome.name()) }),
+                    json!({ "epoch": epoch, "outcome": self.run.outcome().map(|outcome| outcome.name()), "keep_model": self.run.keep_model() }),
                 );
             }
             (Request::Report { metric, infinite }, None)
@@ -257,14 +274,40 @@ impl<'a> Conversation<'a> {
         Ok(json!({ "next_edge": Some(next_edge).filter(|&edge| edge != NO_EDGE) }))
     }
 
+    /// A probe has one epoch, and gets no answer once its steps are measured.
+    fn probe(&mut self, request: &Request) -> Option<Value> {
+        let next_edge = match *request {
+            Request::Epoch if self.granted == 0 => {
+                self.granted = 1;
+                return Some(json!({ "epoch": 1, "outcome": null }));
+            }
+            Request::Steps { steps, .. } => self
+                .active(|driver| {
+                    driver.machine.probe()?.record.samples = Some(self.position(steps).samples);
+                    Some(driver.next_edge)
+                })
+                .flatten(),
+            Request::Edge { step, .. } => self.active(|driver| driver.edge(self.position(step))),
+            Request::BeginAside { .. } | Request::EndAside => {
+                self.active(|driver| driver.next_edge)
+            }
+            // An error has left the loop, and the script's end tells which.
+            Request::StepsEnd { exhausted: false, .. } => return Some(json!({})),
+            _ => None,
+        };
+        self.has_probed = next_edge.is_none_or(|edge| edge == NO_EDGE);
+        (!self.has_probed).then(|| json!({ "next_edge": next_edge }))
+    }
+
     fn answer_the_waiting(&mut self) {
-        let outcome = self.run.outcome().map(|outcome| outcome.name());
+        let (outcome, keep_model) =
+            (self.run.outcome().map(|outcome| outcome.name()), self.run.keep_model());
         for peer in self.peers.values_mut().filter(|peer| peer.is_waiting) {
             let epoch = Some(peer.asked).filter(|&asked| asked <= self.granted);
             if epoch.is_some() || self.is_over || outcome.is_some() {
                 peer.is_waiting = false;
                 peer.tell(
-                    &json!({ "epoch": epoch, "outcome": outcome.filter(|_| epoch.is_none()) }),
+                    &json!({ "epoch": epoch, "outcome": outcome.filter(|_| epoch.is_none()), "keep_model": keep_model }),
                 );
             }
         }

@@ -17,9 +17,9 @@ import math
 import os
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from time import perf_counter
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Any, Generic, Protocol, SupportsFloat, TypeVar
 
 __all__ = ["Batches", "Epoch", "Error", "Run", "connect"]
@@ -29,7 +29,7 @@ _PROTOCOL = 1
 _STRIDE = 23
 # Holds the answer to hello, for the processes that a connected one starts.
 _INHERITED = "LEANBURN_CONNECTED"
-_OUT_OF_MEMORY = ("cuda out of memory", "cuda error: out of memory", "_status_alloc_failed")
+_OUT_OF_MEMORY = ("out of memory", "outofmemory", "resource_exhausted", "resourceexhausted", "_status_alloc_failed")
 
 _Batch_co = TypeVar("_Batch_co", covariant=True)
 
@@ -93,15 +93,12 @@ class Run:
         """The most epochs that the run may take."""
         self.outcome: str | None = None
         """How the run ended, once `epochs` has: "reached", "stopped_early" and so on."""
+        self.keep_model = True
+        """After the loop, whether to save the model. It is false if the tuner gave the run up."""
         self._link, self._rank, self._ranks, self._hello = link, rank, ranks, hello
         self._epoch = self._work = 0
         self._steps: _Steps | None = None
         self._is_mid_steps = self._has_warned = False
-
-    @property
-    def keep_model(self) -> bool:
-        """After the loop, whether to keep the model. It is false if the tuner gave the run up."""
-        return self.outcome in (None, "reached", "completed")
 
     @property
     def batch_size(self) -> int:
@@ -136,6 +133,7 @@ class Run:
                 is_over = self._epoch >= self.max_epochs
             else:
                 is_over, self.outcome = answer["epoch"] is None, answer["outcome"]
+                self.keep_model = answer.get("keep_model", True)
             if is_over:
                 return
             self._epoch += 1
@@ -147,6 +145,11 @@ class Run:
             in_steps = self._is_mid_steps and not (self._steps and self._steps.are_all_taken())
             with contextlib.suppress(Error):
                 self._link.ask("failure", out_of_memory=_is_out_of_memory(error), in_steps=in_steps)
+
+    def _note_error(self, error: BaseException) -> None:
+        if self._link is not None and _is_out_of_memory(error):
+            with contextlib.suppress(Error):
+                self._link.ask("failure", out_of_memory=True, in_steps=True, may_recover=True)
 
     def _ask_when_idle(self, kind: str, **fields: object) -> dict[str, Any] | None:
         if self._rank != 0 or self._link is None:
@@ -193,6 +196,9 @@ class _Steps:
                     if is_timed:
                         asked_at = perf_counter()
             self._run._is_mid_steps = False
+        except GeneratorExit:
+            _watch_unwinding(self._run._note_error)
+            raise
         finally:
             self.end()
 
@@ -345,12 +351,41 @@ def _gpus_in_use() -> list[int]:
     return [device for device in range(cuda.device_count()) if cuda.memory_reserved(device)]
 
 
+def _watch_unwinding(note: Callable[[BaseException], None]) -> None:
+    """Calls `note` with the error that is leaving the loop, even if it is then caught.
+
+    A generator is not told why it is closed. So the frames above it are traced for a single event:
+    the error's arrival in a caller, or the first line of its handler.
+    """
+    if sys.gettrace() is not None:
+        return
+    frames: list[FrameType] = []
+
+    def trace(_frame: FrameType, event: str, argument: Any) -> None:
+        if event == "return" and argument is None:
+            return
+        sys.settrace(None)
+        for traced in frames:
+            traced.f_trace = None
+        frames.clear()
+        error = argument[1] if event == "exception" else sys.exc_info()[1]
+        if error is not None:
+            note(error)
+
+    frame = sys._getframe(1).f_back
+    while frame is not None:
+        frames.append(frame)
+        frame.f_trace, frame = trace, frame.f_back
+    if frames:
+        sys.settrace(lambda *_: None)
+
+
 def _is_out_of_memory(error: BaseException | None) -> bool:
     # A chain of causes may be a loop.
     for _ in range(20):
         if error is None:
             break
-        if type(error).__name__ == "OutOfMemoryError" or any(sign in str(error).lower() for sign in _OUT_OF_MEMORY):
+        if any(sign in f"{type(error).__name__} {error}".lower() for sign in _OUT_OF_MEMORY):
             return True
         error = error.__cause__ or error.__context__
     return False

@@ -3,6 +3,7 @@
 pub mod child;
 pub mod conversation;
 mod inbox;
+mod leftovers;
 #[doc(hidden)]
 pub mod protocol;
 
@@ -41,6 +42,7 @@ pub struct Launcher {
     inbox: Inbox,
     /// The first signal that asked for an end.
     cancelled_by: Option<i32>,
+    last_token: Option<String>,
 }
 
 impl Launcher {
@@ -60,7 +62,7 @@ impl Launcher {
                  can write to."
             ))
         })?;
-        Ok(Launcher { script, inbox, cancelled_by: None })
+        Ok(Launcher { script, inbox, cancelled_by: None, last_token: None })
     }
 
     /// An error if a signal has asked for an end since the last run.
@@ -82,6 +84,15 @@ impl Launcher {
     pub fn launch(&mut self, run: &Run) -> Result<Option<Outcome>, BoxError> {
         let handle = run.handle();
         let mut talk = Conversation::new(run, self.script.has_batch_size);
+        if let Some(left @ 1..) =
+            self.last_token.replace(talk.token.clone()).map(|token| leftovers::end(&token))
+        {
+            let message = format!(
+                "the last run left processes behind, which could hold GPU memory, so they were ended ({left} in \
+         all). Have the script wait for what it starts."
+            );
+            run.events().warn(Warning::new(WarningKind::Leftovers, message));
+        }
         let mut code = 0;
         if self.check_cancelled().is_ok() {
             let program = &self.script.command[0];
@@ -105,6 +116,9 @@ impl Launcher {
             });
             return Err(cancelled.into());
         }
+        if talk.has_probed {
+            return Ok(None);
+        }
         let (message, code) = match (talk.fault.take(), talk.out_of_memory) {
             (Some(fault), _) => (format!("the script was refused: {fault}."), code.max(1)),
             (_, Some(in_steps)) => {
@@ -123,6 +137,9 @@ impl Launcher {
                     .to_owned(),
                 1,
             ),
+            _ if talk.is_probe => {
+                ("the script ended before its steps could be probed.".to_owned(), 1)
+            }
             _ => {
                 if !talk.has_begun() {
                     let message = "the script never connected, so it was measured and not tuned. \
@@ -153,7 +170,13 @@ impl Launcher {
             match news {
                 None => return child.wait(),
                 Some(News::Joined(peer, stream)) => talk.join(peer, stream),
-                Some(News::Line(peer, request)) => talk.hear(peer, request),
+                Some(News::Line(peer, request)) => {
+                    talk.hear(peer, request);
+                    if talk.has_probed {
+                        leftovers::kill(&talk.token);
+                        return child.kill().and_then(|()| child.wait());
+                    }
+                }
                 Some(News::Left(peer)) => talk.leave(peer),
                 Some(News::Signal(signal)) => {
                     ended = ended.or(signal.pass_to(child)?.map(|_| Instant::now()));

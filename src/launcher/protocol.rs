@@ -59,6 +59,9 @@ pub enum Request {
         out_of_memory: bool,
         #[serde(default)]
         in_steps: bool,
+        /// The error has left the loop, and the script may yet catch it and train on.
+        #[serde(default)]
+        may_recover: bool,
     },
 }
 

@@ -47,8 +47,10 @@ pub fn drive(
         top_power: Some(limit),
         ..Hardware::unmetered("model x1")
     };
-    let recurrence =
-        Recurrence::new(Setup { job, hardware, mode: PowerControl::Tune, window: None }, false);
+    let recurrence = Recurrence::new(
+        Setup { probes_count_steps: false, job, hardware, mode: PowerControl::Tune, window: None },
+        false,
+    );
     let saved = RunRecord::new(recurrence.series(), 0);
     let mut driver = Driver { machine, recurrence, limit, next_edge: None, saved, windows: 0 };
     let now = driver.read();

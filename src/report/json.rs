@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::tuning::savings::findings::Findings;
 use crate::tuning::savings::interval::Interval;
-use crate::tuning::savings::summary::Configuration;
+use crate::tuning::savings::summary::{Configuration, Summary};
 use crate::types::units::Usage;
 
 pub fn of(findings: &Findings) -> Value {
@@ -13,11 +13,13 @@ pub fn of(findings: &Findings) -> Value {
         "job": findings.records.job,
         "hardware": series.hardware,
         "target": Some(&series.target).filter(|target| !target.is_empty()),
+        "tolerance": findings.latest().tolerance,
+        "runs_below_tolerance": summary.below_tolerance,
         "energy_source": summary.source.name(),
         "models": summary.models,
         "runs": summary.runs,
-        "chosen": (summary.models > 0).then(|| configuration(summary.tuned)),
-        "untuned": configuration(summary.untuned),
+        "chosen": (summary.models > 0).then(|| configuration(summary, summary.tuned)),
+        "untuned": configuration(summary, summary.untuned),
         "tied_batch_sizes": summary.ties,
         "spent": usage(Some(summary.spent)),
         "net_energy_change": interval(summary.net_energy_change()),
@@ -27,9 +29,10 @@ pub fn of(findings: &Findings) -> Value {
     })
 }
 
-fn configuration(one: Configuration) -> Value {
+fn configuration(summary: &Summary, one: Configuration) -> Value {
     let limit = one.limit.map(|limit| limit.0);
-    json!({"batch_size": one.batch_size, "power_limit_w": limit, "per_model": usage(one.per_model)})
+    let metric = summary.final_metrics.get(&one.batch_size).map(|&(mean, _)| mean);
+    json!({"batch_size": one.batch_size, "power_limit_w": limit, "per_model": usage(one.per_model), "final_metric": metric})
 }
 
 fn usage(usage: Option<Usage>) -> Value {

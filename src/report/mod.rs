@@ -4,6 +4,7 @@ mod cautions;
 mod chart;
 mod json;
 mod plots;
+pub mod quality;
 mod rates;
 mod summary_table;
 mod timeline;
@@ -24,7 +25,7 @@ use crate::tuning::savings::findings::Findings;
 use crate::tuning::savings::summary::Configuration;
 use crate::types::error::{Error, Result};
 use crate::types::record::{EnergySource, Outcome, Records, RunRecord};
-use crate::types::text::{amounts, count, figure, limit_or_dash};
+use crate::types::text::{amounts, count, figure, limit_or_dash, or_dash};
 use crate::whole_file;
 
 const FILE_NAME: &str = "report.html";
@@ -56,8 +57,8 @@ struct Section {
     cautions: Vec<Caution>,
     plots: Vec<Plot>,
     /// Each with whether it is the job's own.
-    what_if: Vec<(bool, [String; 5])>,
-    runs: Vec<[String; 9]>,
+    what_if: Vec<(bool, [String; 6])>,
+    runs: Vec<[String; 10]>,
     runs_in_all: usize,
 }
 
@@ -139,7 +140,7 @@ impl Report {
 impl Section {
     fn of(findings: &Findings, rates: Rates) -> Section {
         let series = &findings.latest().series;
-        let aim = series.parsed_target().map(|target| format!(", to a metric of {target}"));
+
         let mut sources: Vec<&str> =
             findings.runs.iter().map(|run| source_of(run.energy_source)).collect();
         sources.sort_unstable();
@@ -149,11 +150,18 @@ impl Section {
             let limit = limit_or_dash(one.limit);
             (
                 eta == findings.cost_model.eta,
-                [figure(eta, 3), one.batch_size.to_string(), limit, energy, time],
+                [
+                    figure(eta, 3),
+                    one.batch_size.to_string(),
+                    limit,
+                    energy,
+                    time,
+                    or_dash(quality::final_metric(&findings.summary, one.batch_size)),
+                ],
             )
         };
         Section {
-            subject: format!("on {}{}", series.hardware, aim.unwrap_or_default()),
+            subject: format!("on {}{}", series.hardware, quality::goal(series)),
             banner: findings
                 .runs
                 .iter()
@@ -171,12 +179,15 @@ impl Section {
     }
 }
 
-/// A run's number, start, batch size, limit, epochs, outcome, energy, time and reason.
-pub fn run_row(run: &RunRecord) -> [String; 9] {
+/// A run's number, start, batch size, limit, epochs, outcome, energy, time, final metric and reason.
+pub fn run_row(run: &RunRecord) -> [String; 10] {
     let [energy, time] = amounts(Some(run.spent()));
     let outcome = match run.outcome {
         Some(Outcome::Completed) if run.is_probe => "probe".to_owned(),
         Some(outcome) if run.is_probe => format!("probe: {outcome}"),
+        Some(outcome) if run.tolerance.is_some_and(|tolerance| run.is_below(tolerance)) => {
+            format!("{outcome}, below the tolerance")
+        }
         Some(outcome) => outcome.to_string(),
         None => "running".to_owned(),
     };
@@ -191,6 +202,11 @@ pub fn run_row(run: &RunRecord) -> [String; 9] {
         outcome,
         energy,
         time,
+        or_dash(
+            run.final_metric
+                .or(run.curve.last().map(|point| point.1))
+                .map(|metric| figure(metric, 4)),
+        ),
         run.reason.to_string(),
     ]
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::wording;
+use super::{quality, wording};
 use crate::tuning::savings::interval::{Change, Interval};
 use crate::tuning::savings::summary::Summary;
 use crate::types::record::EnergySource;
@@ -34,6 +34,16 @@ impl fmt::Display for Summary {
         row("  net change", "", "", estimates(self.net))?;
         row("  95% interval", "", "", cells(self.net, wording::range))?;
         writeln!(f, "* Estimated from the runs, probes and windows so far.")?;
+        let [untuned, tuned] =
+            [self.untuned, self.tuned].map(|one| quality::final_metric(self, one.batch_size));
+        if let Some((untuned, tuned)) =
+            untuned.zip(tuned).filter(|_| self.tuned.batch_size != self.untuned.batch_size)
+        {
+            writeln!(f, "Final metric: {tuned} tuned, and {untuned} not tuned.")?;
+        }
+        if let Some(sentence) = quality::shortfalls(self) {
+            writeln!(f, "{sentence}")?;
+        }
         match self.net {
             Some(net) if net.saving().holds_zero() => {
                 writeln!(f, "In total: {}.", wording::NOT_SHOWN)?

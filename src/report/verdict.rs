@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::quality;
 use super::rates::Rates;
 use super::wording::{self, NOT_SHOWN};
 use crate::tuning::savings::findings::{Findings, Payback};
@@ -73,7 +74,9 @@ pub fn of(findings: &Findings, rates: Rates) -> Verdict {
         (Some(now), _) => format!("about {} (estimated).", both(now)),
         (None, _) => "unknown, since no epoch has been measured.".to_owned(),
     };
-    let mut points = vec![("One model now", now), ("Net in total", net(findings, rates)), spent];
+    let mut points = vec![("One model now", now)];
+    points.extend(quality::point(findings).map(|text| ("Quality", text)));
+    points.extend([("Net in total", net(findings, rates)), spent]);
     points.extend(why(findings).map(|why| ("Why", why)));
     points.extend(wording::tie(summary.tuned.batch_size, &summary.ties).map(|text| ("Tie", text)));
     points.extend(unapplied(findings).map(|text| ("Not applied", text)));
@@ -137,7 +140,11 @@ fn why(findings: &Findings) -> Option<String> {
         format!("energy within a slowdown of {}%", figure(100.0 * (factor - 1.0), 3))
     });
     let of_size = (sizes > 1).then(|| {
-        format!("of {} sizes tried, this one has the lowest expected {cost} for a model", sizes)
+        let among =
+            if findings.latest().tolerance.is_some() { " within the tolerance" } else { "" };
+        format!(
+            "of {sizes} sizes tried, this one has the lowest expected {cost} for a model{among}"
+        )
     });
     let of_limit = (limits > 1 && findings.unapplied().is_none()).then(|| {
         match curve.is_some_and(|curve| curve.run.power_limit == curve.run.found_limit) {

@@ -47,8 +47,6 @@ fn row(findings: &Findings, one: &Configuration, variance: &RunVariance) -> Opti
     let models = || {
         findings.runs.iter().filter(|run| run.batch_size == one.batch_size && run.gave_a_model())
     };
-    let metrics: Vec<f64> =
-        models().filter_map(|run| run.final_metric.or(Some(run.curve.last()?.1))).collect();
     let mut row = Event::new("estimate")
         .with("hardware", latest.series.hardware.as_str())
         .with("target", latest.series.target.as_str())
@@ -58,7 +56,7 @@ fn row(findings: &Findings, one: &Configuration, variance: &RunVariance) -> Opti
         .with("untuned", i32::from(is(&summary.untuned)))
         .with("tied", i32::from(summary.ties.contains(&one.batch_size)))
         .with("models", models().count())
-        .with("final_metric", metrics.iter().sum::<f64>() / metrics.len() as f64)
+        .with_known("final_metric", summary.final_metrics.get(&one.batch_size).map(|one| one.0))
         .with("energy_source", summary.source.name());
     let (usage, [of_time, of_energy]) = (one.per_model?, findings.half_widths(one, variance));
     for (end, side) in [("", 0.0), ("_low", -1.0), ("_high", 1.0)] {

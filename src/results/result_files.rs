@@ -155,7 +155,7 @@ fn run(row: &Row, job: &str) -> Result<RunRecord> {
     if run.batch_size == 0 || run.eta > 1.0 {
         return Err(row.fault("a batch size is 0, or eta is over 1. Correct it"));
     }
-    if !run.series.target.is_empty() {
+    if !run.series.target.is_empty() && !run.series.is_schedule() {
         let text = run.series.target.to_lowercase().replace(',', ".");
         let unclear = || row.fault(&format!("target is {text:?}. Write it as in \"at least 0.9\""));
         run.series.target = Target::parse(&text).ok_or_else(unclear)?.to_string();

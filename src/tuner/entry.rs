@@ -30,6 +30,7 @@ use crate::tuning::savings::summary::Summary;
 use crate::tuning::training::Setup;
 use crate::tuning::windows::Counts;
 use crate::types::options::PowerControl;
+use crate::types::warning::Notice;
 
 /// Trains a [`Job`], choosing the power limit within each run and the batch size across runs.
 ///
@@ -49,6 +50,8 @@ pub struct Tuner {
     prober: Option<Prober>,
     resumes: bool,
     is_for_script: bool,
+    /// Whether the closure takes probes too, as a launched script can.
+    has_closure_probes: bool,
     summary: Option<Summary>,
     /// Kept between recurrences, so that they go on while the history is away.
     journal: Mutex<Option<Journal>>,
@@ -98,6 +101,7 @@ impl Tuner {
             prober: None,
             resumes: false,
             is_for_script: false,
+            has_closure_probes: false,
             summary: None,
         })
     }
@@ -197,7 +201,8 @@ impl Tuner {
     /// Trains one model, and returns what `train` returns for it.
     ///
     /// If a run is stopped early or misses the target, `train` is called again with another, so it
-    /// must build its model afresh. The power limit is put back however this ends.
+    /// must build its model afresh. So it is if it fails at a size that the tuner chose: the next run
+    /// has the starting size. The power limit is put back however this ends.
     ///
     /// # Errors
     ///
@@ -210,9 +215,9 @@ impl Tuner {
     }
 
     /// The training is in another process, whose output a progress bar would tangle with.
-    pub(crate) fn for_script(self) -> Tuner {
+    pub(crate) fn for_script(self, has_closure_probes: bool) -> Tuner {
         let console = Console::new(Arc::default(), None).listen_to(&self.events);
-        Tuner { console, is_for_script: true, ..self.quiet() }
+        Tuner { console, is_for_script: true, has_closure_probes, ..self.quiet() }
     }
 
     fn recur<T>(&mut self, mut train: impl FnMut(&mut Run) -> Result<T, BoxError>) -> Result<T> {
@@ -221,10 +226,16 @@ impl Tuner {
             if std::mem::take(&mut self.resumes) { driver.resume_run()? } else { None };
         let mut kept = None;
         let model = loop {
+            self.devices.iter().for_each(TrainingDevice::free_memory);
             let record = match resumed.take().map_or_else(|| driver.begin_run(), Ok) {
                 Ok(record) => record,
-                // That is how a sweep ends.
-                Err(error) => break kept.ok_or(error),
+                // That is how a sweep ends, and a search under a budget.
+                Err(error) => {
+                    if kept.is_some() && self.job.budget.is_some() {
+                        self.events.warn(Notice::BudgetSpent.into());
+                    }
+                    break kept.ok_or(error);
+                }
             };
             if let Some(prober) = self.prober.as_ref().filter(|_| record.is_probe) {
                 prober.run(&mut driver, record.batch_size);
@@ -235,7 +246,11 @@ impl Tuner {
             let attempt = catch_unwind(AssertUnwindSafe(|| train(&mut run)));
             drop(saving);
             driver = run.handle().take().ok_or_else(|| Error::input("the run was ended twice."))?;
+
             match (driver.end_run(failure::exit_of(&attempt)), attempt) {
+                (Conclusion::FallBack, attempt) => {
+                    self.events.warn(failure::fallback_warning(&record, &attempt))
+                }
                 (Conclusion::Refused(refusal), _) => break Err(refusal.into()),
                 (Conclusion::Continue { keeps_model: true }, Ok(Ok(model))) => kept = Some(model),
                 (Conclusion::Continue { .. }, _) => {}
@@ -291,8 +306,9 @@ impl Tuner {
             hardware: monitor.hardware.clone(),
             mode,
             window: self.window,
+            probes_count_steps: self.has_closure_probes,
         };
-        let machine = Recurrence::new(setup, self.prober.is_some());
+        let machine = Recurrence::new(setup, self.prober.is_some() || self.has_closure_probes);
         Ok(Driver::new(monitor, journal, machine, self.events(), Arc::clone(&self.step_count)))
     }
 }

@@ -75,6 +75,12 @@ impl Run {
         self.handle.with(|driver| driver.machine.record()?.outcome)?
     }
 
+    /// After the loop, whether to save the model. It is false if the tuner gave the run up, unless
+    /// the job has a [budget](Job::budget) and this model is the closest so far.
+    pub fn keep_model(&self) -> bool {
+        self.handle.with(|driver| driver.machine.keeps_model()).unwrap_or(false)
+    }
+
     /// The tuner's events, for logging your own.
     pub fn events(&self) -> Events {
         self.events.clone()

@@ -3,6 +3,7 @@
 
 pub mod action;
 pub mod cost;
+mod epoch_usage;
 pub mod gaussian;
 pub mod limit;
 pub mod policy;

@@ -32,8 +32,10 @@ impl Probe {
     pub fn edge(&mut self, at: Position, now: Reading, actions: &mut Actions) {
         let steps = at.step.saturating_sub(WARM_UP_STEPS);
         let usage = now.mark.since(self.warmed_up.get_or_insert_with(|| now.mark.clone()));
+        // The steps so far serve, if an epoch has no more.
+        self.sample_usage =
+            (steps > 0).then(|| usage.scaled(1.0 / (steps * self.record.batch_size) as f64));
         actions.push_back(Action::ComeBack(if usage.time >= LEAST_TIME || steps >= MOST_STEPS {
-            self.sample_usage = Some(usage.scaled(1.0 / (steps * self.record.batch_size) as f64));
             None
         } else {
             Edge::at(at.step + (steps / 2).max(2))

@@ -14,6 +14,7 @@ use super::training::{Exit, Setup, Training};
 use crate::types::job::Job;
 use crate::types::options::Policy;
 use crate::types::reading::{DeviceState, EnergyTotal, Position, Reading};
+use crate::types::reason::Reason;
 use crate::types::record::{Numbers, Outcome, Profile, RunRecord, Series, samples_seen};
 use crate::types::refusal::{Difference, Refusal};
 use crate::types::units::{Seconds, Usage};
@@ -27,6 +28,8 @@ pub struct Recurrence {
     current: Option<Current>,
     /// In a sweep, the cost of the cheapest model so far.
     cheapest: Option<f64>,
+    /// Under a budget, the final metric of the closest model so far, with higher as better.
+    closest: Option<f64>,
     actions: Actions,
 }
 
@@ -40,10 +43,13 @@ enum Current {
 pub enum Conclusion {
     /// Its model is the recurrence's.
     Done,
-    /// Another run is needed. A sweep keeps this one's model if it is the cheapest so far.
+    /// Another run is needed. This one's model is kept if it is the cheapest so far in a sweep, or
+    /// the closest so far under a budget.
     Continue {
         keeps_model: bool,
     },
+    /// It failed at a size that the tuner chose, so the user's own size is next.
+    FallBack,
     /// Its error is the recurrence's.
     Failed,
     Refused(Refusal),
@@ -52,7 +58,15 @@ pub enum Conclusion {
 impl Recurrence {
     pub fn new(setup: Setup, has_prober: bool) -> Recurrence {
         let actions = Actions::new();
-        Recurrence { setup, has_prober, previous_run: None, current: None, cheapest: None, actions }
+        Recurrence {
+            setup,
+            has_prober,
+            previous_run: None,
+            current: None,
+            cheapest: None,
+            closest: None,
+            actions,
+        }
     }
 
     pub fn job(&self) -> &Job {
@@ -64,11 +78,7 @@ impl Recurrence {
     }
 
     pub fn series(&self) -> Series {
-        Series {
-            job: self.setup.job.name.clone(),
-            hardware: self.setup.hardware.name.clone(),
-            target: self.setup.job.target.map(|target| target.to_string()).unwrap_or_default(),
-        }
+        self.setup.job.series(&self.setup.hardware.name)
     }
 
     /// The current run, or the last one.
@@ -90,17 +100,23 @@ impl Recurrence {
         let last = self.record().and_then(|last| runs.iter().rfind(|run| run.id == last.id));
         let recurrence = last.map_or(next.recurrence, |run| run.recurrence);
         let cost_model = CostModel { eta: job.eta, top_power: hardware.top_power };
-        let may_probe = self.has_prober && device.is_reliable;
+        let samples = job.samples.or(samples_seen(runs));
+        let may_probe = self.has_prober
+            && device.is_reliable
+            && (samples.is_some() || self.setup.probes_count_steps);
         let plan = policy::plan(&Context { job, cost_model, runs, recurrence, may_probe })?;
+        let drawn_seed: u32 = seeds::stream(job.seed, Purpose::Model, next.run).random();
         let run = RunRecord {
             number: next.run,
             recurrence,
             is_probe: plan.is_probe,
-            samples: job.samples.or(samples_seen(runs)),
+            samples,
+            tolerance: job.tolerance,
+            reference_metric: policy::reference_metric(job, runs),
             start_size: job.starting_size(),
             max_epochs: job.max_epochs,
             candidates: job.candidates(samples_seen(runs)),
-            seed: seeds::stream(job.seed, Purpose::Model, next.run).random::<u32>().into(),
+            seed: job.repeat.map_or(drawn_seed.into(), |(_, seed)| seed),
             reason: plan.reason,
             eta: job.eta,
             max_slowdown: job.max_slowdown,
@@ -120,7 +136,7 @@ impl Recurrence {
         let began_with = if run.series.hardware != series.hardware {
             Difference::Hardware(run.series.hardware.clone())
         } else if run.series.target != series.target {
-            Difference::Target(run.series.parsed_target())
+            Difference::Goal(run.series.clone())
         } else if run.start_size != job.starting_size() {
             Difference::StartingSize(run.start_size)
         } else if run.max_epochs != job.max_epochs {
@@ -150,6 +166,14 @@ impl Recurrence {
         match self.current.as_mut()? {
             Current::Training(training) => Some(tell(training, &mut self.actions)),
             Current::Probe(_) => None,
+        }
+    }
+
+    /// The current probe, if that is what runs.
+    pub fn probe(&mut self) -> Option<&mut Probe> {
+        match self.current.as_mut()? {
+            Current::Probe(probe) => Some(probe),
+            Current::Training(_) => None,
         }
     }
 
@@ -202,9 +226,16 @@ impl Recurrence {
         };
         training.end(outcome, exit != Exit::Returned, now, &mut self.actions);
 
-        let run = training.record();
+        let (run, job) = (training.record(), &self.setup.job);
+        let may_fall_back = run.outcome == Some(Outcome::Failed)
+            && run.batch_size != job.starting_size()
+            && !matches!(run.reason, Reason::AfterFailure | Reason::Repeat)
+            && !run.warnings.contains(WarningKind::Cancelled);
         match (exit, refusal) {
             (_, Some(refusal)) => Conclusion::Refused(refusal),
+            _ if run.warnings.contains(WarningKind::NoSteps) => {
+                Conclusion::Continue { keeps_model: false }
+            }
             (Exit::Returned, _) if run.gave_a_model() && self.setup.job.policy == Policy::Sweep => {
                 let cost = run.cost.unwrap_or(f64::MAX);
                 let keeps_model = self.cheapest.is_none_or(|cheapest| cost < cheapest);
@@ -216,12 +247,27 @@ impl Recurrence {
             {
                 Conclusion::Done
             }
-            (Exit::Returned, _) => Conclusion::Continue { keeps_model: false },
+            (Exit::Returned, _) => {
+                let quality = closer_model(job, run, self.closest);
+                self.closest = quality.or(self.closest);
+                Conclusion::Continue { keeps_model: quality.is_some() }
+            }
             _ if is_too_large && self.setup.job.varies_size() => {
                 Conclusion::Continue { keeps_model: false }
             }
+            _ if may_fall_back => Conclusion::FallBack,
             _ => Conclusion::Failed,
         }
+    }
+
+    /// Whether the current run's model is one to save, if the run ended now.
+    pub fn keeps_model(&self) -> bool {
+        self.record().is_some_and(|run| {
+            !run.is_probe
+                && (run.outcome.is_none()
+                    || run.gave_a_model()
+                    || closer_model(self.job(), run, self.closest).is_some())
+        })
     }
 
     /// The next thing to do. Saving comes last, so that it holds what the other actions met.
@@ -235,6 +281,14 @@ impl Recurrence {
             Some(Action::Save(Box::new(update)))
         })
     }
+}
+
+/// Under a budget, the quality of a model that missed the target, if it is above `closest`.
+fn closer_model(job: &Job, run: &RunRecord, closest: Option<f64>) -> Option<f64> {
+    let is_usable = matches!(run.outcome, Some(Outcome::OutOfEpochs | Outcome::StoppedEarly));
+    let quality =
+        run.series.quality(run.final_metric.filter(|_| is_usable && job.budget.is_some())?);
+    closest.is_none_or(|closest| quality > closest).then_some(quality)
 }
 
 #[cfg(test)]

@@ -21,13 +21,13 @@ impl Stopping {
             return Some(Outcome::Diverged);
         }
         let is_last = progress.epochs >= self.max_epochs;
-        let Some(target) = self.target else { return is_last.then_some(Outcome::Completed) };
-        if metric.is_some_and(|metric| target.is_met_by(metric)) {
-            Some(Outcome::Reached)
-        } else if is_last {
-            Some(Outcome::OutOfEpochs)
-        } else {
-            self.rule.stops(progress).then_some(Outcome::StoppedEarly)
+        match self.target {
+            Some(target) if metric.is_some_and(|metric| target.is_met_by(metric)) => {
+                Some(Outcome::Reached)
+            }
+            Some(_) if is_last => Some(Outcome::OutOfEpochs),
+            None if is_last => Some(Outcome::Completed),
+            _ => self.rule.stops(progress).then_some(Outcome::StoppedEarly),
         }
     }
 }

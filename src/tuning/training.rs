@@ -2,12 +2,14 @@
 
 use super::action::{Action, Actions};
 use super::cost::CostModel;
+use super::epoch_usage::{EpochUsage, LatestEpochs};
 use super::limit::curve::Effect;
 use super::limit::experiment::Experiment;
 use super::policy::{Progress, StopRule};
 use super::profiler::{Profiler, StepsTaken};
 use super::stopping::Stopping;
 use super::windows::Counts;
+use crate::types::budget::Budget;
 use crate::types::event::{Event, names};
 use crate::types::job::Job;
 use crate::types::options::PowerControl;
@@ -15,12 +17,10 @@ use crate::types::reading::{DeviceState, EnergyTotal, Hardware, Mark, Position, 
 use crate::types::record::{EpochRecord, Outcome, Profile, RunRecord, Update};
 use crate::types::refusal::Refusal;
 use crate::types::setting::Setting;
-use crate::types::target::Target;
-use crate::types::units::{Joules, Seconds, Usage};
-use crate::types::warning::{Notice, WarningKind};
 
-/// The usage of an epoch is estimated from this many of the latest.
-const EPOCHS_AVERAGED: usize = 8;
+use crate::types::units::{Joules, Seconds, Usage};
+use crate::types::warning::{Notice, Warning, WarningKind};
+
 /// Memory that will run out in training does so within this many steps.
 const FIRST_STEPS: usize = 3;
 
@@ -32,6 +32,8 @@ pub struct Setup {
     pub mode: PowerControl,
     /// The user's own counts for the windows.
     pub window: Option<Counts>,
+    /// Whether a probe learns the length of an epoch by itself, as one of a script does.
+    pub probes_count_steps: bool,
 }
 
 /// How the user's code for a run ended.
@@ -64,8 +66,7 @@ pub struct Training {
     earlier_untuned: (Usage, Usage),
     last_epoch_end: Mark,
     epoch: Option<OpenEpoch>,
-    /// The latest epochs: the usage of their steps at each setting, and that of the rest.
-    latest_epochs: Vec<(Vec<(Setting, Usage)>, Usage)>,
+    latest_epochs: LatestEpochs,
     /// Where the run got its outcome.
     end: Option<Mark>,
     refusal: Option<Refusal>,
@@ -112,7 +113,7 @@ impl Training {
             last_epoch_end: now.mark.clone(),
             start: now.mark,
             epoch: None,
-            latest_epochs: Vec::new(),
+            latest_epochs: LatestEpochs::default(),
             end: None,
             refusal: None,
             unsaved_epochs: Vec::new(),
@@ -229,18 +230,58 @@ impl Training {
             self.record.samples = Some(at.samples);
         }
         self.is_mid_steps = !is_exhausted;
-        (epoch.steps, epoch.data_wait) = (self.profiler.end(at, now, actions), Some(data_wait));
+        (epoch.steps, epoch.data_wait) =
+            (self.profiler.end(at, now.clone(), actions), Some(data_wait));
+        if !is_exhausted || self.record.epochs > 0 {
+            return;
+        }
+        if at.step == 0 && self.job.varies_size() {
+            actions.push_back(Action::Warn(Notice::NoSteps { batch_size }));
+            self.record.warnings.insert(WarningKind::NoSteps);
+            self.epoch = None;
+            self.cut_short(Outcome::Failed, now, actions);
+        } else if let Some(share) =
+            self.stopping.rule.precedent.other_task(&self.record).filter(|_| self.job.varies_size())
+        {
+            self.set_apart(Notice::OtherTask { share }, actions);
+        }
+    }
+
+    /// The run is not like the earlier ones, so it is marked and is not held against them.
+    fn set_apart(&mut self, notice: Notice, actions: &mut Actions) {
+        self.record.warnings.insert(Warning::from(notice).kind);
+        self.stopping.rule = self.stopping.rule.without_experience();
+        if let Notice::OtherTask { .. } = notice {
+            self.record.reference_metric = None;
+        }
+        actions.push_back(Action::Warn(notice));
+    }
+
+    pub fn set_ranks(&mut self, ranks: usize) {
+        self.record.ranks = Some(ranks);
     }
 
     /// Closes the open epoch, and gives the run its outcome if it is over.
     pub fn end_epoch(&mut self, metric: Option<f64>, now: Reading, actions: &mut Actions) {
         let Some(usage) = self.close_epoch(metric, now.clone()) else { return };
         self.is_mid_steps = false;
+        let is_first =
+            self.record.curve.len() == 1 && self.earlier.0 == 0 && self.job.varies_size();
+        if metric.is_some_and(|metric| is_first && self.stopping.rule.precedent.is_resumed(metric))
+        {
+            self.set_apart(Notice::ResumedByScript, actions);
+        }
         let run = &mut self.record;
-        let next_epoch = CostModel::of_run(run).of(run.epoch_usage.unwrap_or(usage));
-        let costs = run.cost.zip(next_epoch).filter(|_| run.is_reliable);
+        let (cost_model, next_epoch) = (CostModel::of_run(run), run.epoch_usage.unwrap_or(usage));
+        let spent = cost_model.of(run.usage.less(run.fixed_usage()));
+        let costs = spent.zip(cost_model.of(next_epoch)).filter(|_| run.is_reliable);
         run.outcome =
             self.stopping.judge(&Progress { epochs: run.epochs, curve: &run.curve, costs });
+        let is_passed = |budget: Budget| !budget.less(0, run.usage.plus(next_epoch)).is_left();
+        if run.outcome.is_none() && self.stopping.rule.budget.is_some_and(is_passed) {
+            run.outcome = Some(Outcome::StoppedEarly);
+            run.warnings.insert(WarningKind::BudgetSpent);
+        }
         if run.outcome == Some(Outcome::OutOfEpochs) && run.curve.is_empty() {
             (self.refusal, run.outcome) = (Some(Refusal::NoMetric), Some(Outcome::Failed));
         }
@@ -307,7 +348,16 @@ impl Training {
             self.cut_short(outcome, now.clone(), actions);
             self.record.wrap_up = self.end.as_ref().map(|end| now.mark.since(end));
             self.has_news = true;
+            actions.extend(self.quality_notice().map(Action::Warn));
         }
+    }
+
+    fn quality_notice(&self) -> Option<Notice> {
+        let run = &self.record;
+        let tolerance = run.tolerance.filter(|_| run.gave_a_model())?;
+        let Some(metric) = run.final_metric else { return Some(Notice::NoMetric) };
+        let (batch_size, reference) = (run.batch_size, run.reference_metric?);
+        run.is_below(tolerance).then_some(Notice::BelowTolerance { batch_size, metric, reference })
     }
 
     pub(super) fn warned(&mut self, kind: WarningKind) {
@@ -392,14 +442,15 @@ impl Training {
             Some(Usage { time: Seconds(sd(earlier_sd.time.0, 0)), energy: energy_sd });
     }
 
-    /// With no target there is no telling which way is better.
+    /// With no goal there is no telling which way is better.
     fn note_metric(&mut self, metric: f64) {
         let run = &mut self.record;
-        let is_best = |target: Target| {
-            run.best_metric.is_none_or(|best| target.shortfall(metric) < target.shortfall(best))
-        };
-        run.best_metric =
-            if self.job.target.is_some_and(is_best) { Some(metric) } else { run.best_metric };
+        let is_best = run
+            .best_metric
+            .is_none_or(|best| run.series.quality(metric) > run.series.quality(best));
+        if is_best && !run.series.target.is_empty() {
+            run.best_metric = Some(metric);
+        }
         run.final_metric = Some(metric);
     }
 
@@ -421,8 +472,10 @@ impl Training {
             .all(|usage| !device.has_missed(usage));
         if steps.samples > 0 && is_whole {
             let parts = steps.parts.iter().map(|&(setting, usage)| (setting, usage.scaled(scale)));
-            self.latest_epochs.push((parts.collect(), rest));
-            self.latest_epochs.drain(..self.latest_epochs.len().saturating_sub(EPOCHS_AVERAGED));
+            if let Some(pause) = self.latest_epochs.add(EpochUsage { parts: parts.collect(), rest })
+            {
+                self.record.paused = Some(self.record.paused.unwrap_or(Usage::ZERO).plus(pause));
+            }
             self.estimate_epoch();
         }
     }
@@ -432,13 +485,7 @@ impl Training {
         let experiment = &self.profiler.experiment;
         let (chosen, (time_variance, draw_variance)) = experiment.effect(self.profiler.chosen());
         let epoch_at = |effect: Effect| {
-            let epochs = self.latest_epochs.iter().map(|(parts, rest)| {
-                let moved = parts
-                    .iter()
-                    .map(|&(setting, usage)| effect.less(experiment.effect(setting).0).on(usage));
-                Usage::total(moved).plus(*rest)
-            });
-            Usage::mean(&epochs.collect::<Vec<_>>())
+            self.latest_epochs.mean(|setting| effect.less(experiment.effect(setting).0))
         };
         let Some(untuned) = epoch_at(Effect::default()) else { return };
         let energy = untuned.energy.map(|energy| energy * (time_variance + draw_variance).sqrt());

@@ -1,7 +1,9 @@
 //! What the user asks to have tuned, and the checks that it passes before training.
 
+use super::budget::Budget;
 use super::error::{Error, Result};
 use super::options::{LrScaling, Policy};
+use super::record::Series;
 use super::refusal::Refusal;
 use super::store::Store;
 use super::target::Target;
@@ -14,8 +16,8 @@ const DEFAULT_DOUBLINGS: u32 = 3;
 
 /// A named training task, and what to optimise for it.
 ///
-/// A job needs a batch size to [start at](Job::start_at). With no [target](Job::target) it keeps
-/// that size and tunes the power limit alone. [`Tuner::open`](crate::Tuner::open) checks it.
+/// A job needs a batch size to [start at](Job::start_at). With no [target](Job::target) or
+/// [tolerance](Job::tolerance) it keeps that size and tunes the power limit alone. [`Tuner::open`](crate::Tuner::open) checks it.
 ///
 /// ```
 /// use leanburn::{Job, Target};
@@ -31,6 +33,12 @@ const DEFAULT_DOUBLINGS: u32 = 3;
 pub struct Job {
     pub(crate) name: String,
     pub(crate) target: Option<Target>,
+    pub(crate) tolerance: Option<f64>,
+    /// For the tolerance. A target has its own direction.
+    pub(crate) lower_is_better: bool,
+    pub(crate) budget: Option<Budget>,
+    /// A batch size and a seed.
+    pub(crate) repeat: Option<(usize, u64)>,
     pub(crate) batch_sizes: Option<Vec<usize>>,
     pub(crate) start: Option<usize>,
     /// The size that the program's learning rate is for, where a flag has moved the start.
@@ -52,6 +60,10 @@ impl Job {
         Job {
             name: name.into(),
             target: None,
+            tolerance: None,
+            lower_is_better: false,
+            budget: None,
+            repeat: None,
             batch_sizes: None,
             start: None,
             rate_size: None,
@@ -70,6 +82,29 @@ impl Job {
     /// Ends a run when the reported metric meets `target`, and turns on batch-size tuning.
     pub fn target(self, target: Target) -> Job {
         Job { target: Some(target), ..self }
+    }
+
+    /// Has every model train its whole schedule, at the cheapest batch size whose final metric is
+    /// within `tolerance` of the starting size's. It is in the metric's own unit, and takes the place of a target.
+    pub fn tolerance(self, tolerance: f64) -> Job {
+        Job { tolerance: Some(tolerance), ..self }
+    }
+
+    /// With a [tolerance](Job::tolerance), says that the metric falls as the model improves.
+    pub fn lower_is_better(self) -> Job {
+        Job { lower_is_better: true, ..self }
+    }
+
+    /// Gives up on the [target](Job::target) once this much has gone into one model. `train` then
+    /// warns, and returns the model that came closest.
+    pub fn budget(self, budget: Budget) -> Job {
+        Job { budget: Some(budget), ..self }
+    }
+
+    /// Repeats the run that has this `batch_size` and `seed` in its row of `runs.csv`, with no early
+    /// stop. Leave the rest of the job as it was, since the learning rate follows the starting size.
+    pub fn repeat(self, batch_size: usize, seed: u64) -> Job {
+        Job { repeat: Some((batch_size, seed)), ..self }
     }
 
     /// The global batch sizes to choose from, 64 at most. The default is the starting size, halved
@@ -135,6 +170,7 @@ impl Job {
     pub(crate) fn check(&self) -> Result<()> {
         check_name(&self.name)?;
         self.check_numbers()?;
+        self.check_goal()?;
         self.check_sizes()?;
         self.samples.map_or(Ok(()), |samples| Ok(self.check_against(samples)?))
     }
@@ -151,7 +187,16 @@ impl Job {
     }
 
     pub(crate) fn varies_size(&self) -> bool {
-        self.target.is_some() || self.policy == Policy::Sweep
+        self.target.is_some() || self.tolerance.is_some() || self.policy == Policy::Sweep
+    }
+
+    pub(crate) fn series(&self, hardware: &str) -> Series {
+        let schedule = || {
+            self.tolerance.map(|_| Series::SCHEDULES[usize::from(self.lower_is_better)].to_owned())
+        };
+        let target =
+            self.target.map(|target| target.to_string()).or_else(schedule).unwrap_or_default();
+        Series { job: self.name.clone(), hardware: hardware.to_owned(), target }
     }
 
     pub(crate) fn starting_size(&self) -> usize {
@@ -205,8 +250,35 @@ impl Job {
         })
     }
 
+    fn check_goal(&self) -> Result<()> {
+        refuse_if(self.target.is_some() && self.tolerance.is_some(), || {
+            "the job has a target and a tolerance. Give a target to stop at a metric, or a tolerance to \
+             train the whole schedule.".into()
+        })?;
+        if let Some(tolerance) = self.tolerance {
+            refuse_if(!(tolerance.is_finite() && tolerance > 0.0), || {
+                format!(
+                    "the tolerance is {tolerance}. Give how far the final metric may fall short, above 0."
+                )
+            })?;
+            refuse_if(self.policy == Policy::Zeus, || {
+                "Zeus's policy needs a target. Leave the policy out, or give a target in place of the tolerance.".into()
+            })?;
+        }
+        refuse_if(self.lower_is_better && self.tolerance.is_none(), || {
+            "`Job::lower_is_better` is for a tolerance. For a target, use `Target::at_most`.".into()
+        })?;
+        refuse_if(self.budget.is_some() && self.target.is_none(), || {
+            "a budget bounds the search for a model that meets a target. Add a target, or leave the budget out.".into()
+        })?;
+        refuse_if(self.budget.is_some_and(|budget| !budget.is_left()), || {
+            "the budget allows nothing. Give one above 0.".into()
+        })
+    }
+
     fn check_sizes(&self) -> Result<()> {
-        for size in self.batch_sizes.iter().flatten().chain(&self.start) {
+        let repeated = self.repeat.iter().map(|(size, _)| size);
+        for size in self.batch_sizes.iter().flatten().chain(&self.start).chain(repeated) {
             refuse_if(!(1..=MAX_BATCH_SIZE).contains(size), || {
                 format!("a batch size is {size}. Use sizes of 1 or more, up to {MAX_BATCH_SIZE}.")
             })?;

@@ -1,5 +1,6 @@
 //! Plain values that every other folder shares. Nothing here touches the outside world.
 
+pub mod budget;
 pub mod column;
 pub mod error;
 pub mod event;

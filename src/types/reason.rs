@@ -30,6 +30,14 @@ pub enum Reason {
     },
     ThompsonSampling,
     LeastTried,
+    AfterFailure,
+    Repeat,
+    LearningReference,
+    CheckingReference,
+    NextStep {
+        from: usize,
+    },
+    WithinTolerance,
     /// As it was read from a history or a file.
     Stored(String),
 }
@@ -65,6 +73,22 @@ impl fmt::Display for Reason {
             Reason::ThompsonSampling => "Thompson sampling drew it as the cheapest",
             Reason::LeastTried => {
                 "no size is known to reach the target, and this one is the least tried"
+            }
+            Reason::AfterFailure => {
+                "the size that was chosen has failed, so the starting size is used"
+            }
+            Reason::Repeat => "a repeat of an earlier run",
+            Reason::LearningReference => {
+                "the starting size's final metric and its spread are not known yet"
+            }
+            Reason::CheckingReference => {
+                "a check of the starting size's final metric, since the data may have changed"
+            }
+            Reason::NextStep { from } => {
+                &format!("a trial: it is one step on from {from}, and likely to be cheaper")
+            }
+            Reason::WithinTolerance => {
+                "the cheapest size that is known to end within the tolerance"
             }
             Reason::Stored(text) => text,
         };

@@ -9,7 +9,7 @@ use super::reason::Reason;
 use super::setting::Setting;
 use super::target::Target;
 use super::units::{Joules, Seconds, Usage, Watts};
-use super::warning::WarningKinds;
+use super::warning::{WarningKind, WarningKinds};
 
 /// Policies look at the metric curves of this many of the latest runs.
 pub const CURVES_KEPT: usize = 48;
@@ -24,7 +24,7 @@ pub enum Outcome {
     Reached,
     /// A job with no target ran to its end.
     Completed,
-    /// The run was on its way to costing too much.
+    /// The run was on its way to costing too much, or to ending below the tolerance.
     StoppedEarly,
     /// The last epoch passed without meeting the target.
     OutOfEpochs,
@@ -86,7 +86,7 @@ named!(Disturbance, "a disturbance", { Throttled => "throttled", Shared => "shar
 pub struct Series {
     pub job: String,
     pub hardware: String,
-    /// The target as text, empty for none.
+    /// The target as text, one of `SCHEDULES` for a tolerance, or empty.
     pub target: String,
 }
 
@@ -137,6 +137,13 @@ pub struct RunRecord {
     pub wrap_up: Option<Usage>,
     pub final_metric: Option<f64>,
     pub best_metric: Option<f64>,
+    pub tolerance: Option<f64>,
+    /// The starting size's final metric when the run began, which the tolerance is counted from.
+    pub reference_metric: Option<f64>,
+    /// The part of `usage` that no batch size changes: suspensions, and rare long pauses.
+    pub paused: Option<Usage>,
+    /// The processes that share a batch.
+    pub ranks: Option<usize>,
     pub samples: Option<usize>,
     /// The metric after each epoch that reported one, as (epoch, metric).
     pub curve: Vec<(usize, f64)>,
@@ -246,6 +253,20 @@ fn rows_of<T>(rows: &[T], run: u64, run_of: fn(&T) -> u64) -> &[T] {
 }
 
 impl Series {
+    /// The tolerance itself is no part of the series, so that it can change and lose no history.
+    pub const SCHEDULES: [&str; 2] = ["fixed schedule", "fixed schedule (lower is better)"];
+
+    pub fn is_schedule(&self) -> bool {
+        Self::SCHEDULES.contains(&self.target.as_str())
+    }
+
+    /// The metric with the sign that makes higher better.
+    pub fn quality(&self, metric: f64) -> f64 {
+        let falls = self.target == Self::SCHEDULES[1]
+            || self.parsed_target().is_some_and(|target| target.lower_is_better);
+        if falls { -metric } else { metric }
+    }
+
     pub fn parsed_target(&self) -> Option<Target> {
         Target::parse(&self.target)
     }
@@ -287,6 +308,10 @@ impl RunRecord {
             wrap_up: None,
             final_metric: None,
             best_metric: None,
+            tolerance: None,
+            reference_metric: None,
+            paused: None,
+            ranks: None,
             samples: None,
             curve: Vec::new(),
             is_reliable: true,
@@ -302,11 +327,38 @@ impl RunRecord {
         named.or_else(by_limits).unwrap_or(1).max(1)
     }
 
-    /// The ratio of its samples in an epoch to `other`'s, since a job's data may grow.
+    /// The ratio of its data to `other`'s, since a job's data may grow.
     pub fn share_of(&self, other: &RunRecord) -> f64 {
-        let lengths =
-            self.samples.zip(other.samples).filter(|&(ours, theirs)| ours > 0 && theirs > 0);
+        let steps = |run: &RunRecord| Some(run.samples? as f64 / run.batch_size as f64);
+        // The same steps at any size are a fixed number of steps, and no sign of more data.
+        let lengths = self
+            .samples
+            .zip(other.samples)
+            .filter(|&(ours, theirs)| ours > 0 && theirs > 0 && steps(self) != steps(other));
         lengths.map_or(1.0, |(ours, theirs)| ours as f64 / theirs as f64)
+    }
+
+    /// What it took apart from its epochs: the start-up, the wrap-up and long pauses.
+    pub fn fixed_usage(&self) -> Usage {
+        Usage::total(self.start_up.into_iter().chain(self.paused)).plus(self.wrap_up())
+    }
+
+    /// How far its model fell short of the starting size's. It is negative if it was better.
+    pub fn quality_loss(&self) -> Option<f64> {
+        let (reference, own) =
+            self.reference_metric.zip(self.final_metric).filter(|_| self.gave_a_model())?;
+        Some(self.series.quality(reference) - self.series.quality(own))
+    }
+
+    /// The starting size is the standard, so its own models never are.
+    pub fn is_below(&self, tolerance: f64) -> bool {
+        self.batch_size != self.start_size
+            && self.quality_loss().is_some_and(|loss| loss > tolerance)
+    }
+
+    /// Whether its epochs are those of a whole training, and not of one that its script resumed.
+    pub fn is_from_scratch(&self) -> bool {
+        !self.warnings.contains(WarningKind::ResumedByScript)
     }
 
     /// All that it took, with what came after the last epoch.
@@ -389,6 +441,15 @@ impl WindowRecord {
     pub fn amount(&self) -> f64 {
         self.work.map_or(self.samples as f64, |work| work as f64).max(1.0)
     }
+}
+
+/// A series' runs, cut wherever one showed that it is of another task than the run before it.
+pub fn by_task(runs: &[RunRecord]) -> impl DoubleEndedIterator<Item = &[RunRecord]> {
+    runs.chunk_by(|_, next| !next.warnings.contains(WarningKind::OtherTask))
+}
+
+pub fn of_latest_task(runs: &[RunRecord]) -> &[RunRecord] {
+    by_task(runs).next_back().unwrap_or_default()
 }
 
 /// The length of the dataset, as the latest run that knew it had it.

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::error::Error;
-use super::record::RunRecord;
+use super::record::{RunRecord, Series};
 use super::target::Target;
 use super::text::count;
 
@@ -20,6 +20,15 @@ pub enum Refusal {
         target: Option<Target>,
         tried: Vec<RunRecord>,
     },
+    /// The runs ended well short of the target, with a metric that had stopped improving.
+    Plateau {
+        target: Target,
+        tried: Vec<RunRecord>,
+    },
+    BudgetSpent {
+        target: Option<Target>,
+        tried: Vec<RunRecord>,
+    },
     CannotResume {
         run: u64,
         began_with: Difference,
@@ -30,7 +39,7 @@ pub enum Refusal {
 #[derive(Clone, Debug)]
 pub enum Difference {
     Hardware(String),
-    Target(Option<Target>),
+    Goal(Series),
     StartingSize(usize),
     MaxEpochs(usize),
 }
@@ -46,12 +55,33 @@ impl From<Refusal> for Error {
                 "the job has a target, but a whole run reported no metric. Call \
                  `epoch.report(metric)` after validating, or leave the target out.",
             ),
-            Refusal::NoSizeLeft { target, tried } => Error::not_reached(list(target, &tried)),
+            Refusal::NoSizeLeft { target, tried } => Error::not_reached(list(
+                target,
+                &tried,
+                "If they ran out of epochs, allow more or ease the target. If they diverged, lower the \
+ learning rate. If they ran out of memory, add smaller batch sizes.",
+            )),
+            Refusal::Plateau { target, tried } => Error::not_reached(list(
+                Some(target),
+                &tried,
+                "The metric levels off short of the target. Ease the target, or use --tolerance to keep the \
+ usual quality for less. With --budget, the closest model is kept.",
+            )),
+            Refusal::BudgetSpent { target, tried } => Error::not_reached(list(
+                target,
+                &tried,
+                "The budget is spent. Raise it, or ease the target.",
+            )),
             Refusal::CannotResume { run, began_with } => {
                 let was = match began_with {
                     Difference::Hardware(name) => format!("the hardware {name}"),
-                    Difference::Target(None) => "no target".to_owned(),
-                    Difference::Target(Some(target)) => format!("a target of {target}"),
+                    Difference::Goal(series) => match series.parsed_target() {
+                        Some(target) => format!("a target of {target}"),
+                        None if series.is_schedule() => {
+                            format!("a tolerance, on a {}", series.target)
+                        }
+                        None => "no target".to_owned(),
+                    },
                     Difference::StartingSize(size) => format!("the starting batch size {size}"),
                     Difference::MaxEpochs(epochs) => format!("at most {epochs} epochs"),
                 };
@@ -64,7 +94,7 @@ impl From<Refusal> for Error {
     }
 }
 
-fn list(target: Option<Target>, tried: &[RunRecord]) -> String {
+fn list(target: Option<Target>, tried: &[RunRecord], remedy: &str) -> String {
     let mut message = match target {
         Some(target) => format!("no run reached a metric of {target}. Tried:"),
         None => "no run finished. Tried:".to_owned(),
@@ -76,7 +106,5 @@ fn list(target: Option<Target>, tried: &[RunRecord]) -> String {
             let _ = write!(message, ", at {metric:.4}");
         }
     }
-    message
-        + "\nIf they ran out of epochs, allow more or ease the target. If they diverged, lower the \
-           learning rate. If they ran out of memory, add smaller batch sizes."
+    message + "\n" + remedy
 }

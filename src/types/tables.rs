@@ -101,6 +101,11 @@ table!(
         field!("untuned_epoch_energy_sd_j", energy of untuned_epoch_sd).result().since(2),
         field!("final_metric", final_metric).signed().result().since(2),
         field!("best_metric", best_metric).signed().result().since(2),
+        field!("tolerance", tolerance).since(2),
+        field!("reference_metric", reference_metric).signed().since(2),
+        field!("paused_time_s", time of paused).result().since(2),
+        field!("paused_energy_j", energy of paused).result().since(2),
+        field!("ranks", ranks).result().since(2),
     ]
 );
 

@@ -6,12 +6,15 @@ use std::str::FromStr;
 
 use super::error::Error;
 use super::options::named;
+use super::text::figure;
 
 /// Each kind is told once, and is stored with the run that met it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum WarningKind {
+    BelowTolerance,
     /// An error cut the run's last epoch short. It only marks the run.
     BrokenEpoch,
+    BudgetSpent,
     /// The run was ended from outside, by no fault of its batch size. It only marks the run.
     Cancelled,
     Csv,
@@ -26,6 +29,7 @@ pub enum WarningKind {
     HistoryIncomplete,
     HostClock,
     InputBound,
+    Leftovers,
     /// The limit cannot be set, for a cause that has no kind of its own.
     Limit,
     LimitIgnored,
@@ -37,17 +41,22 @@ pub enum WarningKind {
     NoDevice,
     NoDraw,
     NoEnergy,
+    NoMetric,
     NoPermission,
+    NoSteps,
     NothingToResume,
     OtherGpu,
     OtherJob,
+    OtherTask,
     Probe,
     RaplLost,
     RefusedConnection,
+    ResumedByScript,
     SecondLoader,
     SensorsDisagree,
     Shared,
     ShortEpoch,
+    SizeFailed,
     Spool,
     Throttled,
     UnconfirmedGpu,
@@ -55,7 +64,9 @@ pub enum WarningKind {
 }
 
 named!(WarningKind, "a kind of warning", {
+    BelowTolerance => "below_tolerance",
     BrokenEpoch => "broken_epoch",
+    BudgetSpent => "budget_spent",
     Cancelled => "cancelled",
     Csv => "csv",
     DeviceWait => "device_wait",
@@ -68,6 +79,7 @@ named!(WarningKind, "a kind of warning", {
     HistoryIncomplete => "history_incomplete",
     HostClock => "host_clock",
     InputBound => "input_bound",
+    Leftovers => "leftovers",
     Limit => "limit",
     LimitIgnored => "limit_ignored",
     LimitNotRestored => "limit_not_restored",
@@ -78,17 +90,22 @@ named!(WarningKind, "a kind of warning", {
     NoDevice => "no_device",
     NoDraw => "no_draw",
     NoEnergy => "no_energy",
+    NoMetric => "no_metric",
     NoPermission => "no_permission",
+    NoSteps => "no_steps",
     NothingToResume => "nothing_to_resume",
     OtherGpu => "other_gpu",
     OtherJob => "other_job",
+    OtherTask => "other_task",
     Probe => "probe",
     RaplLost => "rapl_lost",
     RefusedConnection => "refused_connection",
+    ResumedByScript => "resumed_by_script",
     SecondLoader => "second_loader",
     SensorsDisagree => "sensors_disagree",
     Shared => "shared",
     ShortEpoch => "short_epoch",
+    SizeFailed => "size_failed",
     Spool => "spool",
     Throttled => "throttled",
     UnconfirmedGpu => "unconfirmed_gpu",
@@ -138,11 +155,56 @@ pub enum Notice {
     Shared,
     NoDraw,
     LimitIgnored,
+    BelowTolerance { batch_size: usize, metric: f64, reference: f64 },
+    BudgetSpent,
+    NoMetric,
+    NoSteps { batch_size: usize },
+    OtherTask { share: f64 },
+    ResumedByScript,
 }
 
 impl From<Notice> for Warning {
     fn from(notice: Notice) -> Warning {
         match notice {
+            Notice::BelowTolerance { batch_size, metric, reference } => Warning::new(
+                WarningKind::BelowTolerance,
+                format!(
+                    "this model is below the tolerance: it ended at {}, against {} at the starting size. \
+         Batch size {batch_size} will not be used again. Train again to replace the model.",
+                    figure(metric, 4),
+                    figure(reference, 4)
+                ),
+            ),
+            Notice::BudgetSpent => Warning::new(
+                WarningKind::BudgetSpent,
+                "the budget is spent, and no model has met the target. The closest one is kept. Raise the \
+     budget, or ease the target.",
+            ),
+            Notice::NoMetric => Warning::new(
+                WarningKind::NoMetric,
+                "the job has a tolerance, but the run reported no metric, so the batch size stays. Report \
+     the validation metric as it trains.",
+            ),
+            Notice::NoSteps { batch_size } => Warning::new(
+                WarningKind::NoSteps,
+                format!(
+                    "an epoch at batch size {batch_size} has no steps, so smaller sizes are tried. Check \
+         that the dataset fills a batch."
+                ),
+            ),
+            Notice::OtherTask { share } => Warning::new(
+                WarningKind::OtherTask,
+                format!(
+                    "an epoch has {} times the samples of the job's last run, so this is taken for another \
+         task, and earlier runs no longer guide it. Give each task its own job name.",
+                    figure(share, 2)
+                ),
+            ),
+            Notice::ResumedByScript => Warning::new(
+                WarningKind::ResumedByScript,
+                "the metric starts where the interrupted run left off, so the training seems to go on from \
+     a checkpoint. Its epochs will not guide the choice of a batch size.",
+            ),
             Notice::SecondLoader => Warning::new(
                 WarningKind::SecondLoader,
                 "`batches` was called twice in one epoch, and only the first call is profiled. \

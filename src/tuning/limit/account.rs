@@ -108,10 +108,10 @@ impl Account {
             });
         }
         let open = open.finish();
-        for part in 0..2 {
+        for (part, weight) in weights.into_iter().enumerate() {
             // The curve comes from the same blocks as the closed stretches, so their errors add up.
             let deviation = sum.variance[part].sqrt() + open.variance[part].sqrt();
-            sum.variance[part] = deviation.powi(2) + (weights[part] * HARMLESS_SD / 2.0).powi(2);
+            sum.variance[part] = deviation.powi(2) + (weight * HARMLESS_SD / 2.0).powi(2);
             sum.actual[part] += open.actual[part];
             sum.untuned[part] += open.untuned[part];
         }

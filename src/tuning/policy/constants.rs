@@ -11,10 +11,52 @@ pub const FAILURES_PER_SIZE: usize = 2;
 pub const FAILURES_IN_ALL: usize = 12;
 /// After this many early stops in a recurrence the past is no guide, and runs go to their end.
 pub const MOST_STOPS: usize = 6;
-/// A size that keeps crashing is left out for this many runs, doubled at each further crash.
-pub const REST_AFTER_CRASHES: usize = 4;
+/// It ends sooner, after this many that levelled off. One alone may be a size that does not converge.
+pub const PLATEAUS: usize = 3;
+/// A run has levelled off if its shortfall is this many times its gain and its noise in its last third.
+pub const PLATEAU_MARGIN: f64 = 3.0;
+/// An epoch with this many times more samples than the last run's, or fewer, is of another task.
+pub const OTHER_TASK_SHARE: f64 = 3.0;
+/// A run whose epoch costs this many times the most that was expected is not held against earlier ones.
+pub const OTHER_TASK_COST: f64 = 2.0;
 /// What a probe takes, until one has been measured.
 pub const USUAL_PROBE: Seconds = Seconds(2.0);
+
+// The recurrences for which a size is left out after a setback. Each further one doubles them.
+
+/// It has never fitted in memory. The GPU may still have been crowded, or the model may shrink.
+pub const REST_IF_TOO_LARGE: u64 = 32;
+/// It has never given a model, and it failed where another size did not, or outlasted the usual run.
+pub const REST_IF_AT_FAULT: u64 = 16;
+/// There is reason to doubt that the size was the cause.
+pub const REST_IF_IN_DOUBT: u64 = 4;
+/// A run that is ended from outside after this many times the last model's time has outlasted it.
+pub const OVERRUN: f64 = 1.1;
+
+// A fixed schedule. Losses of quality are against the starting size.
+
+/// The reference is the mean of the starting size's latest runs: at least the first figure, at most the second.
+pub const REFERENCE_COUNT: (usize, usize) = (2, 4);
+/// It is checked again after this many models, or after a fifth of all so far if that is more.
+pub const CHECK_EVERY: usize = 9;
+/// The sd of the final metric from run to run, over the tolerance, until runs show it. It counts as one run.
+pub const PRIOR_SPREAD: f64 = 0.3;
+/// A size is judged by this many of its latest models.
+pub const MODELS_PER_SIZE: usize = 6;
+/// The probability of ending below the tolerance that a size may have: as a rule, and after a model did.
+pub const RISK: (f64, f64) = (0.15, 0.01);
+/// For this many models after that one, the lower risk holds and there is no trial.
+pub const CAUTIOUS_MODELS: usize = 15;
+/// One step further is taken to multiply the loss by this.
+pub const LOSS_GROWTH: f64 = 2.0;
+/// A size has to save this share of a model's cost, to be worth any loss.
+pub const LEAST_SAVING: f64 = 0.03;
+/// A size that fell behind is tried again after this many runs, doubled each time, as the data changes.
+pub const RETRY_AFTER: usize = 30;
+/// A trial is judged by the trend of its gap from the first share of its schedule on, and stopped up to the second.
+pub const JUDGED_SHARES: (f64, f64) = (0.3, 0.65);
+/// It is clearly behind if its gap passes the tolerance by this many sd.
+pub const BEHIND_SDS: f64 = 2.0;
 
 // Zeus's policy, as published.
 
@@ -118,6 +160,8 @@ pub const PROBE_SAVES: f64 = 0.5;
 pub const STRIDE_AFTER_A_MISS: f64 = 0.65;
 /// A losing trial is stopped, so it wastes at most about this share of a run, and its last epoch.
 pub const WASTE_OF_A_STOP: f64 = 0.8;
+/// The share of losing trials that are stopped.
+pub const STOPPED_SHARE: f64 = 0.3;
 
 // Stopping early.
 

@@ -5,8 +5,13 @@ mod bayes;
 mod candidates;
 mod choose;
 mod constants;
+mod lagging;
 mod plan;
+mod plateau;
+mod precedent;
 mod progress;
+mod schedule;
+mod setbacks;
 mod trial;
 mod zeus;
 
@@ -14,3 +19,4 @@ pub use candidates::Context;
 pub use choose::{best_size, plan};
 pub use plan::{Plan, StopRule};
 pub use progress::Progress;
+pub use schedule::reference_metric;

@@ -6,6 +6,7 @@ use crate::types::record::{Outcome, RunRecord};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TrialState {
     Running,
+    /// It gave a model.
     Reached,
     /// Stopped early, so its epochs are right-censored.
     Stopped,
@@ -23,6 +24,8 @@ pub struct Trial<'a> {
     pub epochs: usize,
     pub cost: f64,
     pub epoch_cost: Option<f64>,
+    /// The cost of its start-up and its wrap-up.
+    pub overhead: Option<f64>,
     pub curve: &'a [(usize, f64)],
 }
 
@@ -30,11 +33,11 @@ impl Trial<'_> {
     /// `None` for a run that says nothing of its batch size: a crash, a kill or a failed meter.
     pub fn of(run: &RunRecord, cost_model: CostModel) -> Option<Trial<'_>> {
         let state = match run.outcome {
-            _ if !run.is_reliable => return None,
+            _ if !run.is_reliable || !run.is_from_scratch() => return None,
             Some(Outcome::Completed) if run.is_probe => TrialState::Probed,
             _ if run.is_probe => return None,
             None => TrialState::Running,
-            Some(Outcome::Reached) => TrialState::Reached,
+            Some(Outcome::Reached | Outcome::Completed) => TrialState::Reached,
             Some(Outcome::StoppedEarly) => TrialState::Stopped,
             Some(Outcome::OutOfEpochs) => TrialState::OutOfEpochs,
             Some(Outcome::Diverged) => TrialState::Diverged,
@@ -51,6 +54,7 @@ impl Trial<'_> {
             epochs: run.epochs,
             cost,
             epoch_cost: Some(epoch_cost).filter(|cost| cost.is_finite() && *cost > 0.0),
+            overhead: run.start_up.and_then(|usage| cost_model.of(usage.plus(run.wrap_up()))),
             curve: &run.curve,
         })
     }

@@ -34,7 +34,7 @@ pub fn plan(candidates: &Candidates, random: &mut Random) -> Plan {
         batch_size,
         is_probe: false,
         reason,
-        stop: StopRule { cost_ceiling: best.map(|best| best * slack), optimal: None },
+        stop: StopRule { cost_ceiling: best.map(|best| best * slack), ..StopRule::default() },
     }
 }
 

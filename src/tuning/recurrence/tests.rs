@@ -194,7 +194,7 @@ proptest! {
         let job = Job { max_slowdown: bound, ..Job::new("job").start_at(BATCH_SIZE).max_epochs(passes.len()).eta(1.0) };
         let hardware = Hardware { found_limit: Some(FOUND), top_power: Some(FOUND), ..Hardware::unmetered("card x1") };
         let window = counts.map(|(warmup, profile)| Counts { warmup, profile });
-        let setup = Setup { job, hardware, mode, window };
+        let setup = Setup { probes_count_steps: false, job, hardware, mode, window };
         let mut world = World {
             machine: Recurrence::new(setup.clone(), false),
             setup,

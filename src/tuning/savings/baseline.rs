@@ -124,7 +124,7 @@ impl<'a> Baseline<'a> {
                 is_any_known = true;
             } else if let Some((epoch, epochs)) = self.epoch(run.start_size, run).zip(epochs) {
                 let training = epoch.scaled(epochs);
-                untuned = training.plus(run.start_up.unwrap_or(Usage::ZERO)).plus(run.wrap_up());
+                untuned = training.plus(run.fixed_usage());
                 let sd = self.epoch_sd(run.start_size, run);
                 (0..2).for_each(|part| shared_sds[part] += sd[part] * parts(training)[part]);
                 inferred.push((run, training, untuned));
@@ -168,8 +168,7 @@ impl<'a> Baseline<'a> {
         {
             Some(epoch) => {
                 let training = epoch.scaled(run.epochs as f64);
-                let untuned =
-                    training.plus(run.start_up.unwrap_or(Usage::ZERO)).plus(run.wrap_up());
+                let untuned = training.plus(run.fixed_usage());
                 (untuned, [0.0; 2], parts(training.scaled(UNKNOWN_SD)))
             }
             None => (run.spent(), [0.0; 2], [0.0; 2]),

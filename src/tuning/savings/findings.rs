@@ -9,7 +9,7 @@ use super::per_model::{self, RunVariance};
 use super::summary::{Configuration, Summary};
 use crate::tuning::cost::CostModel;
 use crate::tuning::limit::design::Objective;
-use crate::types::record::{CURVES_KEPT, Records, RunRecord, Series};
+use crate::types::record::{CURVES_KEPT, Records, RunRecord, Series, by_task};
 use crate::types::units::Usage;
 
 /// The relative error of an epoch that was measured, as a prediction of the next.
@@ -39,14 +39,17 @@ pub enum Payback {
 }
 
 impl<'a> Findings<'a> {
-    /// One for each series that has a finished run, the one that ran last first.
+    /// One for each series and task that has a finished run, the one that ran last first.
     pub fn of(records: &'a Records) -> Vec<Findings<'a>> {
         let mut by_series: BTreeMap<&Series, Vec<RunRecord>> = BTreeMap::new();
         for run in records.runs.iter().filter(|run| run.outcome.is_some()) {
             by_series.entry(&run.series).or_default().push(run.clone());
         }
-        let mut all: Vec<Findings> =
-            by_series.into_values().filter_map(|runs| Findings::of_series(records, runs)).collect();
+        let mut all: Vec<Findings> = by_series
+            .values()
+            .flat_map(|runs| by_task(runs))
+            .filter_map(|runs| Findings::of_series(records, runs.to_vec()))
+            .collect();
         all.sort_by_key(|findings| std::cmp::Reverse(findings.latest().number));
         all
     }

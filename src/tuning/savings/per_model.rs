@@ -11,11 +11,17 @@ const PRIOR_RUN_SD: (f64, f64) = (0.15, 3.0);
 
 /// The epochs for each model, with those lost on runs that fail. `None` if the size has given none.
 pub fn epochs(runs: &[RunRecord], batch_size: usize) -> Option<f64> {
-    let at_size = || runs.iter().filter(|run| run.batch_size == batch_size && !run.is_probe);
+    let at_size = || {
+        runs.iter()
+            .filter(|run| run.batch_size == batch_size && !run.is_probe && run.is_from_scratch())
+    };
     let models = || at_size().filter(|run| run.gave_a_model());
     // With no target, a model takes as many epochs as the user last asked for.
     if models().next_back()?.outcome == Some(Outcome::Completed) {
-        return runs.iter().rfind(|run| run.gave_a_model()).map(|run| run.epochs as f64);
+        return runs
+            .iter()
+            .rfind(|run| run.gave_a_model() && run.is_from_scratch())
+            .map(|run| run.epochs as f64);
     }
     let (mut count, mut sum) =
         models().fold((0.0, 0.0), |(count, sum), run| (count + 1.0, sum + run.epochs as f64));
@@ -65,8 +71,9 @@ pub struct RunVariance {
 impl RunVariance {
     pub fn of(runs: &[RunRecord]) -> RunVariance {
         let mut by_size: BTreeMap<usize, Vec<f64>> = BTreeMap::new();
-        for run in runs.iter().filter(|run| run.outcome == Some(Outcome::Reached) && run.epochs > 0)
-        {
+        for run in runs.iter().filter(|run| {
+            run.outcome == Some(Outcome::Reached) && run.epochs > 0 && run.is_from_scratch()
+        }) {
             by_size.entry(run.batch_size).or_default().push((run.epochs as f64).ln());
         }
         let squares = |logs: &Vec<f64>| {

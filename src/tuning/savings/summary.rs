@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::types::job::Job;
-use crate::types::record::{EnergySource, Outcome, RunRecord};
+use crate::types::record::{EnergySource, Outcome, RunRecord, Series, of_latest_task};
 
 use crate::tuning::cost::CostModel;
 use crate::tuning::policy::{self, Context};
@@ -53,6 +53,10 @@ pub struct Summary {
     pub(crate) per_model_change: Option<Change>,
     /// The sizes whose cost cannot be told from the chosen one's yet.
     pub(crate) ties: Vec<usize>,
+    /// The mean final metric of each size's models, and their number.
+    pub(crate) final_metrics: BTreeMap<usize, (f64, usize)>,
+    /// The runs whose models ended below the tolerance.
+    pub(crate) below_tolerance: Vec<u64>,
     pub(crate) spent: Usage,
     pub(crate) models: usize,
     pub(crate) runs: usize,
@@ -116,6 +120,7 @@ impl Summary {
 
     /// From a series' runs alone, so that the history and the CSV files give the same.
     pub(crate) fn of(runs: &[RunRecord]) -> Option<Summary> {
+        let runs = of_latest_task(runs);
         let ended = || runs.iter().filter(|run| run.outcome.is_some());
         let models = || runs.iter().filter(|run| run.gave_a_model());
         let latest = ended().next_back()?;
@@ -146,9 +151,8 @@ impl Summary {
         let proven: BTreeSet<usize> =
             compared().filter(|run| run.gave_a_model()).map(|run| run.batch_size).collect();
         let cheapest = || proven.iter().copied().min_by(|&a, &b| cost(a).total_cmp(&cost(b)));
-        let has_target = latest.series.parsed_target().is_some();
-        let best =
-            policy_best.filter(|_| has_target).or_else(cheapest).unwrap_or(latest.batch_size);
+        let has_goal = !latest.series.target.is_empty();
+        let best = policy_best.filter(|_| has_goal).or_else(cheapest).unwrap_or(latest.batch_size);
 
         let start = latest.start_size;
         let (baseline, at_best) =
@@ -170,7 +174,7 @@ impl Summary {
         let per_model_change = || Change::new(tuned_at(best)?, untuned?, unshrunk?, half_widths);
         let is_tied = |&size: &usize| {
             let half_width = variance.half_width(between(size, best)).hypot(LEAST_DIFFERENCE);
-            size != best && latest.allows(size) && (cost(size) / cost(best)).ln() < half_width
+            size != best && latest.allows(size) && (cost(size) / cost(best)).ln().abs() < half_width
         };
 
         let all = baseline.untuned(runs, &variance);
@@ -204,6 +208,11 @@ impl Summary {
                 .and_then(|untuned| Change::new(spent, untuned, unshrunk_total, half_widths)),
             per_model_change: per_model_change(),
             ties: proven.iter().copied().filter(is_tied).collect(),
+            final_metrics: final_metrics(compared()),
+            below_tolerance: models()
+                .filter(|run| run.tolerance.is_some_and(|tolerance| run.is_below(tolerance)))
+                .map(|run| run.number)
+                .collect(),
             spent,
             unmetered: measured().filter(|run| has_energy && run.usage.energy.is_none()).count(),
             sizes_compared: compared()
@@ -218,11 +227,25 @@ impl Summary {
     }
 }
 
+fn final_metrics<'a>(runs: impl Iterator<Item = &'a RunRecord>) -> BTreeMap<usize, (f64, usize)> {
+    let mut by_size = BTreeMap::new();
+    for run in runs.filter(|run| run.gave_a_model()) {
+        if let Some(metric) = run.final_metric.or(run.curve.last().map(|point| point.1)) {
+            let (mean, count) = by_size.entry(run.batch_size).or_insert((0.0, 0));
+            *count += 1;
+            *mean += (metric - *mean) / *count as f64;
+        }
+    }
+    by_size
+}
+
 fn best_by_policy(runs: &[RunRecord], latest: &RunRecord) -> Option<usize> {
     let sizes: BTreeSet<usize> =
         runs.iter().flat_map(|run| [run.batch_size, run.start_size]).collect();
     let job = Job {
         target: latest.series.parsed_target(),
+        tolerance: latest.tolerance,
+        lower_is_better: latest.series.target == Series::SCHEDULES[1],
         batch_sizes: Some(sizes.into_iter().collect()),
         ..Job::new("").start_at(latest.start_size).max_epochs(latest.max_epochs.max(1))
     };

@@ -4,8 +4,8 @@ use super::model::{Model, Prospect};
 use super::stopping::{OptimalStopping, Payoff};
 use crate::tuning::policy::candidates::{Candidates, Probing};
 use crate::tuning::policy::constants::{
-    HORIZON_PER_RUN, HORIZON_RANGE, LEAST_FIRST_SAVING, PROBE_SAVES, PROFILING_COST,
-    RUNS_REMEMBERED, SHORT_RUN_EPOCHS, STRIDE_AFTER_A_MISS, TRUST_IN_ONE_RUN,
+    HORIZON_PER_RUN, HORIZON_RANGE, LEAST_FIRST_SAVING, OTHER_TASK_COST, PROBE_SAVES,
+    PROFILING_COST, RUNS_REMEMBERED, SHORT_RUN_EPOCHS, STRIDE_AFTER_A_MISS, TRUST_IN_ONE_RUN,
 };
 use crate::tuning::policy::plan::{Plan, StopRule};
 use crate::tuning::policy::trial::TrialState;
@@ -177,9 +177,17 @@ fn stop_rule(model: &Model, candidates: &Candidates, index: usize, best: usize) 
             index,
             model.epochs.run_variance[index],
             candidates.job.max_epochs,
-            Payoff { fresh_run, later_runs },
+            Payoff { fresh_run, overhead: model.overhead, later_runs },
             model.forecaster.clone(),
         )
     });
-    StopRule { cost_ceiling: Some(fresh_run * candidates.job.beta), optimal }
+    let cost = &model.epoch_cost.curve;
+    StopRule {
+        cost_ceiling: Some((fresh_run + model.overhead) * candidates.job.beta - model.overhead),
+        optimal,
+        dearest_epoch: Some(
+            OTHER_TASK_COST * (cost.mean(index) + 3.0 * cost.deviation_between(index, best)).exp(),
+        ),
+        ..StopRule::default()
+    }
 }

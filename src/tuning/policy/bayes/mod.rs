@@ -1,10 +1,10 @@
 //! leanburn's own policy: Bayesian optimisation of cost = epochs * cost of an epoch, with a
 //! posterior over all sizes for each factor. `docs/method.md` explains it.
 
-mod axis;
+pub mod axis;
 mod change;
 pub mod choose;
-mod epoch_cost;
+pub mod epoch_cost;
 mod epochs;
 mod forecast;
 mod mixture;

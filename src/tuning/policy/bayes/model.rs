@@ -7,7 +7,9 @@ use super::epochs::Epochs;
 use super::forecast::Forecaster;
 use crate::tuning::gaussian::{Gaussian, normal_below};
 use crate::tuning::policy::candidates::Candidates;
-use crate::tuning::policy::constants::{NEGLIGIBLE_PAIR_WEIGHT, RUNS_REMEMBERED, WASTE_OF_A_STOP};
+use crate::tuning::policy::constants::{
+    NEGLIGIBLE_PAIR_WEIGHT, RUNS_REMEMBERED, STOPPED_SHARE, WASTE_OF_A_STOP,
+};
 use crate::tuning::policy::trial::{Trial, TrialState};
 
 pub struct Model {
@@ -16,6 +18,8 @@ pub struct Model {
     pub epochs: Epochs,
     pub forecaster: Option<Forecaster>,
     max_epochs: f64,
+    /// What any run costs apart from its epochs.
+    pub overhead: f64,
     /// Runs that have ended since the job last changed, by size, and those of them that reached.
     pub tries: Vec<usize>,
     pub successes: Vec<usize>,
@@ -51,6 +55,7 @@ impl Model {
             epochs: Epochs::fit(&axis, ended, candidates.job.max_epochs, forecaster.as_ref()),
             forecaster,
             max_epochs: candidates.job.max_epochs as f64,
+            overhead: candidates.overhead(),
             tries: count(|_| true),
             successes: count(|trial| trial.reached()),
             axis,
@@ -77,6 +82,7 @@ impl Model {
         mean + run_variance / 2.0 - reaches.max(0.1).ln()
     }
 
+    /// Of the epochs alone.
     pub fn expected_cost(&self, index: usize) -> f64 {
         let epoch = self
             .epoch_cost
@@ -123,10 +129,14 @@ impl Model {
             }
         }
         let fails = self.epochs.chance_past_a_cliff(&self.axis, index, best);
+        let chance_better = (1.0 - fails) * prospect.chance_better;
+        let loss = (1.0 - fails) * prospect.loss_now + fails * (dearest - 1.0 + WASTE_OF_A_STOP);
+        // No size changes the overhead, and a trial that is stopped pays it twice.
+        let fixed = self.overhead / (self.overhead + self.expected_cost(best));
         Prospect {
-            loss_now: (1.0 - fails) * prospect.loss_now + fails * (dearest - 1.0 + WASTE_OF_A_STOP),
-            gain_per_run: (1.0 - fails) * prospect.gain_per_run,
-            chance_better: (1.0 - fails) * prospect.chance_better,
+            loss_now: (1.0 - fixed) * loss + fixed * (1.0 - chance_better) * STOPPED_SHARE,
+            gain_per_run: (1.0 - fixed) * (1.0 - fails) * prospect.gain_per_run,
+            chance_better,
         }
     }
 }

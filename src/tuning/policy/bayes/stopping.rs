@@ -19,15 +19,18 @@ pub struct OptimalStopping {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Payoff {
-    /// The expected cost of a run at the best size.
+    /// The expected cost of the epochs of a run at the best size.
     pub fresh_run: f64,
+    /// What that run would cost besides.
+    pub overhead: f64,
     /// The runs that would gain, if this one showed its size to be cheaper.
     pub later_runs: f64,
 }
 
 impl Payoff {
     fn worth_of_finishing(self, whole_cost: f64) -> f64 {
-        self.fresh_run * WORTH_OF_FINISHING
+        self.overhead
+            + self.fresh_run * WORTH_OF_FINISHING
             + self.later_runs * (self.fresh_run - whole_cost).max(0.0)
     }
 }

@@ -1,0 +1,62 @@
+//! What one more epoch would take, by the latest ones.
+
+use super::limit::curve::Effect;
+use crate::types::setting::Setting;
+use crate::types::units::Usage;
+
+/// The estimate is the mean of this many.
+const EPOCHS_AVERAGED: usize = 8;
+/// An epoch that takes this many times as long as any other held a pause, such as a suspension.
+/// Against a single other epoch, it takes the square.
+const PAUSE_RATIO: f64 = 1.5;
+
+#[derive(Default)]
+pub struct LatestEpochs {
+    epochs: Vec<EpochUsage>,
+    /// Whether the last one was left out.
+    was_paused: bool,
+}
+
+pub struct EpochUsage {
+    /// Of its steps, at each setting.
+    pub parts: Vec<(Setting, Usage)>,
+    pub rest: Usage,
+}
+
+impl EpochUsage {
+    fn total(&self) -> Usage {
+        Usage::total(self.parts.iter().map(|part| part.1)).plus(self.rest)
+    }
+}
+
+impl LatestEpochs {
+    /// Leaves out an epoch that is now seen to have held a pause, and returns that pause.
+    pub fn add(&mut self, epoch: EpochUsage) -> Option<Usage> {
+        let was_paused = std::mem::take(&mut self.was_paused);
+        self.epochs.push(epoch);
+        self.epochs.drain(..self.epochs.len().saturating_sub(EPOCHS_AVERAGED));
+        let mut totals: Vec<(usize, Usage)> =
+            self.epochs.iter().map(EpochUsage::total).enumerate().collect();
+        totals.sort_by(|a, b| a.1.time.0.total_cmp(&b.1.time.0));
+        let (place, longest) = totals.pop()?;
+        let ratio = if totals.len() == 1 { PAUSE_RATIO.powi(2) } else { PAUSE_RATIO };
+        totals.last().filter(|next| longest.time > next.1.time * ratio)?;
+        // If the last epoch was left out too, the job has become slower.
+        if was_paused {
+            self.epochs.drain(..place);
+            return None;
+        }
+        self.epochs.remove(place);
+        self.was_paused = place == totals.len();
+        Some(longest.less(Usage::mean(&Vec::from_iter(totals.into_iter().map(|one| one.1)))?))
+    }
+
+    /// Their mean, with each part moved by the effect that `shift` gives for its setting.
+    pub fn mean(&self, shift: impl Fn(Setting) -> Effect) -> Option<Usage> {
+        let moved = |epoch: &EpochUsage| {
+            Usage::total(epoch.parts.iter().map(|&(setting, usage)| shift(setting).on(usage)))
+                .plus(epoch.rest)
+        };
+        Usage::mean(&self.epochs.iter().map(moved).collect::<Vec<_>>())
+    }
+}
