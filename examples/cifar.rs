@@ -19,7 +19,7 @@ use common::training::{self, Recipe};
 use common::{bad_input, cifar, cifar_files, download};
 use leanburn::BoxError;
 
-/// Trains on CIFAR under the tuner. With a --target accuracy, from 0 to 1, it tunes the batch size
+/// Trains on CIFAR under the tuner. With a --target accuracy, from 0 to 1, or a --tolerance, it tunes the batch size
 /// as well as the power limit.
 #[derive(Parser)]
 #[command(name = "cifar")]

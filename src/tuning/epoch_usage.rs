@@ -60,3 +60,25 @@ impl LatestEpochs {
         Usage::mean(&self.epochs.iter().map(moved).collect::<Vec<_>>())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::types::units::{Seconds, Watts};
+
+    /// The pauses that are found, and the estimate of an epoch.
+    fn after(times: &[f64]) -> (f64, f64) {
+        let mut latest = LatestEpochs::default();
+        let epoch =
+            |&time| EpochUsage { parts: Vec::new(), rest: Usage::at(Watts(1.0), Seconds(time)) };
+        let paused = Usage::total(times.iter().filter_map(|time| latest.add(epoch(time))));
+        (paused.time.0, latest.mean(|_| Effect::default()).unwrap().time.0)
+    }
+
+    #[test]
+    fn a_suspension_is_no_part_of_an_epoch_and_a_lasting_slowdown_is() {
+        assert_eq!(after(&[900.0, 10.0, 10.0]), (890.0, 10.0));
+        assert_eq!(after(&[10.0, 10.0, 10.0, 900.0]), (890.0, 10.0));
+        assert_eq!(after(&[10.0, 10.0, 30.0, 30.0, 30.0]).1, 30.0);
+    }
+}

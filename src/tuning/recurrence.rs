@@ -23,6 +23,8 @@ use crate::types::warning::WarningKind;
 pub struct Recurrence {
     setup: Setup,
     has_prober: bool,
+    /// Whether the starting size has run out of memory, so that there is none to fall back to.
+    is_start_too_large: bool,
     /// The id of the run before the current one. Ids stay, where numbers may change.
     previous_run: Option<String>,
     current: Option<Current>,
@@ -61,6 +63,7 @@ impl Recurrence {
         Recurrence {
             setup,
             has_prober,
+            is_start_too_large: false,
             previous_run: None,
             current: None,
             cheapest: None,
@@ -227,8 +230,10 @@ impl Recurrence {
         training.end(outcome, exit != Exit::Returned, now, &mut self.actions);
 
         let (run, job) = (training.record(), &self.setup.job);
+        self.is_start_too_large |= is_too_large && run.batch_size <= job.starting_size();
         let may_fall_back = run.outcome == Some(Outcome::Failed)
             && run.batch_size != job.starting_size()
+            && !self.is_start_too_large
             && !matches!(run.reason, Reason::AfterFailure | Reason::Repeat)
             && !run.warnings.contains(WarningKind::Cancelled);
         match (exit, refusal) {

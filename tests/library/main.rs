@@ -13,6 +13,8 @@ mod pipeline;
 mod policy;
 mod power;
 mod probes;
+mod schedule;
+mod setbacks;
 mod windows;
 
 use std::path::Path;

@@ -75,16 +75,22 @@ fn among_close_sizes_it_strides_away_from_failures() {
 }
 
 #[test]
-fn if_nothing_converges_it_ends_after_twelve_runs_at_most() {
+fn a_target_out_of_reach_takes_three_runs_that_level_off_or_twelve_that_do_not() {
     let sizes: Vec<usize> = (1..=40).map(|step| 8 * step).collect();
-    let mut replay =
-        Replay::new(&exact_task(&sizes, |_| None), Job::new("job").start_at(64), true).unwrap();
-    let error = replay.recur(1).unwrap_err();
-    assert!(error.is_target_not_reached());
-    assert_eq!(
-        (replay.batch_sizes().len(), error.to_string().matches("out_of_epochs after 100").count()),
-        (12, 12)
-    );
+    for (needed, runs) in [(None, 3), (Some(101), 12)] {
+        let mut replay =
+            Replay::new(&exact_task(&sizes, |_| needed), Job::new("job").start_at(64), true)
+                .unwrap();
+        let error = replay.recur(1).unwrap_err();
+        assert!(error.is_target_not_reached());
+        assert_eq!(
+            (
+                replay.batch_sizes().len(),
+                error.to_string().matches("out_of_epochs after 100").count()
+            ),
+            (runs, runs)
+        );
+    }
 }
 
 #[test]
@@ -207,7 +213,8 @@ fn a_trial_size_that_always_crashes_does_not_leave_the_job_without_models() {
             simulated(&results, sized_job().batch_sizes([32, 128]).start_at(32).policy(policy));
         let crash = |size, _| if size == 128 { Err("killed") } else { Ok(()) };
         let models = (0..20).filter(|_| train_with(&mut tuner, crash).is_ok()).count();
-        assert!((15..=17).contains(&models), "{models}");
+        assert_eq!(models, 20);
+        assert!(table(&results, "runs").len() <= 22);
     }
 }
 

@@ -33,21 +33,27 @@ impl Lagging {
     fn is_behind(&self, curve: &[(usize, f64)]) -> Option<bool> {
         let now = curve.last()?.0 as f64;
         let share = Some(now / self.epochs as f64).filter(|&share| share <= JUDGED_SHARES.1)?;
-        let pace = if share < JUDGED_SHARES.0 || curve.len() < 2 { self.step_ratio } else { 1.0 };
-        let latest = &curve[(curve.len() / 2).min(curve.len().saturating_sub(2))..];
-        let (mut gaps, mut variance) = (Vec::new(), 0.0);
-        for &(epoch, metric) in latest {
+        let pace = if share < JUDGED_SHARES.0 || curve.len() < 3 { self.step_ratio } else { 1.0 };
+        // The last half of the curve, in up to three parts.
+        let width = (curve.len() / 6).max(1);
+        let latest = &curve[curve.len().saturating_sub(3 * width)..];
+        let (mut gaps, mut variance) = (vec![0.0; latest.len() / width], 0.0);
+        for (place, &(epoch, metric)) in latest.iter().enumerate() {
             let (mean, spread) = self.reference_at(epoch as f64 * pace)?;
-            gaps.push((epoch as f64, self.sign * (mean - metric)));
+            gaps[place / width] += self.sign * (mean - metric) / width as f64;
             variance += spread / latest.len() as f64;
         }
-        let count = gaps.len() as f64;
-        let (middle, gap) =
-            gaps.iter().fold((0.0, 0.0), |sum, one| (sum.0 + one.0 / count, sum.1 + one.1 / count));
-        let slope = gaps.iter().map(|one| (one.0 - middle) * (one.1 - gap)).sum::<f64>()
-            / gaps.iter().map(|one| (one.0 - middle).powi(2)).sum::<f64>().max(1e-9);
-        let final_gap = gap + slope.min(0.0) * (self.epochs as f64 - middle);
-        Some(final_gap.min(gaps.last()?.1) > self.tolerance + BEHIND_SDS * variance.sqrt())
+        let final_gap = match gaps[..] {
+            [first, second, third] if third < second => {
+                // It goes on shrinking as a geometric series, or in a line if it has not slowed down.
+                let ratio = ((second - third) / (first - second).max(1e-12)).min(0.999);
+                let parts_left =
+                    (self.epochs as f64 - now) * curve.len() as f64 / (now * width as f64) + 0.5;
+                third - (second - third) * ratio * (1.0 - ratio.powf(parts_left)) / (1.0 - ratio)
+            }
+            _ => gaps.into_iter().fold(f64::INFINITY, f64::min),
+        };
+        Some(final_gap > self.tolerance + BEHIND_SDS * variance.sqrt())
     }
 
     /// The references' mean and variance, interpolated. `None` before their first metric.

@@ -1,0 +1,121 @@
+//! Jobs with a tolerance.
+
+use leanburn::PowerControl;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
+
+use super::common::{assert_says, column, table};
+use super::*;
+
+const EPOCHS: usize = 12;
+const TOLERANCE: f64 = 0.01;
+
+fn job() -> Job {
+    Job::new("job").start_at(16).max_epochs(EPOCHS).tolerance(TOLERANCE)
+}
+
+fn open(results: &tempfile::TempDir, job: Job) -> Tuner {
+    simulated(results, job).power_control(PowerControl::Off)
+}
+
+/// `metric` takes the doublings from the starting size and the share of the schedule. Returns each
+/// model's size and final metric.
+fn train(
+    tuner: &mut Tuner,
+    models: usize,
+    mut metric: impl FnMut(f64, f64) -> f64,
+) -> Vec<(usize, f64)> {
+    let mut one = || {
+        tuner.train(|run| {
+            let (size, mut last) = (run.batch_size(), 0.0);
+            while let Some(epoch) = run.next_epoch()? {
+                epoch.batches(0..2048 / size).for_each(drop);
+                last = metric((size as f64 / 16.0).log2(), epoch.number() as f64 / EPOCHS as f64);
+                epoch.report(last)?;
+            }
+            Ok((size, last))
+        })
+    };
+    (0..models).map(|_| one().unwrap()).collect()
+}
+
+fn rise(share: f64) -> f64 {
+    0.9 * (1.0 - (-10.0 * share).exp())
+}
+
+#[test]
+fn it_learns_the_start_moves_a_step_at_a_time_and_checks_the_start_again() {
+    let results = results();
+    let mut tuner = open(&results, job());
+    // Larger sizes trail at first and catch up, but 128 never does.
+    let models = train(&mut tuner, 15, |up, share| {
+        rise(share.powf(1.0 + up / 4.0)) - if up > 2.5 { 0.08 } else { 0.0 }
+    });
+    let sizes: Vec<usize> = models.iter().map(|model| model.0).collect();
+    assert_eq!(sizes[..5], [16, 16, 32, 64, 64]);
+    assert!(
+        sizes[5..].contains(&16) && sizes.iter().filter(|&&size| size == 64).count() >= 10,
+        "{sizes:?}"
+    );
+    let runs = table(&results, "runs");
+    let [stopped] =
+        Vec::from_iter(runs.iter().filter(|run| run.text("outcome") != "completed"))[..]
+    else {
+        panic!("{runs:?}")
+    };
+    assert!(stopped.whole("batch_size") == 128 && stopped.whole("epochs") <= 7, "{stopped:?}");
+    let summary = tuner.summary().unwrap();
+    assert!(summary.batch_size() == 64 && summary.net_time_change().unwrap().high() < 0.0);
+    assert_says(summary, &["Final metric: 0.9 tuned, and 0.9 not tuned"]);
+}
+
+#[test]
+fn a_model_that_ends_below_is_kept_and_told_of_and_its_size_is_not_used_again() {
+    let results = results();
+    let mut tuner = open(&results, job().lower_is_better());
+    let heard = Heard::from(&tuner);
+    let models = train(&mut tuner, 15, |up, share| {
+        1.0 - rise(share) + if up > 0.0 && share > 0.9 { 0.05 } else { 0.0 }
+    });
+    assert_eq!(models.iter().filter(|model| model.0 != 16).count(), 1);
+    assert_eq!(column(&table(&results, "runs"), "outcome"), ["completed"; 15]);
+    assert_says(heard.warnings().concat(), &["below the tolerance", "Batch size 32 will not"]);
+    assert_says(tuner.summary().unwrap(), &["1 model ended below the tolerance: run 3."]);
+    assert_eq!(tuner.summary().unwrap().batch_size(), 16);
+}
+
+#[test]
+fn over_fifteen_models_at_most_one_is_below_and_a_search_in_vain_costs_little() {
+    for seed in 0..40 {
+        let mut dice = Xoshiro256PlusPlus::seed_from_u64(seed);
+        let is_hopeless = seed % 3 == 0;
+        let first_loss = TOLERANCE
+            * if is_hopeless { dice.random_range(2.0..10.0) } else { dice.random_range(0.0..0.6) };
+        let (growth, noise) =
+            (dice.random_range(1.0..3.0), TOLERANCE * dice.random_range(0.0..0.3));
+        let results = results();
+        let mut tuner = open(&results, job());
+        let models = train(&mut tuner, 15, |up, share| {
+            rise(share) * (1.0 - first_loss * up.abs().powf(growth))
+                + noise * dice.sample::<f64, _>(StandardNormal)
+        });
+        let below =
+            models.iter().filter(|model| model.0 != 16 && model.1 < 0.9 - TOLERANCE - noise);
+        assert!(below.count() <= 1, "seed {seed}: {models:?}");
+        let untuned = 15.0 * table(&results, "runs")[0].number("time_s");
+        assert!(tuner.summary().unwrap().spent().time().0 < 1.1 * untuned, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_goal_that_makes_no_sense_is_refused() {
+    for (job, remedy) in [
+        (job().target(Target::at_least(0.9)), "a target and a tolerance"),
+        (job().tolerance(f64::NAN), "above 0"),
+        (job().budget(leanburn::Budget::Runs(2)), "Add a target"),
+        (sized_job().lower_is_better(), "Target::at_most"),
+    ] {
+        assert_says(Tuner::open(results(), job).unwrap_err(), &[remedy]);
+    }
+}
