@@ -1,7 +1,7 @@
 //! The regret of each policy over 30 recurrences, on generated tasks. Fails if leanburn's is over a
 //! third of Zeus's. Takes the first task's seed and the number of tasks as optional arguments.
 
-use leanburn::unstable::{Replay, random_task};
+use leanburn::unstable::{Replay, random_task, stalling_task};
 use leanburn::{BoxError, Policy};
 use rayon::prelude::*;
 
@@ -14,8 +14,8 @@ const RIVALS: [(&str, Policy, bool); 4] = [
     ("not tuned", Policy::Fixed, false),
 ];
 
-fn regrets(task: u64) -> leanburn::Result<[f64; 4]> {
-    let (recording, job) = random_task(task);
+fn regrets(task: u64, has_stalls: bool) -> leanburn::Result<[f64; 4]> {
+    let (recording, job) = if has_stalls { stalling_task(task) } else { random_task(task) };
     let mut regrets = [0.0; 4];
     for (regret, (_, policy, may_probe)) in regrets.iter_mut().zip(RIVALS) {
         for seed in 0..SEEDS {
@@ -35,11 +35,21 @@ fn main() -> Result<(), BoxError> {
     let mut numbers = std::env::args().filter_map(|argument| argument.parse().ok());
     // The policy's constants were chosen on the tasks from 0 to 999.
     let (first, count) = (numbers.next().unwrap_or(10_000), numbers.next().unwrap_or(600));
+    compare(first..first + count, true)?;
+    if compare(first..first + count, false)? <= 1.0 / 3.0 {
+        Ok(())
+    } else {
+        Err("the policy missed its target".into())
+    }
+}
+
+/// Returns leanburn's regret over Zeus's.
+fn compare(seeds: std::ops::Range<u64>, has_stalls: bool) -> leanburn::Result<f64> {
     let tasks: Vec<[f64; 4]> =
-        (first..first + count).into_par_iter().map(regrets).collect::<Result<_, _>>()?;
+        seeds.into_par_iter().map(|task| regrets(task, has_stalls)).collect::<Result<_, _>>()?;
     let mean =
         |rival: usize| tasks.iter().map(|task| task[rival]).sum::<f64>() / tasks.len() as f64;
-    println!("{count} generated tasks");
+    println!("{} generated tasks{}", tasks.len(), if has_stalls { " with stalls" } else { "" });
     for (rival, (name, ..)) in RIVALS.into_iter().enumerate() {
         let behind = tasks.iter().filter(|task| task[rival] > task[2].min(task[3]) + 1.0).count();
         println!(
@@ -49,5 +59,5 @@ fn main() -> Result<(), BoxError> {
             100.0 * behind as f64 / tasks.len() as f64
         );
     }
-    if mean(0) <= mean(2) / 3.0 { Ok(()) } else { Err("the policy missed its target".into()) }
+    Ok(mean(0) / mean(2))
 }

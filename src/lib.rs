@@ -85,7 +85,9 @@ pub mod unstable {
     pub use crate::device::training_device::{Location, PciAddress, located};
     pub use crate::replay::Replay;
     pub use crate::replay::driver::{Machine, drive};
-    pub use crate::replay::generated::{exact as exact_task, random as random_task};
+    pub use crate::replay::generated::{
+        exact as exact_task, random as random_task, stalling as stalling_task,
+    };
     pub use crate::report::{Rates, Report};
     pub use crate::results::result_files::read as read_result_files;
     pub use crate::results::traces::{Selection, read as read_traces};

@@ -93,7 +93,9 @@ impl Console {
 
     fn print(&self, line: &str) {
         // A closed pipe is no reason to disturb the training.
-        let _ = self.bar.suspend(|| writeln!(std::io::stderr(), "{}", printable(line)));
+        // In one write, so that the program's own output cannot come between it and its line feed.
+        let line = printable(line) + "\n";
+        let _ = self.bar.suspend(|| std::io::stderr().write_all(line.as_bytes()));
     }
 }
 

@@ -39,22 +39,31 @@ pub fn exact(sizes: &[usize], epochs: impl Fn(usize) -> Option<usize>) -> Record
 
 /// A random task, with a job that starts at a size that a user might have picked.
 pub fn random(seed: u64) -> (Recording, Job) {
+    draw(seed, 0.12)
+}
+
+/// The same, where the runs of some sizes always have a chance to stall.
+pub fn stalling(seed: u64) -> (Recording, Job) {
+    draw(seed, 1.0)
+}
+
+fn draw(seed: u64, stall_chance: f64) -> (Recording, Job) {
     let mut dice = Dice(seeds::stream(seed, Purpose::Simulation, 0));
     loop {
-        if let Some(task) = try_random(&mut dice) {
+        if let Some(task) = try_random(&mut dice, stall_chance) {
             return task;
         }
     }
 }
 
-fn try_random(dice: &mut Dice) -> Option<(Recording, Job)> {
+fn try_random(dice: &mut Dice, stall_chance: f64) -> Option<(Recording, Job)> {
     let sizes: Vec<usize> = if dice.chance(0.5) {
         (0..dice.0.random_range(5..=13)).map(|doublings| 8 << doublings).collect()
     } else {
         CLOSE_SIZES[..dice.0.random_range(6..=CLOSE_SIZES.len())].to_vec()
     };
     let (smallest, largest) = (*sizes.first()? as f64, *sizes.last()? as f64);
-    let need = Need::random(dice, smallest, largest);
+    let need = Need::random(dice, smallest, largest, stall_chance);
     let workload = Workload {
         sample_time: Seconds(1e-3),
         launch_time: Seconds(1e-3 * dice.between(smallest / 4.0, largest / 3.0)),
@@ -131,10 +140,10 @@ struct Need {
 }
 
 impl Need {
-    fn random(dice: &mut Dice, smallest: f64, largest: f64) -> Need {
+    fn random(dice: &mut Dice, smallest: f64, largest: f64, stall_chance: f64) -> Need {
         let middle = (smallest * largest).sqrt();
         let stall_start =
-            if dice.chance(0.12) { dice.between(smallest, largest) } else { f64::MAX };
+            if dice.chance(stall_chance) { dice.between(smallest, largest) } else { f64::MAX };
         Need {
             fewest: dice.between(1.5, 30.0),
             large_knee: dice.between(3.0 * smallest, 20.0 * largest),
