@@ -81,6 +81,11 @@ impl Args {
         if !self.flags.has_batch_size() {
             job = job.batch_sizes([1]);
         }
+        if self.probes && job.target.is_none() {
+            return Err(Error::input(
+                "--probes serves the search for a target. Add --target, or leave the flag out.",
+            ));
+        }
         job.check().map(|()| job)
     }
 

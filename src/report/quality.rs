@@ -26,7 +26,7 @@ pub fn point(findings: &Findings) -> Option<String> {
     let (summary, latest) = (&findings.summary, findings.latest());
     let at = |size: usize| {
         let models = count(summary.final_metrics.get(&size)?.1, "model");
-        Some(format!("{} at batch size {size} ({models})", final_metric(summary, size)?))
+        Some(format!("{} at batch size {size} (its last {models})", final_metric(summary, size)?))
     };
     let (tuned, untuned) = (summary.tuned.batch_size, summary.untuned.batch_size);
     let mut text = match at(untuned).filter(|_| tuned != untuned) {
@@ -49,12 +49,19 @@ pub fn point(findings: &Findings) -> Option<String> {
 }
 
 pub fn shortfalls(summary: &Summary) -> Option<String> {
-    let all = &summary.below_tolerance;
-    let latest: Vec<String> = all[all.len().saturating_sub(RUNS_NAMED)..]
-        .iter()
-        .map(|run| format!("run {run}"))
-        .collect();
-    (!all.is_empty()).then(|| {
-        format!("{} ended below the tolerance: {}.", count(all.len(), "model"), latest.join(", "))
-    })
+    let sentence = |all: &[u64], what: &str| {
+        let latest: Vec<String> = all[all.len().saturating_sub(RUNS_NAMED)..]
+            .iter()
+            .map(|run| format!("run {run}"))
+            .collect();
+        let more = if all.len() > RUNS_NAMED { " and earlier ones" } else { "" };
+        (!all.is_empty())
+            .then(|| format!("{} {what}: {}{more}.", count(all.len(), "model"), latest.join(", ")))
+    };
+    let below = sentence(&summary.below_tolerance, "ended below the tolerance");
+    let in_doubt = sentence(
+        &summary.in_doubt,
+        "may be below the tolerance, since the starting size did better at its next check",
+    );
+    below.into_iter().chain(in_doubt).reduce(|first, second| first + " " + &second)
 }

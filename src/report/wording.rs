@@ -11,9 +11,15 @@ pub fn percent(share: f64) -> String {
 
 /// "-15% to -9%". The ends are rounded outwards, so the words never claim more than the figures.
 pub fn range(interval: Interval) -> String {
-    let [low, high] =
-        [(100.0 * interval.low() + 1e-6).floor(), (100.0 * interval.high() - 1e-6).ceil()];
-    format!("{} to {}", percent(low / 100.0), percent(high / 100.0))
+    let end = |share: f64, outwards: f64| {
+        let rounded = |scale: f64| outwards * (outwards * scale * share - 1e-6).ceil() / scale;
+        // An interval that does not hold zero must not seem to.
+        match (rounded(100.0), interval.holds_zero()) {
+            (0.0, false) => format!("{:+.2}%", 100.0 * rounded(1e4)),
+            (whole, _) => percent(whole),
+        }
+    };
+    format!("{} to {}", end(interval.low(), -1.0), end(interval.high(), 1.0))
 }
 
 /// "40% less energy and 5% more time".

@@ -224,16 +224,14 @@ impl Tuner {
         let mut driver = self.open_driver()?;
         let mut resumed =
             if std::mem::take(&mut self.resumes) { driver.resume_run()? } else { None };
-        let mut kept = None;
+        let (mut kept, mut closest) = (None, None);
         let model = loop {
             self.devices.iter().for_each(TrainingDevice::free_memory);
             let record = match resumed.take().map_or_else(|| driver.begin_run(), Ok) {
                 Ok(record) => record,
                 // That is how a sweep ends, and a search under a budget.
                 Err(error) => {
-                    if kept.is_some() && self.job.budget.is_some() {
-                        self.events.warn(Notice::BudgetSpent.into());
-                    }
+                    closest.into_iter().for_each(|notice: Notice| self.events.warn(notice.into()));
                     break kept.ok_or(error);
                 }
             };
@@ -252,7 +250,19 @@ impl Tuner {
                     self.events.warn(failure::fallback_warning(&record, &attempt))
                 }
                 (Conclusion::Refused(refusal), _) => break Err(refusal.into()),
-                (Conclusion::Continue { keeps_model: true }, Ok(Ok(model))) => kept = Some(model),
+                (Conclusion::Continue { keeps_model: true }, Ok(Ok(model))) => {
+                    kept = Some(model);
+                    let metric = driver
+                        .machine
+                        .record()
+                        .filter(|run| !run.gave_a_model())
+                        .and_then(|run| run.final_metric);
+                    closest = metric.map(|metric| Notice::BudgetSpent {
+                        run: record.number,
+                        batch_size: record.batch_size,
+                        metric,
+                    });
+                }
                 (Conclusion::Continue { .. }, _) => {}
                 (_, Ok(result)) => break result.map_err(Error::training),
                 (_, Err(panic)) => resume_unwind(panic),

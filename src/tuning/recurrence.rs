@@ -235,7 +235,7 @@ impl Recurrence {
             && run.batch_size != job.starting_size()
             && !self.is_start_too_large
             && !matches!(run.reason, Reason::AfterFailure | Reason::Repeat)
-            && !run.warnings.contains(WarningKind::Cancelled);
+            && !training.is_cancelled;
         match (exit, refusal) {
             (_, Some(refusal)) => Conclusion::Refused(refusal),
             _ if run.warnings.contains(WarningKind::NoSteps) => {

@@ -55,6 +55,7 @@ pub enum Admission {
 pub struct Training {
     /// Whether the loop last left an epoch's steps before their end.
     pub is_mid_steps: bool,
+    pub(super) is_cancelled: bool,
     job: Job,
     record: RunRecord,
     stopping: Stopping,
@@ -101,6 +102,7 @@ impl Training {
         let run_start = now.mark.time - earlier.time;
         Training {
             is_mid_steps: false,
+            is_cancelled: false,
             job: job.clone(),
             stopping: Stopping { target: job.target, max_epochs: job.max_epochs, rule },
             profiler: Profiler::new(experiment, &record, run_start, setup.window, now.device),
@@ -300,6 +302,7 @@ impl Training {
 
     /// The run is being ended from outside, so its end is not to be held against its size.
     pub fn cancel(&mut self) {
+        self.is_cancelled = true;
         let run = &mut self.record;
         self.has_news |= run.outcome.is_none() && run.warnings.insert(WarningKind::Cancelled);
     }
@@ -346,6 +349,15 @@ impl Training {
             actions.push_back(Action::GiveBack);
         } else {
             self.cut_short(outcome, now.clone(), actions);
+            // What fails after the last epoch is often the saving of the model.
+            let run = &mut self.record;
+            if has_failed
+                && run.gave_a_model()
+                && run.batch_size != run.start_size
+                && !self.is_cancelled
+            {
+                run.outcome = Some(Outcome::Failed);
+            }
             self.record.wrap_up = self.end.as_ref().map(|end| now.mark.since(end));
             self.has_news = true;
             actions.extend(self.quality_notice().map(Action::Warn));
@@ -356,6 +368,14 @@ impl Training {
         let run = &self.record;
         let tolerance = run.tolerance.filter(|_| run.gave_a_model())?;
         let Some(metric) = run.final_metric else { return Some(Notice::NoMetric) };
+        let quality = |point: &(usize, f64)| run.series.quality(point.1);
+        let first = run.curve.first().map(quality).filter(|_| run.curve.len() >= 3);
+        if first.is_some_and(|first| {
+            run.curve[1..].iter().all(|point| quality(point) < first)
+                && first - run.series.quality(metric) > tolerance
+        }) {
+            return Some(Notice::WrongDirection);
+        }
         let (batch_size, reference) = (run.batch_size, run.reference_metric?);
         run.is_below(tolerance).then_some(Notice::BelowTolerance { batch_size, metric, reference })
     }

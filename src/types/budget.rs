@@ -20,7 +20,7 @@ use super::units::{Joules, Seconds, Usage};
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Budget {
-    /// Trainings. Probes do not count.
+    /// Trainings. Probes do not count, nor do runs that end within their first epoch.
     Runs(usize),
     /// The time of all runs and probes.
     Time(Seconds),

@@ -61,6 +61,7 @@ pub enum WarningKind {
     Throttled,
     UnconfirmedGpu,
     UnusedSizes,
+    WrongDirection,
 }
 
 named!(WarningKind, "a kind of warning", {
@@ -110,6 +111,7 @@ named!(WarningKind, "a kind of warning", {
     Throttled => "throttled",
     UnconfirmedGpu => "unconfirmed_gpu",
     UnusedSizes => "unused_sizes",
+    WrongDirection => "wrong_direction",
 });
 
 #[derive(Clone, Debug, PartialEq)]
@@ -156,11 +158,12 @@ pub enum Notice {
     NoDraw,
     LimitIgnored,
     BelowTolerance { batch_size: usize, metric: f64, reference: f64 },
-    BudgetSpent,
+    BudgetSpent { run: u64, batch_size: usize, metric: f64 },
     NoMetric,
     NoSteps { batch_size: usize },
     OtherTask { share: f64 },
     ResumedByScript,
+    WrongDirection,
 }
 
 impl From<Notice> for Warning {
@@ -170,15 +173,24 @@ impl From<Notice> for Warning {
                 WarningKind::BelowTolerance,
                 format!(
                     "this model is below the tolerance: it ended at {}, against {} at the starting size. \
-         Batch size {batch_size} will not be used again. Train again to replace the model.",
+         Batch size {batch_size} will not be used again, unless the starting size now ends as low. \
+ Train again to replace the model.",
                     figure(metric, 4),
                     figure(reference, 4)
                 ),
             ),
-            Notice::BudgetSpent => Warning::new(
+            Notice::BudgetSpent { run, batch_size, metric } => Warning::new(
                 WarningKind::BudgetSpent,
-                "the budget is spent, and no model has met the target. The closest one is kept. Raise the \
-     budget, or ease the target.",
+                format!(
+                    "the budget is spent, and no model has met the target. The closest is that of run {run}, at batch \
+         size {batch_size}, with a metric of {}. Raise the budget, or ease the target.",
+                    figure(metric, 4)
+                ),
+            ),
+            Notice::WrongDirection => Warning::new(
+                WarningKind::WrongDirection,
+                "the metric only got worse as the model trained, so the batch size stays. Give --lower-is-better \
+     for a loss, and leave it out for an accuracy.",
             ),
             Notice::NoMetric => Warning::new(
                 WarningKind::NoMetric,

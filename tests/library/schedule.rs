@@ -119,3 +119,50 @@ fn a_goal_that_makes_no_sense_is_refused() {
         assert_says(Tuner::open(results(), job).unwrap_err(), &[remedy]);
     }
 }
+
+#[test]
+fn a_change_of_the_data_is_not_blamed_on_a_size_nor_hides_its_loss() {
+    for (shift, loss) in [(-0.03, 0.0), (0.03, 0.025)] {
+        let results = results();
+        let mut tuner = open(&results, job().batch_sizes([16, 32]));
+        train(&mut tuner, 2, |_, share| rise(share));
+        // Only at the end, so that no trial is stopped.
+        let models =
+            train(&mut tuner, 14, |up, share| rise(share) + (shift - loss * up) * share.floor());
+        let summary = tuner.summary().unwrap().to_string();
+        assert_eq!(models[13].0, if loss > 0.0 { 16 } else { 32 }, "{models:?}");
+        assert_eq!(summary.contains("below the tolerance"), loss > 0.0, "{summary}");
+    }
+}
+
+#[test]
+fn a_script_that_stops_by_itself_is_charged_the_epochs_of_each_size() {
+    let results = results();
+    let mut tuner = open(&results, job().max_epochs(50));
+    for _ in 0..8 {
+        let trained = tuner.train(|run| {
+            let size = run.batch_size();
+            for _ in 0..if size == 16 { 4 } else { 16 } {
+                let Some(epoch) = run.next_epoch()? else { break };
+                epoch.batches(0..2048 / size).for_each(drop);
+                epoch.report(0.9)?;
+            }
+            Ok(())
+        });
+        trained.unwrap();
+    }
+    let summary = tuner.summary().unwrap();
+    assert!(
+        summary.batch_size() == 16 && summary.net_time_change().unwrap().high() > 0.0,
+        "{summary}"
+    );
+}
+
+#[test]
+fn a_metric_that_runs_the_wrong_way_keeps_the_starting_size() {
+    let results = results();
+    let mut tuner = open(&results, job());
+    let heard = Heard::from(&tuner);
+    assert!(train(&mut tuner, 4, |_, share| 1.0 - share).iter().all(|model| model.0 == 16));
+    assert_says(heard.warnings().concat(), &["--lower-is-better"]);
+}

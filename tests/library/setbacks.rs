@@ -110,3 +110,23 @@ fn a_run_is_repeated_from_its_size_and_seed() {
     };
     assert_eq!(settings(sized_job().repeat(512, 77)).unwrap(), (512, 77, 0.2));
 }
+
+#[test]
+fn a_failure_after_the_last_epoch_at_a_chosen_size_does_not_cost_the_model() {
+    let results = results();
+    let mut tuner = open(&results, sized_job().start_at(32));
+    for _ in 0..6 {
+        let trained = tuner.train(|run| {
+            let size = run.batch_size();
+            while let Some(epoch) = run.next_epoch()? {
+                epoch.batches(0..usual_steps(size)).for_each(drop);
+                let metric = in_five(size, epoch.number())?;
+                epoch.report(metric)?;
+            }
+            if size > 32 { Err("cannot save".into()) } else { Ok(()) }
+        });
+        trained.unwrap();
+    }
+    assert!(column(&table(&results, "runs"), "outcome").iter().any(|outcome| outcome == "failed"));
+    assert_eq!(tuner.summary().unwrap().batch_size(), 32);
+}

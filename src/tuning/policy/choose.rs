@@ -83,7 +83,7 @@ fn choose(context: &Context) -> Option<Plan> {
 
 fn budget_left(context: &Context) -> Result<Option<Budget>, Refusal> {
     let Some(budget) = context.job.budget else { return Ok(None) };
-    let runs = context.ours().filter(|run| !run.is_probe).count();
+    let runs = context.ours().filter(|run| !run.is_probe && run.epochs > 0).count();
     let energy = Some(context.ours().filter_map(|run| run.spent().energy).sum());
     let left =
         budget.less(runs, Usage { energy, ..Usage::total(context.ours().map(RunRecord::spent)) });

@@ -5,6 +5,7 @@ mod bayes;
 mod candidates;
 mod choose;
 mod constants;
+pub mod hindsight;
 mod lagging;
 mod plan;
 mod plateau;

@@ -10,12 +10,14 @@ use super::constants::{
     CAUTIOUS_MODELS, CHECK_EVERY, LEAST_SAVING, LOSS_GROWTH, MODELS_PER_SIZE, PRIOR_SPREAD,
     REFERENCE_COUNT, RETRY_AFTER, RISK, RUNS_REMEMBERED,
 };
+use super::hindsight::{self, Judged};
 use super::lagging::Lagging;
 use super::plan::{Plan, StopRule};
 use crate::tuning::gaussian::normal_below;
 use crate::types::job::Job;
 use crate::types::reason::Reason;
 use crate::types::record::{Outcome, RunRecord, of_latest_task};
+use crate::types::warning::WarningKind;
 
 pub struct Schedule<'a> {
     candidates: &'a Candidates<'a>,
@@ -23,7 +25,7 @@ pub struct Schedule<'a> {
     /// Those with the job's schedule and starting size.
     runs: Vec<&'a RunRecord>,
     /// Those of them with a final metric.
-    models: Vec<&'a RunRecord>,
+    models: Vec<Judged<'a>>,
     /// The sd of the final metric from run to run.
     spread: f64,
     reference: Vec<&'a RunRecord>,
@@ -52,6 +54,7 @@ impl<'a> Schedule<'a> {
         let axis = Axis::of(candidates, trials);
         let (reference, epoch_cost) =
             (reference(&models, tolerance, spread), EpochCost::fit(&axis, trials));
+        let models = hindsight::judge(models.into_iter(), |_| Some(tolerance));
         Some(Schedule { candidates, tolerance, runs, models, spread, reference, axis, epoch_cost })
     }
 
@@ -64,12 +67,16 @@ impl<'a> Schedule<'a> {
                 .then(|| Plan::unstopped(Candidates::nearest(open, start), Reason::Start));
             return best.map(|size| Plan::unstopped(size, Reason::WithinTolerance)).or(nearest);
         }
-        if self.reference.len() < REFERENCE_COUNT.0 {
+        let is_upside_down = self
+            .reference
+            .first()
+            .is_some_and(|run| run.warnings.contains(WarningKind::WrongDirection));
+        if self.reference.len() < REFERENCE_COUNT.0 || is_upside_down {
             return Some(Plan::unstopped(start, Reason::LearningReference));
         }
         let since_check =
-            self.models.iter().rev().take_while(|run| run.batch_size != start).count();
-        let has_just_missed = self.models.last().is_some_and(|run| run.is_below(self.tolerance));
+            self.models.iter().rev().take_while(|model| model.run.batch_size != start).count();
+        let has_just_missed = self.models.last().is_some_and(|model| model.is_below);
         if has_just_missed || since_check >= CHECK_EVERY.max(self.models.len() / 5).min(RETRY_AFTER)
         {
             return Some(Plan::unstopped(start, Reason::CheckingReference));
@@ -148,14 +155,21 @@ impl<'a> Schedule<'a> {
             .axis
             .index_of(size)
             .map_or(f64::MAX, |index| self.epoch_cost.curve.mean(index).exp());
-        self.candidates.overhead() + epoch * self.models.last().map_or(1.0, |run| run.epochs as f64)
+        // A script that stops by itself may take more epochs at one size than at another.
+        let epochs = |size| mean(self.latest_at(size).map(|model| model.run.epochs as f64));
+        let last = || epochs(self.models.last()?.run.batch_size);
+        self.candidates.overhead() + epoch * epochs(size).or_else(last).unwrap_or(1.0)
     }
 
     /// The mean loss of the size's latest models, and their number.
     fn loss(&self, size: usize) -> Option<(f64, f64)> {
-        let at_size = self.models.iter().rev().filter(|run| run.batch_size == size);
-        let losses = at_size.filter_map(|run| run.quality_loss()).take(MODELS_PER_SIZE);
+        let losses = self.latest_at(size).filter_map(|model| model.loss);
         Some((mean(losses.clone())?, losses.count() as f64))
+    }
+
+    fn latest_at(&self, size: usize) -> impl Iterator<Item = &Judged<'a>> + Clone {
+        let recent = self.models.iter().rev().take(2 * RETRY_AFTER);
+        recent.filter(move |model| model.run.batch_size == size).take(MODELS_PER_SIZE)
     }
 
     fn is_safe(&self, loss: f64, count: f64) -> bool {
@@ -166,7 +180,11 @@ impl<'a> Schedule<'a> {
     }
 
     fn is_cautious(&self) -> bool {
-        self.models.iter().rev().take(CAUTIOUS_MODELS).any(|run| run.is_below(self.tolerance))
+        self.models
+            .iter()
+            .rev()
+            .take(CAUTIOUS_MODELS)
+            .any(|model| model.is_below || model.is_in_doubt)
     }
 
     /// For good if a model of it ended below the tolerance, and for a while if a trial was given up.
@@ -177,7 +195,7 @@ impl<'a> Schedule<'a> {
             matches!(run.outcome, Some(Outcome::StoppedEarly | Outcome::Diverged))
         };
         let stops = at_size().take_while(was_given_up).count();
-        at_size().any(|(_, run)| run.is_below(self.tolerance))
+        self.models.iter().any(|model| model.is_below && model.run.batch_size == size)
             || at_size()
                 .next()
                 .is_some_and(|(age, _)| stops > 0 && age < RETRY_AFTER << (stops - 1).min(16))

@@ -111,8 +111,8 @@ impl<'a> Baseline<'a> {
             let own =
                 at_start.get(&recurrence).filter(|own| own.iter().any(|run| run.gave_a_model()));
             let epochs = *known_epochs
-                .entry(run.start_size)
-                .or_insert_with_key(|&size| per_model::epochs(runs, size));
+                .entry((run.start_size, run.max_epochs))
+                .or_insert_with(|| per_model::epochs_like(runs, run.start_size, run));
             let mut untuned = run.spent();
             if let Some(own) = own {
                 let own: Vec<_> = own.iter().map(|run| self.at_limit_found(run)).collect();
@@ -122,6 +122,8 @@ impl<'a> Baseline<'a> {
                     shared_sds[part] += own.iter().map(|one| one.2[part]).sum::<f64>();
                 }
                 is_any_known = true;
+            } else if run.tolerance.is_some_and(|tolerance| run.is_below(tolerance)) {
+                // A worse model is no saving.
             } else if let Some((epoch, epochs)) = self.epoch(run.start_size, run).zip(epochs) {
                 let training = epoch.scaled(epochs);
                 untuned = training.plus(run.fixed_usage());

@@ -1,6 +1,6 @@
 //! What one model takes at a batch size, by a series' finished runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::interval::t_95;
 use crate::types::record::{Outcome, RunRecord};
@@ -11,12 +11,25 @@ const PRIOR_RUN_SD: (f64, f64) = (0.15, 3.0);
 
 /// The epochs for each model, with those lost on runs that fail. `None` if the size has given none.
 pub fn epochs(runs: &[RunRecord], batch_size: usize) -> Option<f64> {
+    epochs_like(runs, batch_size, runs.iter().rfind(|run| run.gave_a_model())?)
+}
+
+/// The same, on the schedule that `like` had.
+pub fn epochs_like(runs: &[RunRecord], batch_size: usize, like: &RunRecord) -> Option<f64> {
     let at_size = || {
         runs.iter()
             .filter(|run| run.batch_size == batch_size && !run.is_probe && run.is_from_scratch())
     };
     let models = || at_size().filter(|run| run.gave_a_model());
-    // With no target, a model takes as many epochs as the user last asked for.
+    if like.series.is_schedule() {
+        // A script that stops by itself may take more epochs at one size than at another.
+        let alike: Vec<f64> = models()
+            .filter(|run| run.max_epochs == like.max_epochs)
+            .map(|run| run.epochs as f64)
+            .collect();
+        return (!alike.is_empty()).then(|| alike.iter().sum::<f64>() / alike.len() as f64);
+    }
+    // With no goal, a model takes as many epochs as the user last asked for.
     if models().next_back()?.outcome == Some(Outcome::Completed) {
         return runs
             .iter()
@@ -71,8 +84,16 @@ pub struct RunVariance {
 impl RunVariance {
     pub fn of(runs: &[RunRecord]) -> RunVariance {
         let mut by_size: BTreeMap<usize, Vec<f64>> = BTreeMap::new();
+        let scheduled = || runs.iter().filter(|run| run.series.is_schedule() && run.gave_a_model());
+        let lengths = BTreeSet::from_iter(scheduled().map(|run| (run.max_epochs, run.epochs)))
+            .into_iter()
+            .map(|pair| pair.0)
+            .collect::<Vec<_>>();
+        let stops_by_itself = lengths.array_windows().any(|[a, b]| a == b);
         for run in runs.iter().filter(|run| {
-            run.outcome == Some(Outcome::Reached) && run.epochs > 0 && run.is_from_scratch()
+            (run.outcome == Some(Outcome::Reached) || (stops_by_itself && run.gave_a_model()))
+                && run.epochs > 0
+                && run.is_from_scratch()
         }) {
             by_size.entry(run.batch_size).or_default().push((run.epochs as f64).ln());
         }

@@ -6,6 +6,7 @@ use crate::types::job::Job;
 use crate::types::record::{EnergySource, Outcome, RunRecord, Series, of_latest_task};
 
 use crate::tuning::cost::CostModel;
+use crate::tuning::policy::hindsight::{self, Judged};
 use crate::tuning::policy::{self, Context};
 use crate::tuning::savings::baseline::{self, Baseline};
 use crate::tuning::savings::interval::{Change, Interval, Z_95};
@@ -14,6 +15,8 @@ use crate::types::units::{Usage, Watts};
 
 /// The relative error of a measured epoch that two sizes must differ by, at the least.
 const LEAST_DIFFERENCE: f64 = 0.02;
+/// A size's final metric is the mean of this many of its latest models, since the data may change.
+const METRICS_AVERAGED: usize = 4;
 
 /// The best configuration found for a job, against not tuning. It displays as a table.
 ///
@@ -53,10 +56,12 @@ pub struct Summary {
     pub(crate) per_model_change: Option<Change>,
     /// The sizes whose cost cannot be told from the chosen one's yet.
     pub(crate) ties: Vec<usize>,
-    /// The mean final metric of each size's models, and their number.
+    /// The mean final metric of each size's latest models, and their number.
     pub(crate) final_metrics: BTreeMap<usize, (f64, usize)>,
     /// The runs whose models ended below the tolerance.
     pub(crate) below_tolerance: Vec<u64>,
+    /// Those that are below it by a later check of the starting size.
+    pub(crate) in_doubt: Vec<u64>,
     pub(crate) spent: Usage,
     pub(crate) models: usize,
     pub(crate) runs: usize,
@@ -191,6 +196,10 @@ impl Summary {
         let unshrunk_total = total(all.unshrunk);
         let half_widths = [0, 1]
             .map(|part| all.half_widths[part] / baseline::parts(unshrunk_total)[part].max(1e-12));
+        let judged = hindsight::judge(models(), |run| run.tolerance);
+        let numbers = |is: fn(&Judged) -> bool| {
+            judged.iter().filter(|model| is(model)).map(|model| model.run.number).collect()
+        };
         Some(Summary {
             tuned: Configuration {
                 batch_size: best,
@@ -209,10 +218,8 @@ impl Summary {
             per_model_change: per_model_change(),
             ties: proven.iter().copied().filter(is_tied).collect(),
             final_metrics: final_metrics(compared()),
-            below_tolerance: models()
-                .filter(|run| run.tolerance.is_some_and(|tolerance| run.is_below(tolerance)))
-                .map(|run| run.number)
-                .collect(),
+            below_tolerance: numbers(|model| model.is_below),
+            in_doubt: numbers(|model| model.is_in_doubt),
             spent,
             unmetered: measured().filter(|run| has_energy && run.usage.energy.is_none()).count(),
             sizes_compared: compared()
@@ -227,13 +234,17 @@ impl Summary {
     }
 }
 
-fn final_metrics<'a>(runs: impl Iterator<Item = &'a RunRecord>) -> BTreeMap<usize, (f64, usize)> {
+fn final_metrics<'a>(
+    runs: impl DoubleEndedIterator<Item = &'a RunRecord>,
+) -> BTreeMap<usize, (f64, usize)> {
     let mut by_size = BTreeMap::new();
-    for run in runs.filter(|run| run.gave_a_model()) {
+    for run in runs.rev().filter(|run| run.gave_a_model()) {
         if let Some(metric) = run.final_metric.or(run.curve.last().map(|point| point.1)) {
             let (mean, count) = by_size.entry(run.batch_size).or_insert((0.0, 0));
-            *count += 1;
-            *mean += (metric - *mean) / *count as f64;
+            if *count < METRICS_AVERAGED {
+                *count += 1;
+                *mean += (metric - *mean) / *count as f64;
+            }
         }
     }
     by_size
