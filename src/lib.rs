@@ -64,6 +64,7 @@ pub use pipeline::{Pipeline, Prefetch, Runner, Stages};
 pub use tuner::batches::{BatchSource, Batches};
 pub use tuner::entry::Tuner;
 pub use tuner::run::{Epoch, Run};
+pub use tuner::steps::Steps;
 pub use tuning::savings::interval::Interval;
 pub use tuning::savings::summary::Summary;
 pub use types::budget::Budget;

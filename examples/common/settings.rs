@@ -130,8 +130,8 @@ impl Settings {
         let Settings { lr, optimizer, momentum, weight_decay, label_smoothing, precision } = self;
         let (lr, weight_decay) = (lr.unwrap_or_default(), weight_decay.unwrap_or_default());
         format!(
-            "--lr {lr} --optimizer {optimizer:?} --momentum {momentum} --weight-decay {weight_decay} \
-             --label-smoothing {label_smoothing} --precision {precision:?}"
+            "--lr {lr} --optimizer {optimizer:?} --momentum {momentum} --weight-decay \
+             {weight_decay} --label-smoothing {label_smoothing} --precision {precision:?}"
         )
         .to_lowercase()
     }

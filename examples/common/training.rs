@@ -121,6 +121,7 @@ impl Setup {
     fn train_one(&self, run: &mut Run) -> Result<(), BoxError> {
         let (batch_size, seed, epochs) = (run.batch_size(), run.seed(), run.max_epochs());
         let peak_rate = run.learning_rate(self.settings.lr.unwrap_or_default());
+        let rate_at = |epochs_done: f64| peak_rate * schedule(epochs_done / epochs as f64);
         self.device.seed(seed);
         let model = match &self.weights {
             Some(weights) => weights.start(&self.card, &self.device)?.0,
@@ -139,11 +140,12 @@ impl Setup {
             let batches = self.training.batches(keys, batch_size);
             let steps = batches.len() as f64;
             for (step, batch) in epoch.batches(batches).enumerate() {
-                let progress = ((number - 1) as f64 + (step as f64 + 0.5) / steps) / epochs as f64;
-                trainee.step(batch?, peak_rate * schedule(progress))?;
+                trainee.step(batch?, rate_at((number - 1) as f64 + (step as f64 + 0.5) / steps))?;
             }
             let loss = trainee.take_loss()?;
             let accuracy = accuracy(&trainee.model.valid(), validation_batches(&self.validation))?;
+            epoch.log("loss", loss);
+            epoch.log("learning_rate", rate_at(number as f64 - 0.5 / steps));
             checkpoints.save(&trainee, Score { epoch: number, top_1: accuracy.top_1 })?;
             epoch.report(if loss.is_finite() { accuracy.top_1 } else { f64::NAN })?;
             say(format_args!("epoch {number}: loss {loss:.4}, {accuracy}"));

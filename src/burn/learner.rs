@@ -47,7 +47,7 @@ impl<Batch: 'static> DataLoader<Batch> for TunedLoader<Batch> {
         let devices = (self.all_items / items.max(1)).max(1);
         let opened = Opened {
             iter: Share { iter: self.inner.iter(), devices },
-            steps: items.div_ceil((self.run.batch_size / devices).max(1)),
+            steps: Some(items.div_ceil((self.run.batch_size / devices).max(1))),
             samples: Some((self.all_items, |share| {
                 share.iter.progress().items_processed * share.devices
             })),

@@ -41,7 +41,7 @@ impl<'a, Batch> BatchSource<kind::Loader> for &'a (dyn DataLoader<Batch> + '_) {
         let samples = self.num_items();
         Opened {
             iter: self.iter(),
-            steps: samples.div_ceil(batch_size),
+            steps: Some(samples.div_ceil(batch_size)),
             // With several workers the short batch can come anywhere, so samples are counted.
             samples: Some((samples, |iter| iter.progress().items_processed)),
         }

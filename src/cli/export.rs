@@ -94,8 +94,8 @@ fn write_traces(records: &Records, folder: &Path) -> Result<()> {
         write(&folder.join(format!("power_trace{ending}.csv")), Ok(traces.power))?;
         if traces.left_out > 0 {
             warn(format_args!(
-                "the traces leave out {} that stopped early, failed or had other epochs. A sweep runs every size to \
-                 its end.",
+                "the traces leave out {} that stopped early, failed or had other epochs. A sweep \
+                 runs every size to its end.",
                 count(traces.left_out, "run")
             ));
         }

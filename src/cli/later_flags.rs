@@ -20,6 +20,10 @@ pub struct LaterFlags {
     )]
     pub tolerance: Option<f64>,
 
+    /// The most steps that a run may take
+    #[arg(id = "leanburn_max_steps", long = "max-steps", value_name = "N")]
+    pub max_steps: Option<usize>,
+
     /// Give up on the target after this much, and keep the closest model: 3runs, 12h or 2kWh
     #[arg(id = "leanburn_budget", long = "budget", value_name = "AMOUNT")]
     pub budget: Option<Budget>,

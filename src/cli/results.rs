@@ -25,8 +25,8 @@ impl Results {
         if !History::exists(&self.dir, &Store::Auto) {
             let dir = self.dir.display();
             return Err(Error::input(format!(
-                "there is no {FILE_NAME} in {dir}. Train a job first, or give the folder that has it with \
-                 --dir."
+                "there is no {FILE_NAME} in {dir}. Train a job first, or give the folder that has \
+                 it with --dir."
             )));
         }
         let history = History::open(&self.dir, &Store::Auto, Access::Read)?;

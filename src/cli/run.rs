@@ -6,9 +6,10 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use super::flags::{Flags, one_of};
-use super::output::{complain, warn};
+use super::output::{complain, say, warn};
 use crate::launcher::child::{self, Ended};
-use crate::launcher::{BATCH_SIZE, LEARNING_RATE, Launcher, Script};
+use crate::launcher::script::{BATCH_SIZE, LEARNING_RATE, Script};
+use crate::launcher::{Launcher, Sequel};
 use crate::types::job::check_name;
 use crate::types::text::printable;
 use crate::{Error, Job, LrScaling, Outcome, Policy, Result, Tuner};
@@ -40,8 +41,16 @@ pub struct Args {
     #[arg(long)]
     probes: bool,
 
+    /// For the Python package: attend the process that started this one, for one run or for as many as it takes
+    #[arg(long, hide = true, value_parser = ["once", "again"], conflicts_with_all = ["command", "probes"])]
+    for_parent: Option<String>,
+
+    /// Carry on with the run that was interrupted, for a script that loads its own checkpoint
+    #[arg(long)]
+    resume: bool,
+
     /// The training command and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    #[arg(required_unless_present = "for_parent", trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
 }
 
@@ -86,6 +95,7 @@ impl Args {
                 "--probes serves the search for a target. Add --target, or leave the flag out.",
             ));
         }
+        job.has_one_try = self.for_parent.as_deref() == Some("once");
         job.check().map(|()| job)
     }
 
@@ -107,21 +117,42 @@ impl Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let job = args.job()?;
-    if let Err(missing) = child::check_exists(&args.command[0]) {
+    if let Some(Err(missing)) = args.command.first().map(|program| child::check_exists(program)) {
         return Ok(exit_as(&missing));
     }
     let must_reach = job.target.filter(|_| job.policy != Policy::Sweep);
     let mut tuner = args.flags.open_as_is(job)?.for_script(args.probes);
+    if args.resume {
+        tuner = tuner.resume();
+    }
     let mut launcher = Launcher::open(Script {
         command: args.command.clone(),
         learning_rate: args.learning_rate.unwrap_or(1.0),
         has_batch_size: args.flags.has_batch_size(),
     })?;
-    for _ in 0..args.flags.recurrences().unwrap_or(1) {
+    let mut launches = args.flags.recurrences().unwrap_or(1);
+    if args.for_parent.is_some() {
+        let (socket, token) = launcher.invite();
+        say(serde_json::json!({ "socket": socket.to_string_lossy(), "token": token }));
+        launches = 1;
+    }
+    let mut same_settings = None;
+    while launches > 0 {
         if let Err(cancelled) = launcher.check_cancelled() {
             return Ok(exit_as(&cancelled));
         }
-        match (tuner.train(|run| launcher.launch(run)), must_reach) {
+        let own = same_settings.take().map(|settings| tuner.replace_repeat(Some(settings)));
+        let trained = tuner.train(|run| launcher.launch(run));
+        own.into_iter().for_each(|own| _ = tuner.replace_repeat(own));
+        match launcher.sequel(trained.as_ref().err().map(ToString::to_string)) {
+            Ok(Sequel::TrainsAgain(settings)) => {
+                same_settings = settings;
+                continue;
+            }
+            Err(ended) if trained.is_ok() => return Ok(exit_as(&ended)),
+            _ => launches -= 1,
+        }
+        match (trained, must_reach) {
             (Ok(None), Some(target)) => {
                 return Err(Error::not_reached(format!(
                     "the script ended before it reported a metric of {target}. Loop over all of \
@@ -131,7 +162,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             (Ok(Some(outcome)), Some(target)) if outcome != Outcome::Reached => {
                 sum_up(&tuner);
                 return Err(Error::not_reached(format!(
-                    "no run reached a metric of {target} within the budget. Raise it, or ease the target."
+                    "no run reached a metric of {target} within the budget. Raise it, or ease the \
+                     target."
                 )));
             }
             (Ok(_), _) => {}

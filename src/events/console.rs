@@ -108,6 +108,9 @@ fn describe_run(event: &Event) -> String {
     }
     line += &match (text("kind").as_str(), text("outcome").replace('_', " ")) {
         ("probe", outcome) => format!(", probe {outcome}"),
+        (_, outcome) if number("by_steps") == Some(1.0) || text("by_steps") == "true" => {
+            format!(", {outcome} after {}", count(number("steps").unwrap_or(0.0) as usize, "step"))
+        }
         (_, outcome) => format!(
             ", {outcome} after {}",
             count(number("epochs").unwrap_or(0.0) as usize, "epoch")

@@ -51,5 +51,6 @@ table!(
         field!("seed", job.seed),
         field!("has_prober", has_prober),
         field!("tolerance", job.tolerance).since(2),
+        field!("max_steps", job.max_steps).since(2),
     ]
 );

@@ -167,13 +167,20 @@ impl History {
     pub fn failed_run(&self, job: &str) -> Result<Option<RunRecord>> {
         // A failure is tried again at the starting size, and that run may have got less far.
         let query = "SELECT * FROM runs WHERE job = ?1 AND recurrence = (SELECT MAX(recurrence) FROM runs WHERE job = ?1) \
- ORDER BY CASE WHEN outcome IN ('reached', 'completed') AND is_probe = 0 THEN 0 WHEN outcome = 'failed' THEN 1 ELSE 2 END, \
+ ORDER BY CASE WHEN outcome IN ('reached', 'completed') AND is_probe = 0 THEN 0 WHEN outcome IN ('failed', 'abandoned') THEN 1 ELSE 2 END, \
  epochs DESC LIMIT 1";
         let latest = self.one(query, &[job.into()], |row| row.record::<RunRecord>())?;
-        Ok(latest.filter(|run| run.outcome == Some(Outcome::Failed)).and_then(|mut run| {
+        let was_ended = |run: &RunRecord| {
+            run.outcome == Some(Outcome::Failed)
+                || (run.outcome == Some(Outcome::Abandoned)
+                    && run.warnings.contains(WarningKind::Cancelled))
+        };
+        Ok(latest.filter(was_ended).and_then(|mut run| {
             run.epochs =
                 run.epochs.saturating_sub(run.warnings.remove(WarningKind::BrokenEpoch).into());
-            (1..run.max_epochs).contains(&run.epochs).then_some(RunRecord { outcome: None, ..run })
+            run.warnings.remove(WarningKind::Cancelled);
+            (run.is_by_steps() || (1..run.max_epochs).contains(&run.epochs))
+                .then_some(RunRecord { outcome: None, ..run })
         }))
     }
 

@@ -4,15 +4,12 @@
 //! own collectives, and ask only whether there is another epoch. No rank waits here for one that may
 //! be waiting for it there.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
-use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 
 use serde_json::{Value, json};
 
-use super::protocol::{Request, VERSION};
-use crate::history::new_id;
+use super::protocol::{NextRun, Request, VERSION};
+use super::ranks::{Ranks, Role};
 use crate::tuner::data_wait::DataWait;
 use crate::tuner::driver::{Driver, NO_EDGE};
 use crate::tuner::run::Run;
@@ -22,7 +19,10 @@ use crate::types::warning::{Warning, WarningKind};
 
 #[doc(hidden)]
 pub struct Conversation<'a> {
-    pub token: String,
+    pub(super) ranks: Ranks,
+    /// Rank 0 has ended the run, and waits for another.
+    pub(super) next_run: Option<NextRun>,
+    pub(super) has_leader_left: bool,
     /// The first fault of the command's own.
     pub fault: Option<String>,
     /// If memory ran out, whether that was in a training step.
@@ -34,22 +34,12 @@ pub struct Conversation<'a> {
     pub has_probed: bool,
     run: &'a Run,
     has_batch_size: bool,
-    peers: BTreeMap<u64, Peer>,
-    ranks_seen: BTreeSet<u16>,
-    ranks: u16,
-    /// The latest epoch that rank 0 has been given.
+
+    /// The epochs that rank 0 has been given.
     granted: usize,
+    is_in_epoch: bool,
     is_over: bool,
     steps: Option<Steps>,
-}
-
-struct Peer {
-    stream: UnixStream,
-    /// `None` until its hello.
-    rank: Option<u16>,
-    /// The epochs that it has asked for, and whether it waits for the last.
-    asked: usize,
-    is_waiting: bool,
 }
 
 struct Steps {
@@ -66,7 +56,9 @@ type Answer = Result<Option<Value>, String>;
 impl<'a> Conversation<'a> {
     pub fn new(run: &'a Run, has_batch_size: bool) -> Self {
         Conversation {
-            token: new_id(),
+            ranks: Ranks::new(),
+            next_run: None,
+            has_leader_left: false,
             fault: None,
             out_of_memory: None,
             has_failed: false,
@@ -74,45 +66,40 @@ impl<'a> Conversation<'a> {
             has_probed: false,
             run,
             has_batch_size,
-            peers: BTreeMap::new(),
-            ranks_seen: BTreeSet::new(),
-            ranks: 1,
+            is_in_epoch: false,
             granted: 0,
             is_over: false,
             steps: None,
         }
     }
 
-    pub fn has_begun(&self) -> bool {
-        self.ranks_seen.contains(&0)
+    pub fn token(&self) -> &str {
+        &self.ranks.token
     }
 
     pub fn is_mid_steps(&self) -> bool {
         self.steps.is_some()
     }
 
-    pub fn has_peers(&self) -> bool {
-        !self.peers.is_empty()
-    }
-
     pub fn join(&mut self, id: u64, stream: UnixStream) {
-        self.peers.insert(id, Peer { stream, rank: None, asked: 0, is_waiting: false });
+        self.ranks.join(id, stream);
     }
 
     pub fn leave(&mut self, id: u64) {
-        if self.peers.remove(&id).is_some_and(|peer| peer.rank == Some(0)) {
-            self.is_over = true;
+        if self.ranks.leave(id) {
+            self.has_leader_left = true;
+            self.is_over |= self.granted > 0;
             self.active(|driver| driver.monitor.restore_limit());
             self.answer_the_waiting();
         }
     }
 
     pub fn hear(&mut self, id: u64, request: Result<Request, String>) {
-        let Some(rank) = self.peers.get(&id).map(|peer| peer.rank) else { return };
-        let is_ours = rank.is_some()
-            || matches!(&request, Ok(Request::Hello { token, .. }) if *token == self.token);
-        let answer = request.and_then(|request| self.answer(id, rank, request));
-        let Some(peer) = self.peers.get_mut(&id) else { return };
+        let Some(role) = self.ranks.peers.get(&id).map(|peer| peer.role) else { return };
+        let is_ours = role != Role::Stranger
+            || matches!(&request, Ok(Request::Hello { token, .. }) if token == self.token());
+        let answer = request.and_then(|request| self.answer(id, role, request));
+        let Some(peer) = self.ranks.peers.get_mut(&id) else { return };
         match answer {
             Ok(answer) => answer.iter().for_each(|answer| peer.tell(answer)),
             Err(cause) => {
@@ -132,17 +119,32 @@ impl<'a> Conversation<'a> {
         self.answer_the_waiting();
     }
 
-    /// Tells what the command has left behind that it is not to train on.
-    pub fn end(&mut self) {
-        self.peers.values_mut().for_each(|peer| peer.dismiss("the launched command has ended"));
+    /// What a script is told of its run.
+    pub(super) fn settings(&self) -> Value {
+        self.active(|driver| driver.tell(|run, _| run.set_ranks(self.ranks.count.into())));
+        json!({
+            "protocol": VERSION,
+            "run": self.run.number(),
+            "batch_size": self.has_batch_size.then(|| self.run.batch_size()),
+            "learning_rate_factor": self.run.learning_rate(1.0),
+            "seed": self.run.seed(),
+            "max_epochs": self.run.max_epochs(),
+            "max_steps": self.run.max_steps(),
+            "epochs_done": self.run.epochs_done(),
+            "steps_done": self.run.steps_done(),
+        })
     }
 
-    fn answer(&mut self, id: u64, rank: Option<u16>, request: Request) -> Answer {
-        match (rank, request) {
-            (None, Request::Hello { protocol, token, rank, ranks }) => {
-                self.greet(id, protocol, &token, rank, ranks)
+    fn answer(&mut self, id: u64, role: Role, request: Request) -> Answer {
+        if let (Role::Rank(rank), Request::Epoch { .. }) = (role, &request) {
+            self.ranks.begin_training(rank);
+        }
+        match (role, request) {
+            (Role::Stranger, Request::Hello { protocol, token, rank, ranks }) => {
+                self.ranks.greet(id, protocol, &token, (rank, ranks))?;
+                Ok(Some(self.settings()))
             }
-            (None, _) | (_, Request::Hello { .. }) => {
+            (Role::Stranger, _) | (_, Request::Hello { .. }) => {
                 Err("hello must be a connection's first line, and no other".into())
             }
             (_, Request::Failure { out_of_memory, in_steps, may_recover }) => {
@@ -152,81 +154,76 @@ impl<'a> Conversation<'a> {
                 }
                 Ok(Some(json!({})))
             }
-            (Some(0), request) if self.is_probe => Ok(self.probe(&request)),
-            (Some(0), request) => {
-                if !self.has_failed
-                    && matches!(
-                        request,
-                        Request::Steps { .. } | Request::Epoch | Request::Report { .. }
-                    )
-                {
-                    self.out_of_memory = None;
-                }
-                self.lead(request).map(Some)
+            (_, Request::Usage) => {
+                let (usage, limit) = (
+                    self.run.usage(),
+                    self.active(|driver| driver.monitor.state().limit).flatten(),
+                );
+                let energy = usage.energy.map(|energy| energy.0);
+                Ok(Some(
+                    json!({ "time_s": usage.time.0, "energy_j": energy, "power_limit_w": limit.map(|limit| limit.0) }),
+                ))
             }
-            (_, Request::Epoch) => {
-                self.peers
-                    .entry(id)
-                    .and_modify(|peer| (peer.asked, peer.is_waiting) = (peer.asked + 1, true));
+            (_, Request::Log { name, value, step }) => {
+                self.active(|driver| driver.log(&name, value.unwrap_or(f64::NAN), step as usize));
+                Ok(Some(json!({})))
+            }
+            (Role::Rank(0), request) if self.is_probe => Ok(self.probe(&request)),
+            (Role::Rank(rank), Request::NextRun(next)) => {
+                if rank == 0 {
+                    (self.next_run, self.is_over) = (Some(next), true);
+                    self.ranks.end_run(self.end());
+                }
+                self.ranks.await_next_run(id);
                 Ok(None)
             }
-            _ => {
+            (Role::Rank(0), request) => {
+                let goes_on = matches!(
+                    request,
+                    Request::Steps { .. } | Request::Epoch { .. } | Request::Report { .. }
+                );
+                self.out_of_memory.take_if(|_| goes_on && !self.has_failed);
+                self.lead(request).map(Some)
+            }
+            (Role::Rank(_), Request::Epoch { .. }) => {
+                self.ranks.await_epoch(id);
+                Ok(None)
+            }
+            (Role::Rank(_), _) => {
                 Err("only rank 0 tells of steps and metrics. The others only ask for each epoch"
                     .into())
             }
+            (Role::Bystander, _) => {
+                Err("another process has connected with this rank. Give each its own RANK".into())
+            }
         }
-    }
-
-    fn greet(&mut self, id: u64, protocol: u64, token: &str, rank: u16, ranks: u16) -> Answer {
-        if token != self.token {
-            return Err("the token is not this run's. Connect from the launched command".into());
-        }
-        if protocol != VERSION {
-            return Err(format!(
-                "the script speaks protocol {protocol}, and this leanburn speaks {VERSION}. Use \
-                 the launcher's own Python module, or upgrade leanburn"
-            ));
-        }
-        if rank >= ranks || !self.ranks_seen.insert(rank) {
-            return Err(format!(
-                "rank {rank} of {ranks} is out of range, or has connected before. Connect once in \
-                 each rank, and leave restarts to the launcher"
-            ));
-        }
-        self.ranks = ranks;
-        self.active(|driver| driver.tell(|run, _| run.set_ranks(ranks.into())));
-        self.peers.entry(id).and_modify(|peer| peer.rank = Some(rank));
-        Ok(Some(json!({
-            "protocol": VERSION,
-            "run": self.run.number(),
-            "batch_size": self.has_batch_size.then(|| self.run.batch_size()),
-            "learning_rate_factor": self.run.learning_rate(1.0),
-            "seed": self.run.seed(),
-            "max_epochs": self.run.max_epochs(),
-        })))
     }
 
     fn lead(&mut self, request: Request) -> Result<Value, String> {
         let refused = |error: crate::Error| error.to_string().trim_end_matches('.').to_owned();
         let next_edge = match (request, self.steps.take()) {
-            (Request::Epoch, None) => {
+            (Request::Epoch { by_steps }, None) => {
+                if by_steps {
+                    self.active(|driver| driver.tell(|run, _| run.count_by_steps()));
+                }
                 let epoch = self.active(Driver::next_epoch).transpose().map_err(refused)?.flatten();
-                (self.granted, self.is_over) = (epoch.unwrap_or(self.granted), epoch.is_none());
-                return Ok(
-                    json!({ "epoch": epoch, "outcome": self.run.outcome().map(|outcome| outcome.name()), "keep_model": self.run.keep_model() }),
-                );
+                (self.is_in_epoch, self.is_over) = (epoch.is_some(), epoch.is_none());
+                self.granted += usize::from(self.is_in_epoch);
+                return Ok(epoch.map_or_else(
+                    || self.end(),
+                    |epoch| json!({ "epoch": epoch, "outcome": null }),
+                ));
             }
-            (Request::Report { metric, infinite }, None)
-                if self.granted > self.run.epochs_done() =>
-            {
+            (Request::Report { metric, infinite }, None) if self.is_in_epoch => {
+                self.is_in_epoch = false;
                 let metric = metric.unwrap_or(if infinite { f64::INFINITY } else { f64::NAN });
                 self.active(|run| run.end_epoch(Some(metric))).transpose().map_err(refused)?;
                 return Ok(json!({}));
             }
-            (Request::Steps { steps, gpus }, None) if self.granted > self.run.epochs_done() => {
+            (Request::Steps { steps, gpus }, None) if self.is_in_epoch => {
                 let admission = self.active(|run| {
-                    run.monitor.confirm_use(usize::from(gpus), usize::from(self.ranks));
-                    (run.begin_steps(Some(steps as usize), None), run.next_edge)
+                    run.monitor.confirm_use(usize::from(gpus), usize::from(self.ranks.count));
+                    (run.begin_steps(steps.map(|steps| steps as usize), None), run.next_edge)
                 });
                 let (next_edge, wait) = match admission {
                     Some((Admission::Measure, edge)) => (edge, Some(DataWait::new())),
@@ -247,7 +244,7 @@ impl<'a> Conversation<'a> {
             {
                 if let Some(wait) = steps.wait {
                     let wait = wait.with_fetches(first_fetch_s, mean_fetch_s, step as usize);
-                    self.active(|run| run.end_steps(self.position(step), exhausted, &wait));
+                    self.active(|run| run.end_steps(self.position(step), exhausted, Some(&wait)));
                 }
                 return Ok(json!({}));
             }
@@ -277,13 +274,15 @@ impl<'a> Conversation<'a> {
     /// A probe has one epoch, and gets no answer once its steps are measured.
     fn probe(&mut self, request: &Request) -> Option<Value> {
         let next_edge = match *request {
-            Request::Epoch if self.granted == 0 => {
+            Request::Epoch { .. } if self.granted == 0 => {
                 self.granted = 1;
                 return Some(json!({ "epoch": 1, "outcome": null }));
             }
             Request::Steps { steps, .. } => self
                 .active(|driver| {
-                    driver.machine.probe()?.record.samples = Some(self.position(steps).samples);
+                    let known = driver.machine.record()?.samples;
+                    driver.machine.probe()?.record.samples =
+                        steps.map(|steps| self.position(steps).samples).or(known);
                     Some(driver.next_edge)
                 })
                 .flatten(),
@@ -299,18 +298,15 @@ impl<'a> Conversation<'a> {
         (!self.has_probed).then(|| json!({ "next_edge": next_edge }))
     }
 
+    /// The answer to `epoch` when there is none.
+    fn end(&self) -> Value {
+        let outcome = self.run.outcome().map(|outcome| outcome.name());
+        json!({ "epoch": null, "outcome": outcome, "keep_model": self.run.keep_model() })
+    }
+
     fn answer_the_waiting(&mut self) {
-        let (outcome, keep_model) =
-            (self.run.outcome().map(|outcome| outcome.name()), self.run.keep_model());
-        for peer in self.peers.values_mut().filter(|peer| peer.is_waiting) {
-            let epoch = Some(peer.asked).filter(|&asked| asked <= self.granted);
-            if epoch.is_some() || self.is_over || outcome.is_some() {
-                peer.is_waiting = false;
-                peer.tell(
-                    &json!({ "epoch": epoch, "outcome": outcome.filter(|_| epoch.is_none()), "keep_model": keep_model }),
-                );
-            }
-        }
+        let end = (self.is_over || self.run.outcome().is_some()).then(|| self.end());
+        self.ranks.answer_the_waiting(self.granted, end.as_ref());
     }
 
     fn position(&self, step: u32) -> Position {
@@ -323,19 +319,5 @@ impl<'a> Conversation<'a> {
 
     fn active<T>(&self, work: impl FnOnce(&mut Driver) -> T) -> Option<T> {
         self.run.handle().with(work)
-    }
-}
-
-impl Peer {
-    fn tell(&mut self, answer: &Value) {
-        if self.stream.write_all(format!("{answer}\n").as_bytes()).is_err() {
-            // Its reader then tells that it has left.
-            let _ = self.stream.shutdown(Shutdown::Both);
-        }
-    }
-
-    fn dismiss(&mut self, cause: &str) {
-        self.tell(&json!({ "error": cause }));
-        let _ = self.stream.shutdown(Shutdown::Write);
     }
 }

@@ -21,6 +21,22 @@ const PATIENCE_WITH_READERS: Duration = Duration::from_secs(5);
 /// A socket's whole path has to fit in 107 bytes.
 const LONGEST_FOLDER: usize = 80;
 
+macro_rules! sources {
+    ($($name:literal),+) => { &[$(($name, include_str!(concat!("../../python/leanburn/", $name)))),+] };
+}
+/// The Python package, so that a launched script needs nothing installed.
+const PACKAGE: &[(&str, &str)] = sources!(
+    "__init__.py",
+    "_follower.py",
+    "_frameworks.py",
+    "_link.py",
+    "_run.py",
+    "_start.py",
+    "_steps.py",
+    "lightning.py",
+    "transformers.py"
+);
+
 pub enum News {
     Joined(u64, UnixStream),
     Line(u64, Result<Request, String>),
@@ -47,7 +63,9 @@ impl Inbox {
         let mut builder = tempfile::Builder::new();
         builder.prefix("leanburn-").permissions(Permissions::from_mode(0o700));
         let folder = builder.tempdir_in(parent.unwrap_or("/tmp".into()))?;
-        fs::write(folder.path().join("leanburn.py"), include_str!("leanburn.py"))?;
+        let package = folder.path().join("leanburn");
+        fs::create_dir(&package)?;
+        PACKAGE.iter().try_for_each(|(name, source)| fs::write(package.join(name), source))?;
 
         let (sender, news) = mpsc::sync_channel(MOST_QUEUED);
         let inbox = Inbox { folder, news };

@@ -22,9 +22,14 @@ pub enum Request {
         #[serde(default = "one")]
         ranks: u16,
     },
-    Epoch,
+    Epoch {
+        #[serde(default)]
+        by_steps: bool,
+    },
     Steps {
-        steps: u32,
+        /// Null if the length is unknown.
+        #[serde(deserialize_with = "Option::deserialize")]
+        steps: Option<u32>,
         #[serde(default)]
         gpus: u16,
     },
@@ -54,6 +59,16 @@ pub enum Request {
         #[serde(default)]
         infinite: bool,
     },
+    Usage,
+    Log {
+        name: String,
+        /// Null if it is not finite.
+        value: Option<f64>,
+        #[serde(default)]
+        step: u32,
+    },
+    /// Ends the run, and asks for another in the same process.
+    NextRun(NextRun),
     Failure {
         #[serde(default)]
         out_of_memory: bool,
@@ -63,6 +78,16 @@ pub enum Request {
         #[serde(default)]
         may_recover: bool,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+pub struct NextRun {
+    /// If not, there is another run only if this model needs one.
+    #[serde(default)]
+    pub new_model: bool,
+    /// The script has read its batch size and its seed already.
+    #[serde(default)]
+    pub same_settings: bool,
 }
 
 fn one() -> u16 {
@@ -96,7 +121,10 @@ mod tests {
 
     #[test]
     fn a_line_is_read_or_refused_with_its_cause() {
-        assert_eq!(parse(b"{\"type\": \"epoch\", \"later\": 1}\r\n"), Ok(Request::Epoch));
+        assert_eq!(
+            parse(b"{\"type\": \"epoch\", \"later\": 1}\r\n"),
+            Ok(Request::Epoch { by_steps: false })
+        );
         assert_eq!(
             parse(br#"{"type":"report","metric":null}"#),
             Ok(Request::Report { metric: None, infinite: false })

@@ -68,7 +68,7 @@ pub fn drive(
             }
             driver.machine.step(driver.limit);
         }
-        driver.tell(|run, now, actions| run.end_steps(at(steps), true, Seconds(0.0), now, actions));
+        driver.tell(|run, now, actions| run.end_steps(at(steps), true, None, now, actions));
         driver.machine.validate(driver.limit);
         driver.tell(|run, now, actions| run.end_epoch(None, now, actions));
     }

@@ -192,7 +192,11 @@ pub fn run_row(run: &RunRecord) -> [String; 10] {
         None => "running".to_owned(),
     };
     let limit = limit_or_dash(run.power_limit);
-    let [size, epochs] = [run.batch_size, run.epochs].map(|number| number.to_string());
+    let steps = run.steps.filter(|_| run.is_by_steps());
+    let (size, epochs) = (
+        run.batch_size.to_string(),
+        steps.map_or(run.epochs.to_string(), |steps| count(steps, "step")),
+    );
     [
         run.number.to_string(),
         run.started_at.clone(),

@@ -39,7 +39,10 @@ pub fn point(findings: &Findings) -> Option<String> {
     if let Some(tolerance) = latest.tolerance {
         text += &format!(" The tolerance is {}.", figure(tolerance, 4));
         text.extend(shortfalls(summary).map(|sentence| format!(" {sentence}")));
-    } else if latest.outcome == Some(Outcome::Reached) && latest.epochs < latest.max_epochs {
+    } else if latest.outcome == Some(Outcome::Reached)
+        && !latest.has_taken_all_steps()
+        && (latest.is_by_steps() || latest.epochs < latest.max_epochs)
+    {
         text += " A target stops a decaying learning rate part of the way. To train the whole schedule \
                  for less, use --tolerance.";
     } else if latest.series.target.is_empty() && summary.sizes_compared > 1 {

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use crate::history::{History, Tally};
-use crate::results::tables::{self, FILES, ResultFile};
+use crate::results::tables::{self, FILES, LOGS, ResultFile};
 use crate::suspension::Deferred;
 use crate::types::error::{Error, Result};
 use crate::types::event::{Event, names};
@@ -47,6 +47,13 @@ impl CsvFiles {
 
     pub fn handle(&self, event: &Event) -> Result<(), Warning> {
         let _no_suspension = Deferred::new();
+        if event.name() == names::LOGGED {
+            let path = self.path_of(&LOGS);
+            return append(&path, &LOGS, event).map_err(|error| {
+        let message = format!("cannot write {}: {error}. Training goes on. Free some space or mend the permissions.", path.display());
+        Warning::new(WarningKind::Csv, message)
+    });
+        }
         let whole = |field| event.get(field)?.to_string().parse().ok();
         let resumed =
             whole("run").zip(whole("epochs")).filter(|_| event.name() == names::RUN_STARTED);

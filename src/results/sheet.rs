@@ -152,7 +152,8 @@ impl Row<'_> {
         };
         parse_number(text, mark).map(Some).ok_or_else(|| {
             unreadable(&format!(
-                "which is not a number with {mark:?} as its decimal mark. Correct it or remove the row"
+                "which is not a number with {mark:?} as its decimal mark. Correct it or remove the \
+                 row"
             ))
         })
     }
@@ -197,7 +198,8 @@ fn decode(path: &Path) -> Result<String> {
     let lines = || bytes.split(|byte| matches!(byte, b'\n' | b'\r'));
     if lines().any(|line| line.len() > LONGEST_LINE_KILOBYTES << 10) {
         return Err(Error::input(format!(
-            "{} has a line of over {LONGEST_LINE_KILOBYTES} KB. Check that it is a CSV file, with one row on each line.",
+            "{} has a line of over {LONGEST_LINE_KILOBYTES} KB. Check that it is a CSV file, with \
+             one row on each line.",
             path.display()
         )));
     }

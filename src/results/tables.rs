@@ -22,6 +22,13 @@ pub const FILES: [ResultFile; 3] = [
     ResultFile::of::<WindowRecord>(names::WINDOW_ENDED),
 ];
 
+/// The user's own figures. The history does not hold them.
+pub const LOGS: ResultFile = ResultFile {
+    name: "logs",
+    event: names::LOGGED,
+    columns: || vec!["run", "epoch", "step", "time_s", "energy_j", "name", "value"],
+};
+
 impl ResultFile {
     const fn of<R: Table>(event: &'static str) -> ResultFile {
         ResultFile { name: R::NAME, event, columns: R::header }

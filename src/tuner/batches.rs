@@ -12,15 +12,13 @@ use super::handle::Handle;
 use crate::tuning::training::Admission;
 use crate::types::reading::Position;
 
-/// What [`Epoch::batches`](crate::Epoch::batches) takes: anything whose iterator knows its length,
-/// or a reference to a burn `DataLoader`.
+/// What [`Epoch::batches`](crate::Epoch::batches) takes: any iterator, or a reference to a burn `DataLoader`.
 ///
 /// `Kind` only keeps those two apart, and is always inferred. The trait cannot be implemented
-/// outside this crate: implement `ExactSizeIterator` for a loader of your own.
+/// outside this crate: implement `Iterator` for a loader of your own.
 #[diagnostic::on_unimplemented(
-    message = "the tuner cannot tell how many batches `{Self}` gives",
-    note = "pass an `ExactSizeIterator`, such as `(0..steps).map(|_| next_batch())`, or `&loader` \
-            for a burn loader"
+    message = "`{Self}` is not a source of batches",
+    note = "pass an iterator, or `&loader` for a burn loader"
 )]
 pub trait BatchSource<Kind> {
     /// The iterator over one epoch's batches.
@@ -32,21 +30,23 @@ pub trait BatchSource<Kind> {
 
 pub struct Opened<I> {
     pub(crate) iter: I,
-    pub(crate) steps: usize,
+    /// `None` if the source does not tell.
+    pub(crate) steps: Option<usize>,
     /// For a source that counts samples: how many it holds, and how to ask how many it has given.
     pub(crate) samples: Option<(usize, SamplesGiven<I>)>,
 }
 
 type SamplesGiven<I> = fn(&I) -> usize;
 
-pub enum OfKnownLength {}
+pub enum AnyIterator {}
 
-impl<S: IntoIterator<IntoIter: ExactSizeIterator>> BatchSource<OfKnownLength> for S {
+impl<S: IntoIterator> BatchSource<AnyIterator> for S {
     type Iter = S::IntoIter;
 
     fn open(self, _batch_size: usize) -> Opened<S::IntoIter> {
         let iter = self.into_iter();
-        Opened { steps: iter.len(), iter, samples: None }
+        let (fewest, most) = iter.size_hint();
+        Opened { steps: most.filter(|&most| most == fewest), iter, samples: None }
     }
 }
 
@@ -68,8 +68,8 @@ pub struct Batches<'epoch, I> {
 impl<'epoch, I> Batches<'epoch, I> {
     pub(crate) fn new(handle: &'epoch Handle, opened: Opened<I>) -> Self {
         let (samples, samples_given) = opened.samples.unzip();
-        let begun = handle
-            .with(|driver| (driver.begin_steps(Some(opened.steps), samples), driver.next_edge));
+        let begun =
+            handle.with(|driver| (driver.begin_steps(opened.steps, samples), driver.next_edge));
         let (iter, run, next_edge) = match begun {
             Some((Admission::Measure, edge)) => (Some(opened.iter), Some(handle), edge),
             Some((Admission::PassThrough, _)) | None => (Some(opened.iter), None, NO_EDGE),
@@ -113,7 +113,7 @@ impl<'epoch, I> Batches<'epoch, I> {
     #[cold]
     fn end(&mut self, is_exhausted: bool) {
         if let Some(run) = self.run.take() {
-            run.with(|driver| driver.end_steps(self.position(), is_exhausted, &self.wait));
+            run.with(|driver| driver.end_steps(self.position(), is_exhausted, Some(&self.wait)));
         }
         self.iter = None;
     }

@@ -15,6 +15,7 @@ use crate::tuning::policy::StopRule;
 use crate::tuning::recurrence::{Conclusion, Recurrence};
 use crate::tuning::training::{Admission, Exit, Training};
 use crate::types::error::Result;
+use crate::types::event::{Event, names};
 use crate::types::reading::{Position, Reading};
 use crate::types::record::{Outcome, RunRecord};
 use crate::types::units::{Seconds, Usage};
@@ -35,7 +36,7 @@ pub struct Driver {
     last_reading: (Position, Seconds),
     /// While steps are profiled: what keeps the handlers quiet, and when that began.
     profiling: Option<(Hold, Seconds)>,
-    is_among_steps: bool,
+    pub is_among_steps: bool,
 }
 
 impl Driver {
@@ -149,13 +150,15 @@ impl Driver {
         self.tell(|run, _| run.end_aside(&now));
     }
 
-    pub fn end_steps(&mut self, at: Position, is_exhausted: bool, wait: &DataWait) {
+    pub fn end_steps(&mut self, at: Position, is_exhausted: bool, wait: Option<&DataWait>) {
         let now = self.read(Some(at));
         (self.next_edge, self.profiling, self.is_among_steps) = (NO_EDGE, None, false);
         // After the device has caught up, so that a loop that only ran ahead of it is not blamed.
-        wait.warning(at.step).into_iter().for_each(|warning| self.events.warn(warning));
+        wait.and_then(|wait| wait.warning(at.step))
+            .into_iter()
+            .for_each(|warning| self.events.warn(warning));
         self.tell(|run, actions| {
-            run.end_steps(at, is_exhausted, wait.total(at.step), now, actions)
+            run.end_steps(at, is_exhausted, wait.map(|wait| wait.total(at.step)), now, actions)
         });
     }
 
@@ -180,6 +183,23 @@ impl Driver {
     pub fn usage_so_far(&mut self) -> Option<(Usage, Usage)> {
         let now = self.monitor.peek();
         self.machine.training(|run, _| run.usage_until(&now))
+    }
+
+    /// `step` is the number done in the open epoch.
+    pub fn log(&mut self, name: &str, value: f64, step: usize) {
+        let (usage, step) =
+            (self.usage_so_far().map(|both| both.0), if self.is_among_steps { step } else { 0 });
+        let logged = self.machine.training(|run, _| {
+            Event::new(names::LOGGED)
+                .with("run", run.record().number)
+                .with("epoch", run.record().epochs + usize::from(run.has_open_epoch()))
+                .with("step", run.steps() + step)
+                .with_known("time_s", usage.map(|usage| usage.time.0))
+                .with_known("energy_j", usage.and_then(|usage| Some(usage.energy?.0)))
+                .with("name", name)
+                .with("value", value)
+        });
+        logged.into_iter().for_each(|event| self.events.emit(event));
     }
 
     pub fn tick(&mut self) {

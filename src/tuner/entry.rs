@@ -159,7 +159,7 @@ impl Tuner {
     }
 
     /// Has the next [`train`](Tuner::train) carry on with the job's latest run whose process died,
-    /// or that an error ended, under the same number, batch size and seed, and with its usage so far.
+    /// or that an error or a signal ended, under the same number, batch size and seed, and with its usage so far.
     /// An epoch that was cut short is trained again.
     ///
     /// Load your checkpoint for [`Run::epochs_done`]. If there is no such run, a new one starts,
@@ -218,6 +218,11 @@ impl Tuner {
     pub(crate) fn for_script(self, has_closure_probes: bool) -> Tuner {
         let console = Console::new(Arc::default(), None).listen_to(&self.events);
         Tuner { console, is_for_script: true, has_closure_probes, ..self.quiet() }
+    }
+
+    /// Has the next runs repeat a size and a seed. Returns what they repeated before.
+    pub(crate) fn replace_repeat(&mut self, repeat: Option<(usize, u64)>) -> Option<(usize, u64)> {
+        std::mem::replace(&mut self.job.repeat, repeat)
     }
 
     fn recur<T>(&mut self, mut train: impl FnMut(&mut Run) -> Result<T, BoxError>) -> Result<T> {

@@ -35,8 +35,8 @@ pub fn exit_of<T>(attempt: &Attempt<T>) -> Exit {
 
 pub fn fallback_warning<T>(run: &RunRecord, attempt: &Attempt<T>) -> Warning {
     let message = format!(
-        "run {} failed at batch size {}, which the tuner chose, so the model is trained at another. \
-         The cause: {}",
+        "run {} failed at batch size {}, which the tuner chose, so the model is trained at \
+         another. The cause: {}",
         run.number,
         run.batch_size,
         cause_of(attempt).unwrap_or_default()

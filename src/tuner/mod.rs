@@ -12,3 +12,4 @@ mod journal;
 mod ledger;
 mod probe;
 pub mod run;
+pub mod steps;

@@ -7,10 +7,12 @@ use std::sync::atomic::Ordering;
 use super::batches::{BatchSource, Batches};
 use super::driver::Driver;
 use super::handle::Handle;
+use super::steps::{self, Steps};
 use crate::events::Events;
 use crate::types::error::Result;
 use crate::types::job::Job;
 use crate::types::record::{Outcome, RunRecord};
+use crate::types::units::Usage;
 
 /// One training, at one batch size. [`Tuner::train`](crate::Tuner::train) hands it to your closure.
 pub struct Run {
@@ -97,6 +99,81 @@ impl Run {
         Ok(number.map(|number| Epoch { run: self, number }))
     }
 
+    /// Wraps the batches of a loop that has no epochs. The source may be endless.
+    ///
+    /// ```
+    /// # let results = tempfile::tempdir()?;
+    /// # let job = leanburn::Job::new("demo").start_at(64).max_steps(300).store(leanburn::Store::Sqlite);
+    /// # let mut tuner = leanburn::Tuner::open(&results, job)?.gpu(leanburn::Gpu::None);
+    /// # let (stream, evaluate) = (|| std::iter::repeat(()), || 0.5);
+    /// tuner.train(|run| {
+    ///     for (step, _batch) in (1..).zip(run.batches(stream())) {
+    ///         if step % 100 == 0 {
+    ///             run.report(run.set_aside(evaluate))?;
+    ///         }
+    ///     }
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), leanburn::BoxError>(())
+    /// ```
+    pub fn batches<Kind, Source: BatchSource<Kind>>(
+        &self,
+        source: Source,
+    ) -> Steps<'_, Source::Iter> {
+        Steps::new(&self.handle, source.open(self.batch_size()).iter)
+    }
+
+    /// Gives the validation metric in a loop over [`Run::batches`], or after it. The run may end here,
+    /// and its batches with it. A metric with no step since the last one is ignored.
+    ///
+    /// # Errors
+    ///
+    /// As [`Epoch::report`].
+    pub fn report(&self, metric: impl Into<f64>) -> Result<()> {
+        steps::report(&self.handle, metric.into())
+    }
+
+    /// The most steps that the run may take, if the job has a bound.
+    pub fn max_steps(&self) -> Option<usize> {
+        self.job.max_steps
+    }
+
+    /// The steps in the epochs that have ended, or up to the last report. At the start it is 0, unless
+    /// the run was [resumed](crate::Tuner::resume).
+    pub fn steps_done(&self) -> usize {
+        self.handle.with(|driver| driver.machine.record()?.steps).flatten().unwrap_or(0)
+    }
+
+    /// The run's time and energy so far, with its mean power. It does not wait for the device.
+    pub fn usage(&self) -> Usage {
+        self.handle.with(Driver::usage_so_far).flatten().map_or(Usage::ZERO, |both| both.0)
+    }
+
+    /// Adds a row to the job's `logs.csv`, with the step, time and energy at this moment.
+    pub fn log(&self, name: &str, value: impl Into<f64>) {
+        let (value, step) = (value.into(), self.handle.step_count.done.load(Ordering::Relaxed));
+        self.handle.with(|driver| driver.log(name, value, step));
+    }
+
+    /// Adds to the work of the current step, in any unit that its time follows, such as tokens.
+    /// Windows are then compared by work, which is far less noisy where steps are uneven.
+    pub fn add_work(&self, amount: u64) {
+        self.handle.step_count.work.fetch_add(amount, Ordering::Relaxed);
+    }
+
+    /// Runs `work`, such as an evaluation or a checkpoint among the steps, and keeps it out of the
+    /// windows. The tuner finds most such pauses by itself, at the price of a few windows.
+    pub fn set_aside<T>(&self, work: impl FnOnce() -> T) -> T {
+        let handle = &self.handle;
+        let step = handle.step_count.done.load(Ordering::Relaxed);
+        let has_begun = handle.with(|driver| driver.begin_aside(step)) == Some(true);
+        let result = work();
+        if has_begun {
+            handle.with(Driver::end_aside);
+        }
+        result
+    }
+
     pub(crate) fn handle(&self) -> Handle {
         self.handle.clone()
     }
@@ -128,23 +205,24 @@ impl Epoch<'_> {
         Batches::new(&self.run.handle, source.open(self.run.batch_size()))
     }
 
-    /// Adds to the work of the current step, in any unit that its time follows, such as tokens.
-    /// Windows are then compared by work, which is far less noisy where steps are uneven.
+    /// As [`Run::add_work`].
     pub fn add_work(&self, amount: u64) {
-        self.run.handle.step_count.work.fetch_add(amount, Ordering::Relaxed);
+        self.run.add_work(amount);
     }
 
-    /// Runs `work`, such as an evaluation or a checkpoint among the steps, and keeps it out of the
-    /// windows. The tuner finds most such pauses by itself, at the price of a few windows.
+    /// As [`Run::set_aside`].
     pub fn set_aside<T>(&self, work: impl FnOnce() -> T) -> T {
-        let handle = &self.run.handle;
-        let step = handle.step_count.done.load(Ordering::Relaxed);
-        let has_begun = handle.with(|driver| driver.begin_aside(step)) == Some(true);
-        let result = work();
-        if has_begun {
-            handle.with(Driver::end_aside);
-        }
-        result
+        self.run.set_aside(work)
+    }
+
+    /// As [`Run::log`].
+    pub fn log(&self, name: &str, value: impl Into<f64>) {
+        self.run.log(name, value);
+    }
+
+    /// As [`Run::usage`].
+    pub fn usage(&self) -> Usage {
+        self.run.usage()
     }
 
     /// Ends the epoch with its validation metric. NaN ends the run as [`Outcome::Diverged`], and so

@@ -259,6 +259,9 @@ impl Profiler {
 
     fn advance(&mut self, at: Position, now: Reading, actions: &mut Actions) -> Option<Edge> {
         let steps = self.steps.as_mut()?;
+        if at.step > steps.horizon {
+            steps.horizon = steps.length.filter(|&length| length >= at.step).unwrap_or(usize::MAX);
+        }
         match std::mem::replace(&mut self.phase, Phase::Idle) {
             Phase::Idle => {}
             Phase::Pilot { from } => {
@@ -287,7 +290,11 @@ impl Profiler {
             }
             Phase::Settling => self.close_visit(actions),
         }
+        // A horizon that was only guessed is looked at again if the loop passes it.
+        let (horizon, length) = self.steps.as_ref().map(|steps| (steps.horizon, steps.length))?;
+        let is_guessed = horizon < length.unwrap_or(usize::MAX) && self.experiment.wants_windows();
         self.open((at, now.mark), actions)
+            .or(Edge::at(horizon.saturating_add(1)).filter(|_| is_guessed))
     }
 
     /// Starts the next window here if all of it fits.

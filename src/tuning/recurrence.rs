@@ -23,6 +23,8 @@ use crate::types::warning::WarningKind;
 pub struct Recurrence {
     setup: Setup,
     has_prober: bool,
+    /// There is no program left to train again.
+    pub is_last_run: bool,
     /// Whether the starting size has run out of memory, so that there is none to fall back to.
     is_start_too_large: bool,
     /// The id of the run before the current one. Ids stay, where numbers may change.
@@ -63,6 +65,7 @@ impl Recurrence {
         Recurrence {
             setup,
             has_prober,
+            is_last_run: false,
             is_start_too_large: false,
             previous_run: None,
             current: None,
@@ -118,6 +121,7 @@ impl Recurrence {
             reference_metric: policy::reference_metric(job, runs),
             start_size: job.starting_size(),
             max_epochs: job.max_epochs,
+            max_steps: job.max_steps,
             candidates: job.candidates(samples_seen(runs)),
             seed: job.repeat.map_or(drawn_seed.into(), |(_, seed)| seed),
             reason: plan.reason,
@@ -222,7 +226,11 @@ impl Recurrence {
         let outcome = match exit {
             _ if is_too_large => Outcome::OutOfMemory,
             Exit::Returned if refusal.is_none() && self.setup.job.target.is_some() => {
-                Outcome::Abandoned
+                if training.has_taken_all_steps() {
+                    Outcome::OutOfEpochs
+                } else {
+                    Outcome::Abandoned
+                }
             }
             Exit::Returned if refusal.is_none() => Outcome::Completed,
             _ => Outcome::Failed,
@@ -238,6 +246,8 @@ impl Recurrence {
             && !training.is_cancelled;
         match (exit, refusal) {
             (_, Some(refusal)) => Conclusion::Refused(refusal),
+            (Exit::Returned, _) if self.is_last_run => Conclusion::Done,
+            _ if self.is_last_run => Conclusion::Failed,
             _ if run.warnings.contains(WarningKind::NoSteps) => {
                 Conclusion::Continue { keeps_model: false }
             }

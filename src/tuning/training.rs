@@ -8,7 +8,7 @@ use super::limit::experiment::Experiment;
 use super::policy::{Progress, StopRule};
 use super::profiler::{Profiler, StepsTaken};
 use super::stopping::Stopping;
-use super::windows::Counts;
+use super::windows::{Counts, SHORTEST_EPOCH};
 use crate::types::budget::Budget;
 use crate::types::event::{Event, names};
 use crate::types::job::Job;
@@ -23,6 +23,8 @@ use crate::types::warning::{Notice, Warning, WarningKind};
 
 /// Memory that will run out in training does so within this many steps.
 const FIRST_STEPS: usize = 3;
+/// A loop by steps is warned if this many reports have left no room for a window.
+const FREQUENT_REPORTS: usize = 20;
 
 /// What all runs of a recurrence share.
 #[derive(Clone)]
@@ -96,7 +98,8 @@ impl Training {
         let Setup { job, hardware, .. } = setup;
         // A resumed run may have another limit or objective than it began with.
         (record.found_limit, record.top_power) = (hardware.found_limit, hardware.top_power);
-        (record.eta, record.max_slowdown) = (job.eta, job.max_slowdown);
+        (record.eta, record.max_slowdown, record.max_steps) =
+            (job.eta, job.max_slowdown, job.max_steps);
         let earlier = if record.usage.time.0 > 0.0 { record.usage } else { Usage::ZERO };
         let experiment = Experiment::new(job, setup.mode, &record, &now.device, profile);
         let run_start = now.mark.time - earlier.time;
@@ -153,6 +156,24 @@ impl Training {
         Some(number)
     }
 
+    /// The loop has no epochs, so their default maximum does not hold.
+    pub fn count_by_steps(&mut self) {
+        self.record.by_steps = Some(true);
+        if self.job.has_default_epochs {
+            self.stopping.max_epochs = usize::MAX;
+        }
+    }
+
+    /// With those of the open epoch, once they have ended.
+    pub fn steps(&self) -> usize {
+        let open = self.epoch.as_ref().and_then(|epoch| epoch.steps.as_ref());
+        self.record.steps.unwrap_or(0) + open.map_or(0, |steps| steps.end.step)
+    }
+
+    pub fn has_taken_all_steps(&self) -> bool {
+        self.job.max_steps.is_some_and(|most| self.steps() >= most)
+    }
+
     /// `length` is in steps, and `None` for a stream. `samples` is the length of the dataset.
     pub fn begin_steps(
         &mut self,
@@ -175,8 +196,8 @@ impl Training {
         }
         (epoch.has_begun_steps, epoch.length, self.is_mid_steps) = (true, length, true);
         let number = self.record.epochs + 1;
-        let epochs_after =
-            self.job.target.is_none().then(|| self.job.max_epochs.saturating_sub(number));
+        let epochs_after = (self.job.target.is_none() && !self.record.is_by_steps())
+            .then(|| self.job.max_epochs.saturating_sub(number));
         self.profiler.begin(number, length, epochs_after, now, actions);
         Admission::Measure
     }
@@ -207,7 +228,7 @@ impl Training {
         &mut self,
         at: Position,
         is_exhausted: bool,
-        data_wait: Seconds,
+        data_wait: Option<Seconds>,
         now: Reading,
         actions: &mut Actions,
     ) {
@@ -232,8 +253,13 @@ impl Training {
             self.record.samples = Some(at.samples);
         }
         self.is_mid_steps = !is_exhausted;
-        (epoch.steps, epoch.data_wait) =
-            (self.profiler.end(at, now.clone(), actions), Some(data_wait));
+        (epoch.steps, epoch.data_wait) = (self.profiler.end(at, now.clone(), actions), data_wait);
+        if self.record.is_by_steps() {
+            self.is_mid_steps &= !self.has_taken_all_steps();
+            let is_frequent = self.record.epochs == FREQUENT_REPORTS
+                && self.steps() < SHORTEST_EPOCH * FREQUENT_REPORTS;
+            return actions.extend(is_frequent.then_some(Action::Warn(Notice::FrequentReports)));
+        }
         if !is_exhausted || self.record.epochs > 0 {
             return;
         }
@@ -277,6 +303,11 @@ impl Training {
         let (cost_model, next_epoch) = (CostModel::of_run(run), run.epoch_usage.unwrap_or(usage));
         let spent = cost_model.of(run.usage.less(run.fixed_usage()));
         let costs = spent.zip(cost_model.of(next_epoch)).filter(|_| run.is_reliable);
+        if self.job.has_default_epochs && run.epochs == self.stopping.max_epochs {
+            actions.push_back(Action::Warn(Notice::DefaultCap { epochs: run.epochs }));
+        } else if run.has_taken_all_steps() {
+            self.stopping.max_epochs = run.epochs;
+        }
         run.outcome =
             self.stopping.judge(&Progress { epochs: run.epochs, curve: &run.curve, costs });
         let is_passed = |budget: Budget| !budget.less(0, run.usage.plus(next_epoch)).is_left();
@@ -313,11 +344,15 @@ impl Training {
             return;
         }
         self.epoch = self.epoch.take().filter(|epoch| epoch.steps.is_some());
+        let whole_steps = self.record.steps;
         if self.close_epoch(None, now.clone()).is_none() {
             self.profiler.pass(None, &now);
             self.take_totals(&now);
-        } else if outcome == Outcome::Failed {
+        } else if outcome == Outcome::Failed
+            || self.record.warnings.contains(WarningKind::Cancelled)
+        {
             self.record.warnings.insert(WarningKind::BrokenEpoch);
+            self.record.steps = whole_steps;
         }
         (self.record.outcome, self.has_news) = (Some(outcome), true);
         self.wind_down(&now, actions);
@@ -413,6 +448,14 @@ impl Training {
         now.mark.keep_above(&self.last_epoch_end);
         let usage = now.mark.since(&self.last_epoch_end);
         self.record.epochs += 1;
+        let all_steps =
+            self.record.steps.unwrap_or(0) + steps.as_ref().map_or(0, |steps| steps.end.step);
+        self.record.steps = Some(all_steps);
+        if self.record.is_by_steps() {
+            self.record.samples = Some(
+                (all_steps / self.record.epochs).max(1).saturating_mul(self.record.batch_size),
+            );
+        }
         self.record.curve.extend(metric.map(|metric| (self.record.epochs, metric)));
         if let Some(metric) = metric.filter(|metric| metric.is_finite()) {
             self.note_metric(metric);
@@ -483,7 +526,9 @@ impl Training {
     }
 
     fn note_epoch(&mut self, steps: &StepsTaken, rest: Usage, device: &DeviceState) {
-        let scale = steps.end.samples as f64 / steps.samples as f64;
+        // Reports may come at any intervals, so a run by steps keeps what one step takes.
+        let units = if self.record.is_by_steps() { steps.end.step as f64 } else { 1.0 };
+        let scale = steps.end.samples as f64 / steps.samples as f64 / units;
         let is_whole = steps
             .parts
             .iter()
@@ -492,9 +537,12 @@ impl Training {
             .all(|usage| !device.has_missed(usage));
         if steps.samples > 0 && is_whole {
             let parts = steps.parts.iter().map(|&(setting, usage)| (setting, usage.scaled(scale)));
-            if let Some(pause) = self.latest_epochs.add(EpochUsage { parts: parts.collect(), rest })
+            if let Some(pause) = self
+                .latest_epochs
+                .add(EpochUsage { parts: parts.collect(), rest: rest.scaled(1.0 / units) })
             {
-                self.record.paused = Some(self.record.paused.unwrap_or(Usage::ZERO).plus(pause));
+                self.record.paused =
+                    Some(self.record.paused.unwrap_or(Usage::ZERO).plus(pause.scaled(units)));
             }
             self.estimate_epoch();
         }
@@ -504,8 +552,18 @@ impl Training {
     fn estimate_epoch(&mut self) {
         let experiment = &self.profiler.experiment;
         let (chosen, (time_variance, draw_variance)) = experiment.effect(self.profiler.chosen());
+        let run = &self.record;
+        let units = if run.is_by_steps() {
+            run.steps.unwrap_or(0) as f64 / run.epochs.max(1) as f64
+        } else {
+            1.0
+        };
         let epoch_at = |effect: Effect| {
-            self.latest_epochs.mean(|setting| effect.less(experiment.effect(setting).0))
+            Some(
+                self.latest_epochs
+                    .mean(|setting| effect.less(experiment.effect(setting).0))?
+                    .scaled(units),
+            )
         };
         let Some(untuned) = epoch_at(Effect::default()) else { return };
         let energy = untuned.energy.map(|energy| energy * (time_variance + draw_variance).sqrt());

@@ -69,8 +69,8 @@ impl FromStr for Budget {
         };
         budget.filter(|budget| budget.is_left()).ok_or_else(|| {
             Error::input(format!(
-                "{text:?} is not a budget. Give an amount above 0 with its unit, as in 3runs, 90min, \
-                 12h, 500kJ or 2kWh."
+                "{text:?} is not a budget. Give an amount above 0 with its unit, as in 3runs, \
+                 90min, 12h, 500kJ or 2kWh."
             ))
         })
     }

@@ -156,6 +156,7 @@ impl Event {
 
 /// The names of the tuner's own events.
 pub mod names {
+    pub const LOGGED: &str = "leanburn.logged";
     pub const RUN_STARTED: &str = "leanburn.run_started";
     pub const RUN_ENDED: &str = "leanburn.run_ended";
     pub const EPOCH_STARTED: &str = "leanburn.epoch_started";

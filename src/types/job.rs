@@ -45,6 +45,11 @@ pub struct Job {
     pub(crate) rate_size: Option<usize>,
     pub(crate) samples: Option<usize>,
     pub(crate) max_epochs: usize,
+    /// Whether that is the default, which the user may not know of.
+    pub(crate) has_default_epochs: bool,
+    pub(crate) max_steps: Option<usize>,
+    /// There is no training again, so no run is stopped early.
+    pub(crate) has_one_try: bool,
     pub(crate) eta: f64,
     pub(crate) max_slowdown: Option<f64>,
     pub(crate) beta: f64,
@@ -69,6 +74,9 @@ impl Job {
             rate_size: None,
             samples: None,
             max_epochs: 100,
+            has_default_epochs: true,
+            max_steps: None,
+            has_one_try: false,
             eta: 0.5,
             max_slowdown: None,
             beta: 2.0,
@@ -124,9 +132,15 @@ impl Job {
         Job { samples: Some(samples), ..self }
     }
 
-    /// The most epochs that a run may take. The default is 100.
+    /// The most epochs that a run may take. The default is 100, with a warning if a run meets it.
     pub fn max_epochs(self, max_epochs: usize) -> Job {
-        Job { max_epochs, ..self }
+        Job { max_epochs, has_default_epochs: false, ..self }
+    }
+
+    /// The most steps that a run may take. [`Run::batches`](crate::Run::batches) ends there, and a
+    /// loop of epochs ends after the epoch in which it gets there.
+    pub fn max_steps(self, max_steps: usize) -> Job {
+        Job { max_steps: Some(max_steps), ..self }
     }
 
     /// The weight of energy against time, from 0 (time alone) to 1 (energy alone). The default is
@@ -245,6 +259,9 @@ impl Job {
             )
         })?;
         refuse_if(self.max_epochs == 0, || "the maximum of epochs is 0. Use 1 or more.".into())?;
+        refuse_if(self.max_steps == Some(0), || {
+            "the maximum of steps is 0. Use 1 or more.".into()
+        })?;
         refuse_if(self.target.is_some_and(|target| !target.value.is_finite()), || {
             "the target is not a finite number. Use a value that the metric can reach.".into()
         })
@@ -252,24 +269,30 @@ impl Job {
 
     fn check_goal(&self) -> Result<()> {
         refuse_if(self.target.is_some() && self.tolerance.is_some(), || {
-            "the job has a target and a tolerance. Give a target to stop at a metric, or a tolerance to \
-             train the whole schedule.".into()
+            "the job has a target and a tolerance. Give a target to stop at a metric, or a \
+             tolerance to train the whole schedule."
+                .into()
         })?;
         if let Some(tolerance) = self.tolerance {
             refuse_if(!(tolerance.is_finite() && tolerance > 0.0), || {
                 format!(
-                    "the tolerance is {tolerance}. Give how far the final metric may fall short, above 0."
+                    "the tolerance is {tolerance}. Give how far the final metric may fall short, \
+                     above 0."
                 )
             })?;
             refuse_if(self.policy == Policy::Zeus, || {
-                "Zeus's policy needs a target. Leave the policy out, or give a target in place of the tolerance.".into()
+                "Zeus's policy needs a target. Leave the policy out, or give a target in place of \
+                 the tolerance."
+                    .into()
             })?;
         }
         refuse_if(self.lower_is_better && self.tolerance.is_none(), || {
             "`Job::lower_is_better` is for a tolerance. For a target, use `Target::at_most`.".into()
         })?;
         refuse_if(self.budget.is_some() && self.target.is_none(), || {
-            "a budget bounds the search for a model that meets a target. Add a target, or leave the budget out.".into()
+            "a budget bounds the search for a model that meets a target. Add a target, or leave \
+             the budget out."
+                .into()
         })?;
         refuse_if(self.budget.is_some_and(|budget| !budget.is_left()), || {
             "the budget allows nothing. Give one above 0.".into()

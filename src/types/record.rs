@@ -144,6 +144,11 @@ pub struct RunRecord {
     pub paused: Option<Usage>,
     /// The processes that share a batch.
     pub ranks: Option<usize>,
+    /// In its whole epochs.
+    pub steps: Option<usize>,
+    pub max_steps: Option<usize>,
+    /// Whether its loop has no epochs. The steps between two reports of a metric then count as one.
+    pub by_steps: Option<bool>,
     pub samples: Option<usize>,
     /// The metric after each epoch that reported one, as (epoch, metric).
     pub curve: Vec<(usize, f64)>,
@@ -312,6 +317,9 @@ impl RunRecord {
             reference_metric: None,
             paused: None,
             ranks: None,
+            steps: None,
+            max_steps: None,
+            by_steps: None,
             samples: None,
             curve: Vec::new(),
             is_reliable: true,
@@ -354,6 +362,14 @@ impl RunRecord {
     pub fn is_below(&self, tolerance: f64) -> bool {
         self.batch_size != self.start_size
             && self.quality_loss().is_some_and(|loss| loss > tolerance)
+    }
+
+    pub fn is_by_steps(&self) -> bool {
+        self.by_steps == Some(true)
+    }
+
+    pub fn has_taken_all_steps(&self) -> bool {
+        self.steps.zip(self.max_steps).is_some_and(|(steps, most)| steps >= most)
     }
 
     /// Whether its epochs are those of a whole training, and not of one that its script resumed.

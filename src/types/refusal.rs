@@ -58,14 +58,14 @@ impl From<Refusal> for Error {
             Refusal::NoSizeLeft { target, tried } => Error::not_reached(list(
                 target,
                 &tried,
-                "If they ran out of epochs, allow more or ease the target. If they diverged, lower the \
- learning rate. If they ran out of memory, add smaller batch sizes.",
+                "If they ran out of epochs, allow more or ease the target. If they diverged, lower \
+                 the learning rate. If they ran out of memory, add smaller batch sizes.",
             )),
             Refusal::Plateau { target, tried } => Error::not_reached(list(
                 Some(target),
                 &tried,
-                "The metric levels off short of the target. Ease the target, or use --tolerance to keep the \
- usual quality for less. With --budget, the closest model is kept.",
+                "The metric levels off short of the target. Ease the target, or use --tolerance to \
+                 keep the usual quality for less. With --budget, the closest model is kept.",
             )),
             Refusal::BudgetSpent { target, tried } => Error::not_reached(list(
                 target,

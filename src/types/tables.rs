@@ -106,6 +106,9 @@ table!(
         field!("paused_time_s", time of paused).result().since(2),
         field!("paused_energy_j", energy of paused).result().since(2),
         field!("ranks", ranks).result().since(2),
+        field!("steps", steps).result().since(2),
+        field!("max_steps", max_steps).since(2),
+        field!("by_steps", by_steps).result().since(2),
     ]
 );
 

@@ -18,6 +18,7 @@ pub enum WarningKind {
     /// The run was ended from outside, by no fault of its batch size. It only marks the run.
     Cancelled,
     Csv,
+    DefaultCap,
     DeviceWait,
     DriverAway,
     /// Format 1 has this for `DriverAway`.
@@ -70,6 +71,7 @@ named!(WarningKind, "a kind of warning", {
     BudgetSpent => "budget_spent",
     Cancelled => "cancelled",
     Csv => "csv",
+    DefaultCap => "default_cap",
     DeviceWait => "device_wait",
     DriverAway => "driver_away",
     GpuLost => "gpu_lost",
@@ -159,6 +161,8 @@ pub enum Notice {
     LimitIgnored,
     BelowTolerance { batch_size: usize, metric: f64, reference: f64 },
     BudgetSpent { run: u64, batch_size: usize, metric: f64 },
+    DefaultCap { epochs: usize },
+    FrequentReports,
     NoMetric,
     NoSteps { batch_size: usize },
     OtherTask { share: f64 },
@@ -172,9 +176,9 @@ impl From<Notice> for Warning {
             Notice::BelowTolerance { batch_size, metric, reference } => Warning::new(
                 WarningKind::BelowTolerance,
                 format!(
-                    "this model is below the tolerance: it ended at {}, against {} at the starting size. \
-         Batch size {batch_size} will not be used again, unless the starting size now ends as low. \
- Train again to replace the model.",
+                    "this model is below the tolerance: it ended at {}, against {} at the starting \
+                     size. Batch size {batch_size} will not be used again, unless the starting \
+                     size now ends as low. Train again to replace the model.",
                     figure(metric, 4),
                     figure(reference, 4)
                 ),
@@ -182,40 +186,55 @@ impl From<Notice> for Warning {
             Notice::BudgetSpent { run, batch_size, metric } => Warning::new(
                 WarningKind::BudgetSpent,
                 format!(
-                    "the budget is spent, and no model has met the target. The closest is that of run {run}, at batch \
-         size {batch_size}, with a metric of {}. Raise the budget, or ease the target.",
+                    "the budget is spent, and no model has met the target. The closest is that of \
+                     run {run}, at batch size {batch_size}, with a metric of {}. Raise the budget, \
+                     or ease the target.",
                     figure(metric, 4)
                 ),
             ),
             Notice::WrongDirection => Warning::new(
                 WarningKind::WrongDirection,
-                "the metric only got worse as the model trained, so the batch size stays. Give --lower-is-better \
-     for a loss, and leave it out for an accuracy.",
+                "the metric only got worse as the model trained, so the batch size stays. Give \
+                 --lower-is-better for a loss, and leave it out for an accuracy.",
+            ),
+            Notice::DefaultCap { epochs } => Warning::new(
+                WarningKind::DefaultCap,
+                format!(
+                    "the run was ended after {epochs} epochs, which is the default maximum. Give \
+                     --max-epochs or `Job::max_epochs` the number that you want."
+                ),
+            ),
+            Notice::FrequentReports => Warning::new(
+                WarningKind::ShortEpoch,
+                "a metric is reported every step or two, which leaves no room for a window, so the \
+                 power limit is not tuned. Report only evaluations, and give other figures to \
+                 `run.log`.",
             ),
             Notice::NoMetric => Warning::new(
                 WarningKind::NoMetric,
-                "the job has a tolerance, but the run reported no metric, so the batch size stays. Report \
-     the validation metric as it trains.",
+                "the job has a tolerance, but the run reported no metric, so the batch size stays. \
+                 Report the validation metric as it trains.",
             ),
             Notice::NoSteps { batch_size } => Warning::new(
                 WarningKind::NoSteps,
                 format!(
-                    "an epoch at batch size {batch_size} has no steps, so smaller sizes are tried. Check \
-         that the dataset fills a batch."
+                    "an epoch at batch size {batch_size} has no steps, so smaller sizes are tried. \
+                     Check that the dataset fills a batch."
                 ),
             ),
             Notice::OtherTask { share } => Warning::new(
                 WarningKind::OtherTask,
                 format!(
-                    "an epoch has {} times the samples of the job's last run, so this is taken for another \
-         task, and earlier runs no longer guide it. Give each task its own job name.",
+                    "an epoch has {} times the samples of the job's last run, so this is taken for \
+                     another task, and earlier runs no longer guide it. Give each task its own job \
+                     name.",
                     figure(share, 2)
                 ),
             ),
             Notice::ResumedByScript => Warning::new(
                 WarningKind::ResumedByScript,
-                "the metric starts where the interrupted run left off, so the training seems to go on from \
-     a checkpoint. Its epochs will not guide the choice of a batch size.",
+                "the metric starts where the interrupted run left off, so the training seems to go \
+                 on from a checkpoint. Its epochs will not guide the choice of a batch size.",
             ),
             Notice::SecondLoader => Warning::new(
                 WarningKind::SecondLoader,

@@ -7,6 +7,7 @@ mod export;
 mod history;
 mod launcher;
 mod manners;
+mod python;
 mod real_jobs;
 mod replay;
 mod report;

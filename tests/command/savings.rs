@@ -71,7 +71,7 @@ fn runs_that_met_a_lower_maximum_of_epochs_are_spent_and_are_no_part_of_a_model(
 #[test]
 fn a_new_start_or_list_of_sizes_keeps_the_saving_and_bounds_the_choice() {
     let site =
-        after(&["--target 1 --batch-size 32 --recurrences 6", "--target 1 --batch-size 1024"]);
+        after(&["--target 1 --batch-size 32 --recurrences 9", "--target 1 --batch-size 1024"]);
     assert_says(report(&site), &["Tuning has saved"]);
     site.toy("--target 1 --batch-size 32 --batch-sizes 16,32").ok();
     assert_says(report(&site), &["Chosen: batch size 32"]);

@@ -78,3 +78,24 @@ fn the_report_tells_of_a_missing_permission() {
         &["No permission to set the power limit", "Run as root"],
     );
 }
+
+#[test]
+fn the_limit_is_back_when_a_script_with_no_launcher_is_killed() {
+    let machine = Machine::new(1);
+    let source = "
+import itertools, leanburn, time
+with leanburn.tune('job', gpu=0, eta=1) as run:
+    for _ in run.batches(itertools.count()): time.sleep(0.02)";
+    let folder = std::path::Path::new(env!("CARGO_BIN_EXE_leanburn")).parent().unwrap().display();
+    let mut command = machine.command("python3");
+    command.env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
+    command.env("PYTHONPATH", concat!(env!("CARGO_MANIFEST_DIR"), "/python"));
+    let mut script = command.args(["-B", "-c", source]).spawn().unwrap();
+    wait_for(|| machine.get(0, "LIMIT") < 260.0);
+    script.kill().and_then(|()| script.wait()).unwrap();
+    wait_for(|| {
+        machine.path("results/job/runs.csv").metadata().is_ok()
+            && table(machine.path("results"), "runs").len() == 1
+    });
+    assert_eq!(machine.get(0, "LIMIT"), 260.0);
+}

@@ -15,6 +15,7 @@ mod power;
 mod probes;
 mod schedule;
 mod setbacks;
+mod steps;
 mod windows;
 
 use std::path::Path;

@@ -79,7 +79,7 @@ fn conversation(input: &[u8]) -> bool {
     let ended = tuner.train(|run| {
         let (mut talk, (ours, theirs)) = (Conversation::new(run, true), UnixStream::pair()?);
         talk.join(0, theirs);
-        let hello = format!(r#"{{"type":"hello","protocol":1,"token":"{}"}}"#, talk.token);
+        let hello = format!(r#"{{"type":"hello","protocol":1,"token":"{}"}}"#, talk.token());
         let (mut answers, mut next_edge) = (BufReader::new(ours).lines(), String::new());
         for line in
             [hello.as_bytes()].into_iter().chain(input.split_inclusive(|&byte| byte == b'\n'))

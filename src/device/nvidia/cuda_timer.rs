@@ -68,8 +68,8 @@ impl CudaTimer {
         let mut fault = None;
         let span = self.span().unwrap_or_else(|error| {
             let message = format!(
-                "waiting for the GPU failed ({error}), so this run is timed by the host clock and will \
-                 not teach the tuner. Check the GPU with `leanburn doctor`."
+                "waiting for the GPU failed ({error}), so this run is timed by the host clock and \
+                 will not teach the tuner. Check the GPU with `leanburn doctor`."
             );
             fault = Some(Warning::new(WarningKind::DeviceWait, message));
             None

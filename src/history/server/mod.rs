@@ -153,8 +153,9 @@ impl Database for Server {
             Ok(..=LATEST) => Ok(()),
             Ok(format) => Err(migration::too_new(self.name(), format)),
             Err(NotOwner(format)) => Err(Error::storage(format!(
-                "the history at {} has format {format}, and only the owner of its tables can bring it to \
-                 format {LATEST}. It was left as it is. Have the owner run any job with this leanburn once.",
+                "the history at {} has format {format}, and only the owner of its tables can bring \
+                 it to format {LATEST}. It was left as it is. Have the owner run any job with this \
+                 leanburn once.",
                 self.name()
             ))),
         }

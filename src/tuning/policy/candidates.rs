@@ -1,6 +1,6 @@
 //! The sizes that the next run may take, and the trials that there are to learn from.
 
-use super::constants::{FAILURES_IN_ALL, FAILURES_PER_SIZE, USUAL_PROBE};
+use super::constants::{FAILURES_IN_ALL, FAILURES_PER_SIZE, UNBOUNDED_EPOCHS, USUAL_PROBE};
 use super::setbacks::Setbacks;
 use super::trial::{Trial, TrialState};
 use crate::tuning::cost::CostModel;
@@ -34,6 +34,8 @@ pub struct Candidates<'a> {
     pub open: Vec<usize>,
     pub trials: Vec<Trial<'a>>,
     pub recurrence: u64,
+    /// For a job by steps, the reports of a metric that a run has room for.
+    pub max_epochs: usize,
     /// `None` if there is no way to probe.
     pub probing: Option<Probing>,
 }
@@ -107,6 +109,7 @@ impl<'a> Candidates<'a> {
         let has_hope = job.policy == Policy::Sweep
             || context.ours().filter(|run| run.has_missed()).count() < FAILURES_IN_ALL;
         (has_hope && !open.is_empty()).then_some(Candidates {
+            max_epochs: max_epochs(job, runs),
             probing,
             job,
             sizes,
@@ -139,4 +142,13 @@ impl<'a> Candidates<'a> {
         };
         self.trials.iter().filter(stopped).count()
     }
+}
+
+fn max_epochs(job: &Job, runs: &[RunRecord]) -> usize {
+    let Some(run) = runs.iter().rfind(|run| run.epochs > 0).filter(|run| run.is_by_steps()) else {
+        return job.max_epochs;
+    };
+    let interval = (run.steps.unwrap_or(0) / run.epochs).max(1);
+    let by_steps = job.max_steps.map_or(UNBOUNDED_EPOCHS, |steps| steps.div_ceil(interval));
+    if job.has_default_epochs { by_steps } else { by_steps.min(job.max_epochs) }
 }

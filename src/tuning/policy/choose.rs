@@ -23,7 +23,7 @@ pub fn plan(context: &Context) -> Result<Plan, Refusal> {
     check_for_plateau(context)?;
     let mut plan = choose(context)
         .ok_or_else(|| Refusal::NoSizeLeft { target: context.job.target, tried: tried(context) })?;
-    if budget == Some(Budget::Runs(1)) {
+    if budget == Some(Budget::Runs(1)) || context.job.has_one_try {
         plan.stop = plan.stop.without_experience();
     }
     (plan.stop.precedent, plan.stop.budget) = (Precedent::of(context.runs), budget);

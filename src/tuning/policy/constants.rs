@@ -19,6 +19,8 @@ pub const PLATEAU_MARGIN: f64 = 3.0;
 pub const OTHER_TASK_SHARE: f64 = 3.0;
 /// A run whose epoch costs this many times the most that was expected is not held against earlier ones.
 pub const OTHER_TASK_COST: f64 = 2.0;
+/// What stands for the maximum of epochs in a job by steps that has no bound.
+pub const UNBOUNDED_EPOCHS: usize = 100_000;
 /// What a probe takes, until one has been measured.
 pub const USUAL_PROBE: Seconds = Seconds(2.0);
 

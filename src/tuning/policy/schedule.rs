@@ -204,7 +204,9 @@ impl<'a> Schedule<'a> {
 
 fn alike<'a>(job: &Job, runs: &'a [RunRecord]) -> Vec<&'a RunRecord> {
     let is_alike = |run: &&RunRecord| {
-        !run.is_probe && run.max_epochs == job.max_epochs && run.start_size == job.starting_size()
+        !run.is_probe
+            && (run.max_epochs, run.max_steps) == (job.max_epochs, job.max_steps)
+            && run.start_size == job.starting_size()
     };
     runs.iter().filter(is_alike).collect()
 }

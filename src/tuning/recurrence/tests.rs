@@ -147,9 +147,7 @@ impl World {
             let time = self.step_time * (FOUND / self.limit).powf(0.3);
             (self.time, self.energy) = (self.time + time, self.energy + self.limit * time);
         }
-        self.tell(|run, now, actions| {
-            run.end_steps(at(pass.steps), true, Seconds(0.0), now, actions)
-        });
+        self.tell(|run, now, actions| run.end_steps(at(pass.steps), true, None, now, actions));
         true
     }
 }

@@ -13,6 +13,8 @@ use crate::types::units::{Joules, Usage};
 const SYSTEMATIC_SHARES: [f64; 2] = [0.03, 0.05];
 /// The relative sd of an untuned epoch in a run that has none stored, as in format 1.
 const UNKNOWN_SD: f64 = 0.06;
+/// The relative sd of an epoch that was measured in one run, as a guess at the same in another.
+pub const BETWEEN_RUNS_SD: f64 = 0.02;
 
 /// What a series' models would have taken without tuning.
 #[derive(Default)]
@@ -128,7 +130,9 @@ impl<'a> Baseline<'a> {
                 let training = epoch.scaled(epochs);
                 untuned = training.plus(run.fixed_usage());
                 let sd = self.epoch_sd(run.start_size, run);
-                (0..2).for_each(|part| shared_sds[part] += sd[part] * parts(training)[part]);
+                (0..2).for_each(|part| {
+                    shared_sds[part] += sd[part].hypot(BETWEEN_RUNS_SD) * parts(training)[part]
+                });
                 inferred.push((run, training, untuned));
                 is_any_known = true;
             }
@@ -143,7 +147,8 @@ impl<'a> Baseline<'a> {
 
         let of_start =
             inferred.iter().map(|(run, ..)| variance.of_mean(run.start_size)).fold(0.0, f64::max);
-        let multiple = of_start + 1.0 / inferred.len().max(1) as f64;
+        // A fixed schedule has no luck in its epochs.
+        let multiple = of_start + f64::from(of_start > 0.0) / inferred.len().max(1) as f64;
         let own_time: f64 =
             inferred.iter().map(|(run, ..)| self.at_limit_found(run).0.time.0).sum();
         let start_time: f64 = inferred.iter().map(|one| one.2.time.0).sum();

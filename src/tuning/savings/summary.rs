@@ -8,7 +8,7 @@ use crate::types::record::{EnergySource, Outcome, RunRecord, Series, of_latest_t
 use crate::tuning::cost::CostModel;
 use crate::tuning::policy::hindsight::{self, Judged};
 use crate::tuning::policy::{self, Context};
-use crate::tuning::savings::baseline::{self, Baseline};
+use crate::tuning::savings::baseline::{self, BETWEEN_RUNS_SD, Baseline};
 use crate::tuning::savings::interval::{Change, Interval, Z_95};
 use crate::tuning::savings::per_model::{self, RunVariance};
 use crate::types::units::{Usage, Watts};
@@ -173,9 +173,10 @@ impl Summary {
             unshrunk.zip(best_untuned()).map_or(0.0, |(start, best)| (start.time / best.time).ln());
         let untuned = unshrunk
             .map(|usage| usage.scaled((-variance.luck_in(log_ratio, between(start, best))).exp()));
+        let of_runs = if start == best { 0.0 } else { BETWEEN_RUNS_SD };
         let half_widths = baseline
             .epoch_sd(start, now)
-            .map(|sd| (Z_95 * sd).hypot(variance.half_width(between(start, best))));
+            .map(|sd| (Z_95 * sd.hypot(of_runs)).hypot(variance.half_width(between(start, best))));
         let per_model_change = || Change::new(tuned_at(best)?, untuned?, unshrunk?, half_widths);
         let is_tied = |&size: &usize| {
             let half_width = variance.half_width(between(size, best)).hypot(LEAST_DIFFERENCE);
@@ -256,9 +257,11 @@ fn best_by_policy(runs: &[RunRecord], latest: &RunRecord) -> Option<usize> {
     let job = Job {
         target: latest.series.parsed_target(),
         tolerance: latest.tolerance,
+        max_steps: latest.max_steps,
+        max_epochs: latest.max_epochs.max(1),
         lower_is_better: latest.series.target == Series::SCHEDULES[1],
         batch_sizes: Some(sizes.into_iter().collect()),
-        ..Job::new("").start_at(latest.start_size).max_epochs(latest.max_epochs.max(1))
+        ..Job::new("").start_at(latest.start_size)
     };
     let cost_model = CostModel::of_run(latest);
     let context = Context { job: &job, cost_model, runs, recurrence: 0, may_probe: false };

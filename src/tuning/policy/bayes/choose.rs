@@ -176,7 +176,7 @@ fn stop_rule(model: &Model, candidates: &Candidates, index: usize, best: usize) 
             &model.epochs.curve,
             index,
             model.epochs.run_variance[index],
-            candidates.job.max_epochs,
+            candidates.max_epochs,
             Payoff { fresh_run, overhead: model.overhead, later_runs },
             model.forecaster.clone(),
         )

@@ -52,9 +52,9 @@ impl Model {
         };
         Model {
             epoch_cost: EpochCost::fit(&axis, trials),
-            epochs: Epochs::fit(&axis, ended, candidates.job.max_epochs, forecaster.as_ref()),
+            epochs: Epochs::fit(&axis, ended, candidates.max_epochs, forecaster.as_ref()),
             forecaster,
-            max_epochs: candidates.job.max_epochs as f64,
+            max_epochs: candidates.max_epochs as f64,
             overhead: candidates.overhead(),
             tries: count(|_| true),
             successes: count(|trial| trial.reached()),

@@ -1,0 +1,75 @@
+"""Tunes a Lightning `Trainer`: add `callbacks=[LeanburnCallback("my-job")]`."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from ._follower import Follower
+
+# Lightning is published under two names, and a trainer takes only the callbacks of its own.
+if "pytorch_lightning" in sys.modules and "lightning" not in sys.modules:
+    from pytorch_lightning import Callback
+else:
+    from lightning.pytorch import Callback
+
+__all__ = ["LeanburnCallback"]
+
+
+class LeanburnCallback(Callback):  # type: ignore[misc]
+    """Takes the arguments of `leanburn.tune`. The metric is the checkpoint's `monitor`, or else `val_loss`."""
+
+    def __init__(self, job: str, **flags: object) -> None:
+        self._job, self._flags = job, flags
+        self._follower: Follower | None = None
+        self._metric, self._logged_at = "val_loss", 0
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        monitor = getattr(trainer.checkpoint_callback, "monitor", None)
+        self._metric, self._logged_at = monitor or "val_loss", trainer.global_step
+        falls = monitor is None or trainer.checkpoint_callback.mode == "min"
+        flags = {"lower_is_better": falls and ("target" in self._flags or "tolerance" in self._flags), **self._flags}
+        part = getattr(trainer.train_dataloader, "batch_size", None)
+        batch_size = part and part * trainer.accumulate_grad_batches * trainer.world_size
+        self._follower = Follower(self._job, flags, batch_size, trainer.global_step > 0)
+
+    def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        if self._follower is None:
+            return
+        self._follower.resume()
+        if batch_idx % trainer.accumulate_grad_batches == 0:
+            self._follower.begin_step()
+
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if self._follower is None:
+            return
+        if (batch_idx + 1) % trainer.accumulate_grad_batches == 0 or trainer.is_last_batch:
+            trainer.should_stop |= self._follower.is_over()
+        if trainer.is_global_zero and 0 < trainer.log_every_n_steps <= trainer.global_step - self._logged_at:
+            self._logged_at, figures = trainer.global_step, self._follower.figures()
+            for logger in trainer.loggers:
+                logger.log_metrics(figures, step=trainer.global_step - 1)
+
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        if self._follower is not None:
+            self._follower.pause()
+
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._follower is not None and self._metric in trainer.callback_metrics:
+            self._follower.run.report(trainer.callback_metrics[self._metric])
+            trainer.should_stop |= self._follower.is_over()
+
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        if self._follower is not None:
+            self._follower.pause()
+
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        self._end(None)
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self._end(exception)
+
+    def _end(self, error: BaseException | None) -> None:
+        follower, self._follower = self._follower, None
+        if follower is not None:
+            follower.end(error)

@@ -1,0 +1,170 @@
+//! The connections of one launched command, which may outlast a run.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+
+use serde_json::{Value, json};
+
+use super::protocol::VERSION;
+use crate::history::new_id;
+
+pub struct Ranks {
+    pub token: String,
+    pub count: u16,
+    pub peers: BTreeMap<u64, Peer>,
+    seen: BTreeSet<u16>,
+    /// Those that have asked for an epoch. Until then, another process may take a rank over.
+    training: BTreeSet<u16>,
+    /// The answers to each `next_run` so far.
+    next_runs: Vec<Value>,
+    /// The answer to `epoch` at the end of the run before this one, for a rank that is behind.
+    last_end: Value,
+}
+
+pub struct Peer {
+    stream: UnixStream,
+    pub role: Role,
+    /// The epochs of this run that it has asked for.
+    epochs: usize,
+    next_runs: usize,
+    waits_for: Option<Awaited>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// It has not said hello.
+    Stranger,
+    Rank(u16),
+    /// Its rank has been taken over, as a parent's is by the process that it starts to train.
+    Bystander,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Awaited {
+    Epoch,
+    NextRun,
+}
+
+impl Ranks {
+    pub fn new() -> Ranks {
+        let (peers, seen, training, next_runs, last_end) = Default::default();
+        Ranks { token: new_id(), count: 1, peers, seen, training, next_runs, last_end }
+    }
+
+    pub fn has_leader(&self) -> bool {
+        self.seen.contains(&0)
+    }
+
+    pub fn join(&mut self, id: u64, stream: UnixStream) {
+        self.peers.insert(
+            id,
+            Peer { stream, role: Role::Stranger, epochs: 0, next_runs: 0, waits_for: None },
+        );
+    }
+
+    /// Returns whether it was rank 0.
+    pub fn leave(&mut self, id: u64) -> bool {
+        self.peers.remove(&id).is_some_and(|peer| peer.role == Role::Rank(0))
+    }
+
+    pub fn greet(
+        &mut self,
+        id: u64,
+        protocol: u64,
+        token: &str,
+        (rank, ranks): (u16, u16),
+    ) -> Result<(), String> {
+        if token != self.token {
+            return Err("the token is not this run's. Connect from the launched command".into());
+        }
+        if protocol != VERSION {
+            return Err(format!(
+                "the script speaks protocol {protocol}, and this leanburn speaks {VERSION}. Use \
+                 the launcher's own Python module, or upgrade leanburn"
+            ));
+        }
+        if rank >= ranks || self.training.contains(&rank) {
+            return Err(format!(
+                "rank {rank} of {ranks} is out of range, or has connected before. Connect once in \
+                 each rank, and leave restarts to the launcher"
+            ));
+        }
+        self.seen.insert(rank);
+        self.count = ranks;
+        for (&other, peer) in &mut self.peers {
+            if other == id {
+                (peer.role, peer.next_runs) = (Role::Rank(rank), self.next_runs.len());
+            } else if peer.role == Role::Rank(rank) {
+                peer.role = Role::Bystander;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn begin_training(&mut self, rank: u16) {
+        self.training.insert(rank);
+    }
+
+    pub fn await_epoch(&mut self, id: u64) {
+        self.peers.entry(id).and_modify(|peer| {
+            (peer.epochs, peer.waits_for) = (peer.epochs + 1, Some(Awaited::Epoch))
+        });
+    }
+
+    pub fn await_next_run(&mut self, id: u64) {
+        self.peers.entry(id).and_modify(|peer| peer.waits_for = Some(Awaited::NextRun));
+        self.answer_the_waiting(0, None);
+    }
+
+    pub fn end_run(&mut self, end: Value) {
+        self.last_end = end;
+    }
+
+    pub fn answer_next_run(&mut self, answer: Value) {
+        self.next_runs.push(answer);
+        self.answer_the_waiting(0, None);
+    }
+
+    /// Rank 0 has been `granted` this many epochs. `end` is given once there will be no more.
+    pub fn answer_the_waiting(&mut self, granted: usize, end: Option<&Value>) {
+        for peer in self.peers.values_mut() {
+            let answer = match (peer.waits_for, self.next_runs.get(peer.next_runs)) {
+                (Some(Awaited::NextRun), Some(answer)) => {
+                    (peer.epochs, peer.next_runs) = (0, peer.next_runs + 1);
+                    Some(answer.clone())
+                }
+                (Some(Awaited::Epoch), Some(_)) => Some(self.last_end.clone()),
+                (Some(Awaited::Epoch), None) if peer.epochs <= granted => {
+                    Some(json!({ "epoch": peer.epochs, "outcome": null }))
+                }
+                (Some(Awaited::Epoch), None) => end.cloned(),
+                _ => None,
+            };
+            if let Some(answer) = answer {
+                peer.waits_for = None;
+                peer.tell(&answer);
+            }
+        }
+    }
+
+    /// Tells what the command has left behind that it is not to train on.
+    pub fn dismiss_all(&mut self) {
+        self.peers.values_mut().for_each(|peer| peer.dismiss("the launched command has ended"));
+    }
+}
+
+impl Peer {
+    pub fn tell(&mut self, answer: &Value) {
+        if self.stream.write_all(format!("{answer}\n").as_bytes()).is_err() {
+            // Its reader then tells that it has left.
+            let _ = self.stream.shutdown(Shutdown::Both);
+        }
+    }
+
+    pub fn dismiss(&mut self, cause: &str) {
+        self.tell(&json!({ "error": cause }));
+        let _ = self.stream.shutdown(Shutdown::Write);
+    }
+}

@@ -1,0 +1,56 @@
+//! The user's command, and the placeholders in it.
+
+use std::ffi::{OsStr, OsString};
+use std::process::Command;
+
+use super::inbox::Inbox;
+use super::protocol::{SOCKET_VARIABLE, TOKEN_VARIABLE};
+use crate::tuner::run::Run;
+
+pub const BATCH_SIZE: &str = "{batch_size}";
+pub const LEARNING_RATE: &str = "{learning_rate}";
+const SEED: &str = "{seed}";
+
+pub struct Script {
+    /// The program and its arguments, with their placeholders. Empty if the script is running
+    /// already, and has started this process.
+    pub command: Vec<OsString>,
+    pub learning_rate: f64,
+    /// If not, the job counts each step as one sample.
+    pub has_batch_size: bool,
+}
+
+impl Script {
+    pub(super) fn has_placeholders(&self) -> bool {
+        let has_one =
+            |text: &str| [BATCH_SIZE, LEARNING_RATE, SEED].iter().any(|name| text.contains(name));
+        self.command.iter().filter_map(|argument| argument.to_str()).any(has_one)
+    }
+
+    pub(super) fn command(&self, run: &Run, inbox: &Inbox, token: &str) -> Command {
+        let values = [
+            (BATCH_SIZE, run.batch_size().to_string()),
+            (LEARNING_RATE, run.learning_rate(self.learning_rate).to_string()),
+            (SEED, run.seed().to_string()),
+        ];
+        // An argument that is not UTF-8 is a file's name, and is passed on as it is.
+        let fill = |argument: &OsStr| match argument.to_str() {
+            Some(text) => values
+                .iter()
+                .fold(text.to_owned(), |text, (name, value)| text.replace(name, value))
+                .into(),
+            None => argument.to_owned(),
+        };
+        let mut python_path = inbox.folder().as_os_str().to_owned();
+        if let Some(earlier) = std::env::var_os("PYTHONPATH").filter(|path| !path.is_empty()) {
+            python_path.extend([OsStr::new(":"), &earlier]);
+        }
+        let mut command = Command::new(&self.command[0]);
+        command.args(self.command[1..].iter().map(|argument| fill(argument)));
+        command
+            .env("PYTHONPATH", python_path)
+            .env(SOCKET_VARIABLE, inbox.socket())
+            .env(TOKEN_VARIABLE, token);
+        command
+    }
+}

@@ -1,0 +1,144 @@
+//! The iterator of a loop that counts steps and has no epochs. To the state machine, the steps
+//! between two reports of a metric are an epoch of unknown length.
+
+use std::fmt;
+use std::iter::FusedIterator;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::data_wait::DataWait;
+use super::driver::{Driver, NO_EDGE};
+use super::handle::Handle;
+use crate::types::error::Result;
+use crate::types::reading::Position;
+
+/// A run's batches, from [`Run::batches`](crate::Run::batches). They end with their source, or when
+/// the run is over.
+#[must_use]
+pub struct Steps<'run, I> {
+    /// `None` once they have ended.
+    iter: Option<I>,
+    run: &'run Handle,
+    /// Since the last report.
+    step: usize,
+    next_edge: usize,
+    steps_left: usize,
+    wait: DataWait,
+}
+
+impl<'run, I> Steps<'run, I> {
+    pub(super) fn new(run: &'run Handle, iter: I) -> Self {
+        let steps_left = run.with(|driver| {
+            let most = driver.machine.job().max_steps.unwrap_or(usize::MAX);
+            driver.tell(|run, _| {
+                run.count_by_steps();
+                most.saturating_sub(run.steps())
+            })
+        });
+        let steps_left = steps_left.flatten().unwrap_or(0);
+        Steps {
+            iter: Some(iter),
+            run,
+            step: 0,
+            next_edge: NO_EDGE,
+            steps_left,
+            wait: DataWait::new(),
+        }
+    }
+
+    #[cold]
+    fn edge(&mut self) {
+        self.next_edge = self.run.with(|driver| driver.edge(position(self.run))).unwrap_or(NO_EDGE);
+    }
+
+    #[cold]
+    fn end(&mut self, is_exhausted: bool) {
+        if self.iter.take().is_some() && self.step > 0 {
+            self.run.with(|driver| end_steps(driver, self.run, is_exhausted, Some(&self.wait)));
+        }
+    }
+}
+
+impl<I: Iterator> Steps<'_, I> {
+    /// The batch is fetched first, so that a source that has ended leaves no empty epoch.
+    #[cold]
+    fn begin(&mut self) -> Option<I::Item> {
+        self.run.with(|driver| {
+            driver.machine.record().filter(|run| run.outcome.is_none()).map(drop)
+        })??;
+        let batch = self.iter.as_mut()?.next()?;
+        self.next_edge = self.run.with(|driver| {
+            driver.next_epoch().ok()??;
+            driver.begin_steps(None, None);
+            Some(driver.edge(position(self.run)))
+        })??;
+        self.wait = DataWait::new();
+        self.wait.fetch(0, || Some(batch))
+    }
+}
+
+impl<I: Iterator> Iterator for Steps<'_, I> {
+    type Item = I::Item;
+
+    #[inline]
+    fn next(&mut self) -> Option<I::Item> {
+        let done = &self.run.step_count.done;
+        // A report sets the count back.
+        self.step = self.step.min(done.load(Relaxed));
+        let batch = if self.steps_left == 0 {
+            None
+        } else if self.step == 0 {
+            self.begin()
+        } else {
+            if self.step == self.next_edge {
+                self.edge();
+            }
+            let iter = self.iter.as_mut()?;
+            self.wait.fetch(self.step, || iter.next())
+        };
+        if batch.is_some() {
+            (self.step, self.steps_left) = (self.step + 1, self.steps_left - 1);
+            done.store(self.step, Relaxed);
+        } else {
+            self.end(true);
+        }
+        batch
+    }
+}
+
+impl<I: Iterator> FusedIterator for Steps<'_, I> {}
+
+impl<I> Drop for Steps<'_, I> {
+    fn drop(&mut self) {
+        self.end(false);
+    }
+}
+
+impl<I> fmt::Debug for Steps<'_, I> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Steps").finish_non_exhaustive()
+    }
+}
+
+pub(super) fn report(run: &Handle, metric: f64) -> Result<()> {
+    let reported = run.with(|driver| {
+        end_steps(driver, run, true, None);
+        driver.end_epoch(Some(metric))
+    });
+    run.step_count.done.store(0, Relaxed);
+    reported.unwrap_or(Ok(()))
+}
+
+fn end_steps(driver: &mut Driver, run: &Handle, is_exhausted: bool, wait: Option<&DataWait>) {
+    if driver.is_among_steps {
+        driver.end_steps(position(run), is_exhausted, wait);
+    }
+}
+
+fn position(run: &Handle) -> Position {
+    let step = run.step_count.done.load(Relaxed);
+    Position {
+        step,
+        samples: step.saturating_mul(run.batch_size),
+        work: run.step_count.work.load(Relaxed),
+    }
+}
