@@ -7,7 +7,13 @@ import argparse
 from pathlib import Path
 
 from leanburn.transformers import LeanburnCallback
-from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments, set_seed
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    Trainer,
+    TrainingArguments,
+    set_seed,
+)
 
 CONTEXT = 32
 
