@@ -48,6 +48,10 @@ struct Args {
 enum Model {
     Resnet8,
     Resnet18,
+    /// With group normalisation, so that --micro-batch-size can be tuned
+    Resnet8gn,
+    /// With group normalisation, so that --micro-batch-size can be tuned
+    Resnet18gn,
     Shufflenetv2,
 }
 
@@ -61,6 +65,8 @@ fn run(args: &Args) -> Result<(), BoxError> {
         architecture: match args.model {
             Model::Resnet8 => Architecture::Resnet8,
             Model::Resnet18 => Architecture::Resnet18,
+            Model::Resnet8gn => Architecture::Resnet8gn,
+            Model::Resnet18gn => Architecture::Resnet18gn,
             Model::Shufflenetv2 => Architecture::Shufflenetv2,
         },
         stem: Stem::Cifar,

@@ -46,6 +46,10 @@ struct Args {
 enum Model {
     Resnet18,
     Resnet50,
+    /// With group normalisation, so that --micro-batch-size can be tuned
+    Resnet18gn,
+    /// With group normalisation, so that --micro-batch-size can be tuned
+    Resnet50gn,
 }
 
 fn main() -> ExitCode {
@@ -57,6 +61,8 @@ fn run(args: &Args) -> Result<(), BoxError> {
         architecture: match args.model {
             Model::Resnet18 => Architecture::Resnet18,
             Model::Resnet50 => Architecture::Resnet50,
+            Model::Resnet18gn => Architecture::Resnet18gn,
+            Model::Resnet50gn => Architecture::Resnet50gn,
         },
         stem: Stem::ImageNet,
         image_size: args.image_size.into(),

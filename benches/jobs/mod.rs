@@ -96,6 +96,8 @@ pub struct Model {
     pub fixed: Vec<Ledger>,
     /// Prints each change of the limit.
     pub is_shown: bool,
+    /// A factor on the steps' time.
+    pub pace: f64,
     grid: Vec<Watts>,
     dice: Dice,
     done: usize,
@@ -205,6 +207,7 @@ impl Model {
             tuned: Ledger::default(),
             fixed: vec![Ledger::default(); grid.len()],
             is_shown: false,
+            pace: 1.0,
             limits: (card.highest, card.highest, 0.0),
             card,
             shape,
@@ -220,6 +223,14 @@ impl Model {
 
     pub fn grid(&self) -> Vec<Watts> {
         self.grid.clone()
+    }
+
+    /// The card waits for the host. It draws no random number, so that the steps stay the same.
+    #[allow(dead_code)]
+    pub fn idle(&mut self, time: Seconds) {
+        let before = self.tuned.joules;
+        self.card.run(&mut self.tuned, self.limits.1, 0.0, time.0);
+        self.measured += self.tuned.joules - before;
     }
 
     fn work(&mut self, limit: Watts, kernels: f64, host: f64) {
@@ -269,7 +280,7 @@ impl Machine for Model {
             * warming
             * (1.0 + swing * (1.0 - 2.0 * phase))
             * self.dice.jitter(self.shape.spread);
-        self.work(limit, kernels * factor, host);
+        self.work(limit, kernels * factor * self.pace, host);
         self.done += 1;
         let done = self.done;
         let due = |(period, seconds): (usize, f64)| {

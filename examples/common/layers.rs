@@ -2,9 +2,13 @@
 
 use burn::module::Param;
 use burn::nn::conv::{Conv2d, Conv2dConfig};
-use burn::nn::{BatchNorm, BatchNormConfig, Initializer, Linear, PaddingConfig2d};
+use burn::nn::{
+    BatchNorm, BatchNormConfig, GroupNorm, GroupNormConfig, Initializer, Linear, PaddingConfig2d,
+};
 use burn::prelude::*;
 use burn::tensor::FloatDType;
+
+const GROUPS: usize = 8;
 
 /// A model that gives each image a score for each class. Its convolutions run in the type of the
 /// images, and all else in f32.
@@ -12,11 +16,12 @@ pub trait Classifier: Module {
     fn logits(&self, images: Tensor<4>) -> Tensor<2>;
 }
 
-/// A convolution that keeps the size but for its stride, and its batch normalisation.
+/// A convolution that keeps the size but for its stride, and its normalisation of either kind.
 #[derive(Module, Debug)]
 pub struct ConvNorm {
     conv: Conv2d,
-    norm: BatchNorm,
+    norm: Option<BatchNorm>,
+    group_norm: Option<GroupNorm>,
 }
 
 impl ConvNorm {
@@ -38,7 +43,13 @@ impl ConvNorm {
             .with_padding(padding)
             .with_bias(false)
             .with_initializer(he);
-        ConvNorm { conv: config.init(device), norm }
+        ConvNorm { conv: config.init(device), norm: Some(norm), group_norm: None }
+    }
+
+    /// Group normalisation (Wu and He, 2018) does not depend on how a batch is split.
+    pub fn with_group_norm(self, device: &Device) -> ConvNorm {
+        let group_norm = GroupNormConfig::new(GROUPS, self.conv.weight.dims()[0]).init(device);
+        ConvNorm { norm: None, group_norm: Some(group_norm), ..self }
     }
 
     pub fn forward(&self, input: Tensor<4>) -> Tensor<4> {
@@ -46,7 +57,9 @@ impl ConvNorm {
         let weight = self.conv.weight.val().cast(dtype);
         let conv =
             Conv2d { weight: Param::initialized(self.conv.weight.id, weight), ..self.conv.clone() };
-        self.norm.forward(conv.forward(input).cast(FloatDType::F32)).cast(dtype)
+        let features = conv.forward(input).cast(FloatDType::F32);
+        let features = self.norm.iter().fold(features, |features, norm| norm.forward(features));
+        self.group_norm.iter().fold(features, |features, norm| norm.forward(features)).cast(dtype)
     }
 }
 

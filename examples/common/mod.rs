@@ -14,6 +14,7 @@ pub mod image_file;
 pub mod image_folder;
 pub mod images;
 pub mod inference;
+pub mod language_model;
 pub mod layers;
 pub mod loss_scale;
 pub mod model_file;

@@ -15,6 +15,9 @@ pub enum Architecture {
     Resnet18,
     Resnet50,
     Shufflenetv2,
+    Resnet8gn,
+    Resnet18gn,
+    Resnet50gn,
 }
 
 /// It is saved with the weights.
@@ -45,6 +48,9 @@ impl Network {
             Architecture::Resnet8 => resnet(RESNET_8),
             Architecture::Resnet18 => resnet(RESNET_18),
             Architecture::Resnet50 => resnet(RESNET_50),
+            Architecture::Resnet8gn => resnet(RESNET_8.with_group_norm()),
+            Architecture::Resnet18gn => resnet(RESNET_18.with_group_norm()),
+            Architecture::Resnet50gn => resnet(RESNET_50.with_group_norm()),
             Architecture::Shufflenetv2 => {
                 Network::ShuffleNet(ShuffleNet::new(card.classes.len(), device))
             }

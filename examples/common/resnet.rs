@@ -13,11 +13,21 @@ pub struct Plan {
     width: usize,
     blocks: &'static [usize],
     has_bottlenecks: bool,
+    has_group_norm: bool,
 }
 
-pub const RESNET_8: Plan = Plan { width: 16, blocks: &[1, 1, 1], has_bottlenecks: false };
-pub const RESNET_18: Plan = Plan { width: 64, blocks: &[2, 2, 2, 2], has_bottlenecks: false };
-pub const RESNET_50: Plan = Plan { width: 64, blocks: &[3, 4, 6, 3], has_bottlenecks: true };
+pub const RESNET_8: Plan =
+    Plan { width: 16, blocks: &[1, 1, 1], has_bottlenecks: false, has_group_norm: false };
+pub const RESNET_18: Plan =
+    Plan { width: 64, blocks: &[2, 2, 2, 2], has_bottlenecks: false, has_group_norm: false };
+pub const RESNET_50: Plan =
+    Plan { width: 64, blocks: &[3, 4, 6, 3], has_bottlenecks: true, has_group_norm: false };
+
+impl Plan {
+    pub fn with_group_norm(self) -> Plan {
+        Plan { has_group_norm: true, ..self }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -45,14 +55,16 @@ struct Block {
 
 impl ResNet {
     pub fn new(plan: Plan, stem: Stem, classes: usize, device: &Device) -> ResNet {
+        let conv = |channels, kernel, stride| {
+            let layer = ConvNorm::new(channels, kernel, stride, device);
+            if plan.has_group_norm { layer.with_group_norm(device) } else { layer }
+        };
         let (mut channels, mut blocks) = (plan.width, Vec::new());
         for (stage, &count) in plan.blocks.iter().enumerate() {
             let width = plan.width << stage;
             let out = if plan.has_bottlenecks { 4 * width } else { width };
             for index in 0..count {
                 let stride = if stage > 0 && index == 0 { 2 } else { 1 };
-                let conv =
-                    |channels, kernel, stride| ConvNorm::new(channels, kernel, stride, device);
                 let layers = if plan.has_bottlenecks {
                     vec![
                         conv([channels, width], 1, 1),
@@ -71,7 +83,7 @@ impl ResNet {
         let (kernel, stride) = if stem == Stem::ImageNet { (7, 2) } else { (3, 1) };
         let pool = MaxPool2dConfig::new([3, 3]).with_strides([2, 2]).with_padding(padding(1));
         ResNet {
-            stem: ConvNorm::new([3, plan.width], kernel, stride, device),
+            stem: conv([3, plan.width], kernel, stride),
             pool: (stem == Stem::ImageNet).then(|| pool.init()),
             blocks,
             classifier: LinearConfig::new(channels, classes).init(device),

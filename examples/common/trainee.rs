@@ -1,9 +1,12 @@
 //! A network with its optimizer, and the training step.
 
+use std::ops::Range;
+
 use burn::nn::loss::CrossEntropyLossConfig;
 use burn::optim::{GradientsAccumulator, GradientsParams, ModuleOptimizer};
 use burn::prelude::*;
-use leanburn::BoxError;
+use leanburn::burn::accumulate;
+use leanburn::{BoxError, Run};
 
 use super::images::Batch;
 use super::layers::Classifier;
@@ -35,7 +38,13 @@ impl<Model: Classifier> Trainee<Model> {
 
     /// The first share of the batch is on the model's device. Each other device gets a copy of the
     /// model for its share, and the gradients are summed. Devices queue their work, so they overlap.
-    pub fn step(&mut self, shares: Vec<Batch>, learning_rate: f64) -> Result<(), BoxError> {
+    /// In a `run`, each share is computed in parts of its micro-batch size.
+    pub fn step(
+        &mut self,
+        run: Option<&Run>,
+        shares: Vec<Batch>,
+        learning_rate: f64,
+    ) -> Result<(), BoxError> {
         let home = shares.first().ok_or("the batch is empty")?.images.device().inner();
         if self.settings.precision == Precision::F16 && self.loss_scale.is_none() {
             self.loss_scale = Some(LossScale::new(&home));
@@ -45,8 +54,9 @@ impl<Model: Classifier> Trainee<Model> {
         let copy = |share: &Batch| self.model.valid().train().fork(&share.images.device());
         let copies: Vec<Model> = shares[1..].iter().map(copy).collect();
         let models = std::iter::once(&self.model).chain(&copies);
-        let parts: Vec<_> =
-            models.zip(shares).map(|(model, share)| self.backward(model, share, images)).collect();
+        let parts =
+            models.zip(&shares).map(|(model, share)| self.backward(run, model, share, images));
+        let parts = parts.collect::<Result<Vec<_>, _>>()?;
 
         let (mut summed, mut loss) = (GradientsAccumulator::new(), Tensor::<1>::zeros([1], &home));
         for (gradients, part) in parts {
@@ -68,17 +78,35 @@ impl<Model: Classifier> Trainee<Model> {
     }
 
     /// A share's part of the gradients and of the loss of a batch of `images`.
-    fn backward(&self, model: &Model, share: Batch, images: usize) -> (GradientsParams, Tensor<1>) {
-        let (device, weight) =
-            (share.images.device(), share.images.dims()[0] as f64 / images as f64);
+    fn backward(
+        &self,
+        run: Option<&Run>,
+        model: &Model,
+        share: &Batch,
+        images: usize,
+    ) -> Result<(GradientsParams, Tensor<1>), BoxError> {
+        let (device, count) = (share.images.device(), share.images.dims()[0]);
         let smoothing = Some(self.settings.label_smoothing as f32).filter(|&share| share > 0.0);
         let cross_entropy = CrossEntropyLossConfig::new().with_smoothing(smoothing).init(&device);
-        let logits = model.logits(share.images.cast(self.settings.precision.dtype()));
-        let loss = cross_entropy.forward(logits, share.labels) * weight;
-        let scaled = self.loss_scale.iter().fold(loss.clone(), |loss, scale| {
-            loss * Tensor::from_inner(scale.0.clone().to_device(&device.clone().inner()))
-        });
-        (GradientsParams::from_grads(scaled.backward(), model), loss.without_autodiff())
+        let scale = self
+            .loss_scale
+            .as_ref()
+            .map(|scale| scale.0.clone().to_device(&device.clone().inner()));
+        let scaled_loss = |part: Range<usize>| {
+            let inputs = share.images.clone().narrow(0, part.start, part.len());
+            let logits = model.logits(inputs.cast(self.settings.precision.dtype()));
+            let labels = share.labels.clone().narrow(0, part.start, part.len());
+            let loss = cross_entropy.forward(logits, labels) * (count as f64 / images as f64);
+            scale.iter().fold(loss, |loss, scale| loss * Tensor::from_inner(scale.clone()))
+        };
+        let (gradients, loss) = match run {
+            Some(run) => accumulate(run, model, &vec![1; count], scaled_loss)?,
+            None => {
+                let loss = scaled_loss(0..count);
+                (GradientsParams::from_grads(loss.backward(), model), loss.without_autodiff())
+            }
+        };
+        Ok((gradients, scale.into_iter().fold(loss, |loss, scale| loss / scale)))
     }
 
     fn note(&mut self, loss: Tensor<1>) -> Result<(), BoxError> {

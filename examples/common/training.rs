@@ -84,7 +84,7 @@ pub fn train(
                 .ok_or("no image could be read")??;
             let mut trainee =
                 Trainee::new(Network::new(&probed.card, &probed.device), &probed.settings);
-            Ok(move || trainee.step(batch.clone(), 0.0))
+            Ok(move || trainee.step(None, batch.clone(), 0.0))
         });
     if options.resume {
         tuner = tuner.resume();
@@ -140,7 +140,8 @@ impl Setup {
             let batches = self.training.batches(keys, batch_size);
             let steps = batches.len() as f64;
             for (step, batch) in epoch.batches(batches).enumerate() {
-                trainee.step(batch?, rate_at((number - 1) as f64 + (step as f64 + 0.5) / steps))?;
+                let rate = rate_at((number - 1) as f64 + (step as f64 + 0.5) / steps);
+                trainee.step(Some(epoch.as_ref()), batch?, rate)?;
             }
             let loss = trainee.take_loss()?;
             let accuracy = accuracy(&trainee.model.valid(), validation_batches(&self.validation))?;

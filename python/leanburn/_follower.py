@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Generator
-from typing import cast
+from collections.abc import Callable, Generator
+from typing import Any, cast
 
 from ._link import Error
 from ._start import is_launched, tune
@@ -29,6 +29,12 @@ class Follower:
     def begin_step(self) -> None:
         self.resume()
         next(self._steps, None)
+
+    def replace(self, owner: object, name: str, method: Callable[..., Any]) -> None:
+        """Until the run ends."""
+        earlier = vars(owner).get(name)
+        setattr(owner, name, method)
+        self._stack.callback(lambda: delattr(owner, name) if earlier is None else setattr(owner, name, earlier))
 
     def is_over(self) -> bool:
         return not self.run._has_steps_left()

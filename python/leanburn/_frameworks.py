@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -11,7 +12,15 @@ from typing import Any
 
 from ._link import Error
 
-_OUT_OF_MEMORY = ("out of memory", "outofmemory", "resource_exhausted", "resourceexhausted", "_status_alloc_failed")
+_OUT_OF_MEMORY = (
+    "out of memory",
+    "outofmemory",
+    "resource_exhausted",
+    "resourceexhausted",
+    "_status_alloc_failed",
+    "can't allocate memory",
+    "memoryerror",
+)
 
 
 def process_group() -> Any:
@@ -47,6 +56,13 @@ def wait_for_gpus() -> None:
         # One may have been donated since it was listed.
         with contextlib.suppress(RuntimeError):
             array.block_until_ready()
+
+
+def free_memory() -> None:
+    """What a failed step has left behind."""
+    gc.collect()
+    if _torch_gpus():
+        sys.modules["torch"].cuda.empty_cache()
 
 
 def _jax_arrays() -> list[Any]:

@@ -5,13 +5,18 @@ from __future__ import annotations
 import contextlib
 import math
 import sys
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import dataclass
-from typing import Any, Generic, SupportsFloat, cast
+from typing import TYPE_CHECKING, Any, Generic, SupportsFloat, cast
 
 from . import _frameworks
 from ._link import PROTOCOL, Error, Link, warn
+from ._parts import PartSize, Result
+from ._ranks import Ranks
 from ._steps import Batch_co, Steps
+
+if TYPE_CHECKING:
+    from ._gradients import Accumulator
 
 _LONGEST_NAME = 200
 
@@ -37,7 +42,7 @@ class Run:
     def __init__(self, address: tuple[str, str], settings: dict[str, Any] | None = None) -> None:
         self._address, self._work = address, 0
         self._link: Link | None = None
-        self._place = _frameworks.place()
+        self._place, self._ranks = _frameworks.place(), Ranks()
         self._begin(settings or self._connect())
 
     def _begin(self, settings: dict[str, Any]) -> None:
@@ -60,6 +65,8 @@ class Run:
         self._settings, self._epoch = settings, self.epochs_done
         self._steps_left = (self.max_steps or sys.maxsize) - self.steps_done
         self._steps: Steps | None = None
+        self._part_size = PartSize(self, settings.get("micro_batch_size"))
+        self._accumulator: Accumulator | None = None
         self._usage = Usage(0.0, None, None)
         self._has_begun = self._is_granted = self._is_mid_steps = self._has_warned = False
 
@@ -80,6 +87,38 @@ class Run:
                 f"Give --batch-sizes that are multiples of {ranks}."
             )
         return self.batch_size // ranks
+
+    @property
+    def micro_batch_size(self) -> int:
+        """The samples to compute at once in this step. Read it after fetching the batch: it changes between steps."""
+        return self._part_size.now()
+
+    def in_parts(self, gradients: Callable[[int], Result]) -> Result:
+        """Calls `gradients` with the micro-batch size, and again with your own if it fails at another.
+
+        So it must start from no gradients, wait for no other rank, and leave the optimizer's step to its caller.
+        """
+        return self._part_size.take(gradients)
+
+    def accumulate(
+        self,
+        model: Any,
+        batch: Any,
+        loss_of: Callable[[Any], Any],
+        *,
+        weigh: Callable[[Any], Any] | None = None,
+        scaler: Any = None,
+    ) -> Any:
+        """Does what `loss_of(batch).backward()` does in PyTorch, in parts of the micro-batch size. Returns the loss.
+
+        `loss_of` gives a part's mean loss, and may be called again for the same samples. If that is a mean over
+        tokens, `weigh` gives the part's number of them. `scaler` is your `GradScaler`, if you have one.
+        """
+        if self._accumulator is None or self._accumulator.model is not model:
+            from ._gradients import Accumulator
+
+            self._accumulator = Accumulator(self, model)
+        return self._accumulator.backward(batch, loss_of, weigh, scaler)
 
     def learning_rate(self, base: float) -> float:
         """`base`, the rate that suits --batch-size, scaled to this run's size."""

@@ -6,7 +6,7 @@ import contextlib
 import sys
 from collections.abc import Iterable, Iterator
 from time import perf_counter
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _frameworks
 
@@ -50,6 +50,7 @@ class Steps:
     def begin(self) -> tuple[int, float]:
         """Returns as `reach` does."""
         self.is_open = self._run._is_mid_steps = self._run._steps is self
+        self._run._part_size.begin()
         self._edge = self._next_edge("steps", steps=self._length, gpus=_frameworks.gpu_count())
         return self.reach()[0], perf_counter()
 
@@ -77,7 +78,7 @@ class Steps:
         if self._is_aside:
             yield
             return
-        self._next_edge("begin_aside", step=self.done)
+        self._tell("begin_aside", step=self.done)
         self._is_aside = True
         try:
             yield
@@ -93,7 +94,12 @@ class Steps:
         try:
             self._end_aside()
             self._run._ask_when_idle(
-                "steps_end", step=self.done, exhausted=is_exhausted, first_fetch_s=first, mean_fetch_s=mean
+                "steps_end",
+                step=self.done,
+                work=self._run._work,
+                exhausted=is_exhausted,
+                first_fetch_s=first,
+                mean_fetch_s=mean,
             )
         except RuntimeError:
             # The loop was left by an error, and one from waiting for the GPU would hide it.
@@ -105,9 +111,12 @@ class Steps:
     def _end_aside(self) -> None:
         if self._is_aside:
             self._is_aside = False
-            self._next_edge("end_aside")
+            self._tell("end_aside")
+
+    def _tell(self, kind: str, **fields: object) -> dict[str, Any] | None:
+        return self._run._ask_when_idle(kind, **fields) if self.is_open else None
 
     def _next_edge(self, kind: str, **fields: object) -> int:
-        answer = self._run._ask_when_idle(kind, **fields) if self.is_open else None
+        answer = self._run._part_size.follow(self._tell(kind, **fields))
         edge = (answer or {}).get("next_edge")
         return sys.maxsize if edge is None else int(edge)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from ._follower import Follower
+from ._regrouping import Regrouper
 
 # Lightning is published under two names, and a trainer takes only the callbacks of its own.
 if "pytorch_lightning" in sys.modules and "lightning" not in sys.modules:
@@ -32,6 +35,8 @@ class LeanburnCallback(Callback):  # type: ignore[misc]
         part = getattr(trainer.train_dataloader, "batch_size", None)
         batch_size = part and part * trainer.accumulate_grad_batches * trainer.world_size
         self._follower = Follower(self._job, flags, batch_size, trainer.global_step > 0)
+        if self._follower.run._part_size.is_tuned():
+            _regroup(self._follower, trainer, part)
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
         if self._follower is None:
@@ -73,3 +78,37 @@ class LeanburnCallback(Callback):  # type: ignore[misc]
         follower, self._follower = self._follower, None
         if follower is not None:
             follower.end(error)
+
+
+def _regroup(follower: Follower, trainer: Any, size: int | None) -> None:
+    """Puts the loss of all of a step's batches in the place of its last one's, and 0 in that of the others."""
+    module, native = trainer.lightning_module, trainer.strategy.training_step
+    if (
+        size is None
+        or not module.automatic_optimization
+        or "dataloader_iter" in inspect.signature(module.training_step).parameters
+        # It computes a batch several times.
+        or any(type(optimizer).__name__ == "LBFGS" for optimizer in trainer.optimizers)
+    ):
+        follower.run._part_size.rule_out("unsupported")
+        return
+    regrouper = Regrouper(follower.run, trainer.strategy.model, size)
+
+    def training_step(batch: Any, *others: Any) -> Any:
+        if not regrouper.takes(batch):
+            output = native(batch, *others)
+            if isinstance(output, Mapping) and len(output) > 1:
+                # Hooks may read the rest, batch by batch.
+                regrouper.give_up()
+            return output
+        if trainer.fit_loop._should_accumulate():
+            return regrouper.no_loss()
+
+        def loss_of(part: Any) -> Any:
+            output = native(part, *others)
+            loss = output["loss"] if isinstance(output, Mapping) else output
+            return regrouper.no_loss() if loss is None else loss
+
+        return regrouper.loss(loss_of, getattr(trainer.precision_plugin, "scaler", None), is_sum=False)
+
+    follower.replace(trainer.strategy, "training_step", training_step)

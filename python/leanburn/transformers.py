@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import copy
+import math
 import sys
 import weakref
+from types import FrameType
 from typing import Any
 
-from transformers import TrainerCallback
+from transformers import Trainer, TrainerCallback
 
 from ._follower import Follower
+from ._regrouping import Regrouper
 
 __all__ = ["LeanburnCallback"]
 
@@ -31,6 +35,8 @@ class LeanburnCallback(TrainerCallback):  # type: ignore[misc]
         self._follower = Follower(self._job, flags, batch_size * args.world_size, state.global_step > 0)
         self._finalizer = weakref.finalize(self, self._follower.end, RuntimeError("the training did not end"))
         self._tokens = state.num_input_tokens_seen
+        if self._follower.run._part_size.is_tuned():
+            _regroup(self._follower, _caller(sys._getframe()))
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._follower is not None:
@@ -79,3 +85,50 @@ def _come_before_loggers(callback: LeanburnCallback, handler: Any) -> None:
     if others:
         # The first decides when to evaluate and to save.
         handler.callbacks = [others[0], callback, *others[1:]]
+
+
+def _caller(frame: FrameType | None) -> Any:
+    """A callback is not given its Trainer."""
+    while frame is not None and not isinstance(frame.f_locals.get("self"), Trainer):
+        frame = frame.f_back
+    return frame and frame.f_locals["self"]
+
+
+def _regroup(follower: Follower, trainer: Any) -> None:
+    """Puts the loss of all of a step's batches in the place of its last one's, and 0 in that of the others."""
+    if trainer is None or not _computes_each_loss_once(trainer):
+        follower.run._part_size.rule_out("unsupported")
+        return
+    pad_token = getattr(getattr(trainer.model, "config", None), "pad_token_id", None)
+    regrouper = Regrouper(follower.run, trainer.model_wrapped, trainer.state.train_batch_size, pad_token or 0)
+    native = trainer.compute_loss
+    is_sum: bool | None = None
+
+    def compute_loss(model: Any, inputs: Any, *others: Any, **options: Any) -> Any:
+        nonlocal is_sum
+        if others or options.get("return_outputs") or not model.training or not regrouper.takes(inputs):
+            return native(model, inputs, *others, **options)
+        if not trainer.accelerator.sync_gradients:
+            return regrouper.no_loss()
+        if is_sum is None:
+            # Many models take the step's number of labels, and only some divide by it.
+            labels = options.get("num_items_in_batch")
+            is_sum = labels is not None and regrouper.is_zero(
+                lambda: native(model, copy.copy(inputs), num_items_in_batch=labels * math.inf)
+            )
+        # The Trainer may take the labels out of a batch.
+        return regrouper.loss(
+            lambda part: native(model, copy.copy(part), **options), trainer.accelerator.scaler, is_sum=is_sum
+        )
+
+    follower.replace(trainer, "compute_loss", compute_loss)
+
+
+def _computes_each_loss_once(trainer: Any) -> bool:
+    """And on one device, with the optimizer's step after the backward pass."""
+    args = trainer.args
+    return (
+        getattr(trainer.training_step, "__func__", None) is Trainer.training_step
+        and args.n_gpu <= 1
+        and not any(kind in str(args.optim).lower() for kind in ("lomo", "layerwise"))
+    )

@@ -13,11 +13,13 @@ use ::burn::train::metric::{Metric, MetricAttributes};
 use crate::Run;
 use crate::tuner::batches::{Batches, Opened};
 use crate::tuner::handle::Handle;
+use crate::types::setting::Obstacle;
 
 /// Wraps a `SupervisedTraining`'s training loader. Each pass over it is an epoch of `run`.
 ///
 /// With several devices, build the loader with `run.batch_size() / devices`. The windows follow the
-/// first device's share, and cover all of them.
+/// first device's share, and cover all of them. With `grads_accumulation`, divide by that too. The Learner
+/// fixes its parts when it starts, so their size is not tuned.
 pub fn tuned_loader<Batch: 'static>(
     run: &Run,
     loader: Arc<dyn DataLoader<Batch>>,
@@ -45,16 +47,21 @@ impl<Batch: 'static> DataLoader<Batch> for TunedLoader<Batch> {
         };
         let items = self.inner.num_items();
         let devices = (self.all_items / items.max(1)).max(1);
+        let (mut iter, step_items) = (self.inner.iter(), (self.run.batch_size / devices).max(1));
+        // A loader does not tell its batch size, but its first batch does.
+        let first = iter.next();
+        let part = iter.progress().items_processed.max(1);
+        let parts =
+            if step_items.is_multiple_of(part) && part < items { step_items / part } else { 1 };
+        self.run.with(|driver| driver.rule_out(Obstacle::Unsupported, 0));
         let opened = Opened {
-            iter: Share { iter: self.inner.iter(), devices },
-            steps: Some(items.div_ceil((self.run.batch_size / devices).max(1))),
-            samples: Some((self.all_items, |share| {
-                share.iter.progress().items_processed * share.devices
-            })),
+            iter: Share { iter, first, devices },
+            steps: Some(items.div_ceil(step_items)),
+            samples: Some((self.all_items, |share| share.items_given() * share.devices)),
         };
         let batches = Batches::new(&self.run, opened);
         let refusal = self.run.with(|run| run.check_refusal().err()).flatten();
-        Box::new(TunedBatches { batches, items, refusal })
+        Box::new(TunedBatches { batches, items, parts, given: 0, refusal })
     }
 
     fn num_items(&self) -> usize {
@@ -75,20 +82,31 @@ impl<Batch: 'static> DataLoader<Batch> for TunedLoader<Batch> {
 /// One device's batches.
 struct Share<'a, Batch> {
     iter: Box<dyn DataLoaderIterator<Batch> + 'a>,
+    /// It has been fetched, and not yet given.
+    first: Option<Result<Batch, DatasetError>>,
     devices: usize,
+}
+
+impl<Batch> Share<'_, Batch> {
+    fn items_given(&self) -> usize {
+        if self.first.is_some() { 0 } else { self.iter.progress().items_processed }
+    }
 }
 
 impl<Batch> Iterator for Share<'_, Batch> {
     type Item = Result<Batch, DatasetError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.iter.next()
+        self.first.take().or_else(|| self.iter.next())
     }
 }
 
 struct TunedBatches<'a, Batch> {
     batches: Batches<'a, Share<'a, Batch>>,
     items: usize,
+    /// The batches in one step of the optimizer, and those given so far.
+    parts: usize,
+    given: usize,
     refusal: Option<crate::Error>,
 }
 
@@ -96,10 +114,13 @@ impl<Batch> Iterator for TunedBatches<'_, Batch> {
     type Item = Result<Batch, DatasetError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.refusal
-            .take()
-            .map(|refusal| Err(DatasetError::new(refusal)))
-            .or_else(|| self.batches.next())
+        if let Some(refusal) = self.refusal.take() {
+            return Some(Err(DatasetError::new(refusal)));
+        }
+        let is_mid_step = !self.given.is_multiple_of(self.parts);
+        self.given += 1;
+        let further = self.batches.source_mut().filter(|_| is_mid_step).and_then(Iterator::next);
+        further.or_else(|| self.batches.next())
     }
 }
 

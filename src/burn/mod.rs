@@ -14,6 +14,7 @@ mod device;
 mod learner;
 #[cfg(feature = "train")]
 mod metrics;
+mod parts;
 
 use std::sync::Arc;
 
@@ -21,6 +22,7 @@ use ::burn::data::dataloader::{DataLoader, DataLoaderIterator};
 
 #[cfg(any(feature = "cuda", feature = "vulkan"))]
 pub use self::backend::devices;
+pub use self::parts::accumulate;
 #[cfg(feature = "train")]
 pub use self::{
     learner::{TunedStopping, tuned_loader},

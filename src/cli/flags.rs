@@ -213,6 +213,7 @@ impl Flags {
         job.max_epochs = self.max_epochs.unwrap_or(job.max_epochs);
         job.has_default_epochs &= self.max_epochs.is_none();
         job.max_steps = later.max_steps.or(job.max_steps);
+        job.micro_batch_size = later.micro_batch_size.or(job.micro_batch_size);
         job.eta = self.eta.unwrap_or(job.eta);
         job.max_slowdown = self.max_slowdown.or(job.max_slowdown);
         job.policy = self.policy.unwrap_or(job.policy);

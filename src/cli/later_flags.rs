@@ -24,6 +24,10 @@ pub struct LaterFlags {
     #[arg(id = "leanburn_max_steps", long = "max-steps", value_name = "N")]
     pub max_steps: Option<usize>,
 
+    /// The part of a batch that you compute at once. The tuner then chooses it within the run
+    #[arg(id = "leanburn_micro_batch_size", long = "micro-batch-size", value_name = "N")]
+    pub micro_batch_size: Option<usize>,
+
     /// Give up on the target after this much, and keep the closest model: 3runs, 12h or 2kWh
     #[arg(id = "leanburn_budget", long = "budget", value_name = "AMOUNT")]
     pub budget: Option<Budget>,

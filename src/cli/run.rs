@@ -88,6 +88,12 @@ impl Args {
         let mut job =
             self.flags.apply(Job::new(self.default_name()).lr_scaling(self.lr_scaling))?;
         if !self.flags.has_batch_size() {
+            if job.micro_batch_size.is_some() {
+                return Err(Error::input(
+                    "--micro-batch-size is a part of the batch. Give --batch-size the samples of a \
+                     whole step.",
+                ));
+            }
             job = job.batch_sizes([1]);
         }
         if self.probes && job.target.is_none() {

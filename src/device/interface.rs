@@ -11,6 +11,7 @@ use crate::types::warning::Warning;
 pub struct Work {
     pub steps: usize,
     pub samples: usize,
+    pub micro_batch_size: Option<usize>,
 }
 
 /// Why a limit is not in force.

@@ -19,6 +19,8 @@ pub struct StepCount {
     pub total: AtomicUsize,
     /// What the user has counted, such as tokens.
     pub work: AtomicU64,
+    /// The samples to compute at once in this step.
+    pub micro_batch_size: AtomicUsize,
 }
 
 pub struct Console {
@@ -103,6 +105,9 @@ fn describe_run(event: &Event) -> String {
     let text = |field| event.get(field).map(ToString::to_string).unwrap_or_default();
     let number = |field| event.get(field).and_then(Value::as_f64);
     let mut line = format!("run {}: batch {}", text("run"), text("batch_size"));
+    if let Some(size) = number("micro_batch_size") {
+        line += &format!(" in parts of {size}");
+    }
     if let Some(limit) = number("power_limit_w") {
         line += &format!(" at {limit:.0} W");
     }

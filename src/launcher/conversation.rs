@@ -126,6 +126,7 @@ impl<'a> Conversation<'a> {
             "protocol": VERSION,
             "run": self.run.number(),
             "batch_size": self.has_batch_size.then(|| self.run.batch_size()),
+            "micro_batch_size": self.micro_batch_size(),
             "learning_rate_factor": self.run.learning_rate(1.0),
             "seed": self.run.seed(),
             "max_epochs": self.run.max_epochs(),
@@ -239,12 +240,14 @@ impl<'a> Conversation<'a> {
                     .unwrap_or(NO_EDGE);
                 self.steps.insert(Steps { next_edge, last_edge: step as usize, ..steps }).next_edge
             }
-            (Request::StepsEnd { step, exhausted, first_fetch_s, mean_fetch_s }, Some(steps))
-                if (steps.last_edge..=steps.next_edge).contains(&(step as usize)) =>
-            {
+            (
+                Request::StepsEnd { step, work, exhausted, first_fetch_s, mean_fetch_s },
+                Some(steps),
+            ) if (steps.last_edge..=steps.next_edge).contains(&(step as usize)) => {
                 if let Some(wait) = steps.wait {
                     let wait = wait.with_fetches(first_fetch_s, mean_fetch_s, step as usize);
-                    self.active(|run| run.end_steps(self.position(step), exhausted, Some(&wait)));
+                    let at = Position { work, ..self.position(step) };
+                    self.active(|run| run.end_steps(at, exhausted, Some(&wait)));
                 }
                 return Ok(json!({}));
             }
@@ -261,6 +264,11 @@ impl<'a> Conversation<'a> {
                 }
                 self.steps.insert(Steps { is_aside: false, ..steps }).next_edge
             }
+            (Request::RuleOut { obstacle, step }, steps) => {
+                self.active(|driver| driver.rule_out(obstacle, step as usize));
+                self.steps = steps;
+                return Ok(json!({ "micro_batch_size": self.micro_batch_size() }));
+            }
             (request, _) => {
                 return Err(format!(
                     "{request:?} is out of turn. An epoch goes: epoch, steps, an edge at each \
@@ -268,7 +276,12 @@ impl<'a> Conversation<'a> {
                 ));
             }
         };
-        Ok(json!({ "next_edge": Some(next_edge).filter(|&edge| edge != NO_EDGE) }))
+        let next_edge = Some(next_edge).filter(|&edge| edge != NO_EDGE);
+        Ok(json!({ "next_edge": next_edge, "micro_batch_size": self.micro_batch_size() }))
+    }
+
+    fn micro_batch_size(&self) -> Option<usize> {
+        self.active(Driver::micro_batch_size).flatten()
     }
 
     /// A probe has one epoch, and gets no answer once its steps are measured.

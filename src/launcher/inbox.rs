@@ -27,10 +27,17 @@ macro_rules! sources {
 /// The Python package, so that a launched script needs nothing installed.
 const PACKAGE: &[(&str, &str)] = sources!(
     "__init__.py",
+    "_batches.py",
     "_follower.py",
     "_frameworks.py",
+    "_gradients.py",
     "_link.py",
+    "_memory.py",
+    "_parts.py",
+    "_ranks.py",
+    "_regrouping.py",
     "_run.py",
+    "_split_checks.py",
     "_start.py",
     "_steps.py",
     "lightning.py",
@@ -112,4 +119,16 @@ fn read_lines(peer: u64, stream: UnixStream, sender: &SyncSender<News>) -> Optio
         }
     }
     sender.send(News::Left(peer)).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_launched_script_gets_every_module_of_the_package() {
+        let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/python/leanburn"));
+        for name in files.unwrap().map(|file| file.unwrap().file_name().into_string().unwrap()) {
+            let is_there = super::PACKAGE.iter().any(|module| module.0 == name);
+            assert!(is_there || !name.ends_with(".py"), "{name}");
+        }
+    }
 }

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use crate::types::setting::Obstacle;
 use crate::types::text::printable;
 
 pub const VERSION: u64 = 1;
@@ -43,8 +44,17 @@ pub enum Request {
         step: u32,
     },
     EndAside,
+    /// The micro-batch size in force cannot be used.
+    RuleOut {
+        obstacle: Obstacle,
+        /// Those done before the step that met it.
+        #[serde(default)]
+        step: u32,
+    },
     StepsEnd {
         step: u32,
+        #[serde(default)]
+        work: u64,
         exhausted: bool,
         #[serde(default)]
         first_fetch_s: f64,

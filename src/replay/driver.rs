@@ -9,15 +9,21 @@ use crate::types::job::Job;
 use crate::types::options::PowerControl;
 use crate::types::reading::{DeviceState, EnergyTotal, Hardware, Mark, Position, Reading};
 use crate::types::record::{EnergySource, Numbers, Profile, RunRecord};
+use crate::types::setting::Obstacle;
 use crate::types::units::{Joules, Seconds, Watts};
 
 /// A card with a job on it.
 pub trait Machine {
-    /// The lowest limit and the one found.
+    /// The lowest limit and the one found. They are the same for a user with no root.
     fn limits(&self) -> (Watts, Watts);
 
     /// One training step.
     fn step(&mut self, limit: Watts);
+
+    /// The micro-batch size of the steps from now on. Returns whether it fits in memory.
+    fn split(&mut self, _micro_batch_size: usize) -> bool {
+        true
+    }
 
     /// Whatever follows an epoch's steps.
     fn validate(&mut self, limit: Watts);
@@ -56,8 +62,9 @@ pub fn drive(
     let now = driver.read();
     let (run, stop) =
         driver.recurrence.choose(&[], Numbers { run: 1, recurrence: 1 }, &now.device)?;
+    let batch_size = run.batch_size;
     driver.recurrence.begin_run(run, stop, Profile::default(), now);
-    let at = |step| Position { step, samples: step, work: 0 };
+    let at = |step| Position { step, samples: step * batch_size, work: 0 };
     while driver.tell(|run, _, actions| run.begin_epoch(actions)).flatten().is_some() {
         driver.tell(|run, now, actions| run.begin_steps(Some(steps), None, now, actions));
         for step in 0..steps {
@@ -65,6 +72,14 @@ pub fn drive(
                 let now = driver.read();
                 driver.recurrence.edge(at(step), now);
                 driver.carry_out();
+            }
+            while let Some(size) =
+                driver.recurrence.training(|run, _| run.micro_batch_size()).flatten()
+                && !driver.machine.split(size)
+            {
+                driver.tell(|run, now, actions| {
+                    run.rule_out(Obstacle::OutOfMemory, Some(at(step)), &now, actions)
+                });
             }
             driver.machine.step(driver.limit);
         }

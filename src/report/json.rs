@@ -32,7 +32,7 @@ pub fn of(findings: &Findings) -> Value {
 fn configuration(summary: &Summary, one: Configuration) -> Value {
     let limit = one.limit.map(|limit| limit.0);
     let metric = summary.final_metrics.get(&one.batch_size).map(|&(mean, _)| mean);
-    json!({"batch_size": one.batch_size, "power_limit_w": limit, "per_model": usage(one.per_model), "final_metric": metric})
+    json!({"batch_size": one.batch_size, "micro_batch_size": one.micro_batch_size, "power_limit_w": limit, "per_model": usage(one.per_model), "final_metric": metric})
 }
 
 fn usage(usage: Option<Usage>) -> Value {

@@ -34,6 +34,10 @@ impl fmt::Display for Summary {
         row("  net change", "", "", estimates(self.net))?;
         row("  95% interval", "", "", cells(self.net, wording::range))?;
         writeln!(f, "* Estimated from the runs, probes and windows so far.")?;
+        if let Some((own, chosen)) = self.untuned.micro_batch_size.zip(self.tuned.micro_batch_size)
+        {
+            writeln!(f, "Micro-batch size: {chosen} tuned, and {own} not tuned.")?;
+        }
         let [untuned, tuned] =
             [self.untuned, self.tuned].map(|one| quality::final_metric(self, one.batch_size));
         if let Some((untuned, tuned)) =

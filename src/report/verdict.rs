@@ -1,6 +1,6 @@
 //! The report's answer in words and figures: what was chosen, and what that has saved.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
@@ -131,6 +131,9 @@ fn why(findings: &Findings) -> Option<String> {
     let sizes = findings.summary.sizes_compared;
     let curve = findings.curves.get(&findings.summary.tuned.batch_size);
     let limits = curve.map_or(0, |curve| curve.limits.len());
+    let windows = curve.map_or(&[][..], |curve| findings.records.windows_of(&curve.run));
+    let splits =
+        BTreeSet::from_iter(windows.iter().map(|window| window.setting.micro_batch_size)).len();
     let cost = match findings.has_energy() {
         true => format!("cost (eta = {})", figure(findings.cost_model.eta, 3)),
         false => "time".to_owned(),
@@ -152,7 +155,9 @@ fn why(findings: &Findings) -> Option<String> {
             false => format!("of {limits} limits measured, this one has the lowest {aim}"),
         }
     });
-    joined([of_size, of_limit], "; ").map(|text| text + ".")
+    let of_split =
+        (splits > 1).then(|| format!("of {splits} micro-batch sizes measured, this one is best"));
+    joined([joined([of_size, of_split], "; "), of_limit], "; ").map(|text| text + ".")
 }
 
 fn net(findings: &Findings, rates: Rates) -> String {
@@ -254,11 +259,12 @@ pub fn figures(findings: &Findings, rates: Rates) -> Vec<Figures> {
 }
 
 fn setting(one: Configuration, has_size: bool) -> String {
+    let parts = one.micro_batch_size.map_or(String::new(), |size| format!(" in parts of {size}"));
     match one.limit {
         Some(limit) if !has_size => format!("a limit of {limit:.0}"),
         None if !has_size => "no change".to_owned(),
-        Some(limit) => format!("batch size {} at {limit:.0}", one.batch_size),
-        None => format!("batch size {}", one.batch_size),
+        Some(limit) => format!("batch size {}{parts} at {limit:.0}", one.batch_size),
+        None => format!("batch size {}{parts}", one.batch_size),
     }
 }
 

@@ -11,7 +11,7 @@ use crate::types::units::Usage;
 
 pub const FILE_NAME: &str = "estimates.csv";
 
-const COLUMNS: [&str; 19] = [
+const COLUMNS: [&str; 20] = [
     "hardware",
     "target",
     "batch_size",
@@ -31,6 +31,7 @@ const COLUMNS: [&str; 19] = [
     "cost_low",
     "cost_high",
     "energy_source",
+    "micro_batch_size",
 ];
 
 pub fn csv(all: &[Findings]) -> io::Result<Vec<u8>> {
@@ -43,7 +44,7 @@ pub fn csv(all: &[Findings]) -> io::Result<Vec<u8>> {
 
 fn row(findings: &Findings, one: &Configuration, variance: &RunVariance) -> Option<Event> {
     let (summary, latest) = (&findings.summary, findings.latest());
-    let is = |other: &Configuration| (other.batch_size, other.limit) == (one.batch_size, one.limit);
+
     let models = || {
         findings.runs.iter().filter(|run| run.batch_size == one.batch_size && run.gave_a_model())
     };
@@ -52,8 +53,9 @@ fn row(findings: &Findings, one: &Configuration, variance: &RunVariance) -> Opti
         .with("target", latest.series.target.as_str())
         .with("batch_size", one.batch_size)
         .with_known("power_limit_w", one.limit.map(|limit| limit.0))
-        .with("chosen", i32::from(is(&summary.tuned)))
-        .with("untuned", i32::from(is(&summary.untuned)))
+        .with_known("micro_batch_size", one.micro_batch_size)
+        .with("chosen", i32::from(one.is(&summary.tuned)))
+        .with("untuned", i32::from(one.is(&summary.untuned)))
         .with("tied", i32::from(summary.ties.contains(&one.batch_size)))
         .with("models", models().count())
         .with_known("final_metric", summary.final_metrics.get(&one.batch_size).map(|one| one.0))

@@ -93,6 +93,11 @@ impl<'epoch, I> Batches<'epoch, I> {
         self.iter.as_ref()
     }
 
+    /// For taking the further parts of a step, which are no steps of their own.
+    pub(crate) fn source_mut(&mut self) -> Option<&mut I> {
+        self.iter.as_mut()
+    }
+
     fn position(&self) -> Position {
         let counted = self.samples_given.zip(self.iter.as_ref()).map(|(given, iter)| given(iter));
         Position {

@@ -18,6 +18,7 @@ use crate::types::error::Result;
 use crate::types::event::{Event, names};
 use crate::types::reading::{Position, Reading};
 use crate::types::record::{Outcome, RunRecord};
+use crate::types::setting::Obstacle;
 use crate::types::units::{Seconds, Usage};
 use crate::types::warning::{Warning, WarningKind};
 
@@ -132,12 +133,7 @@ impl Driver {
     pub fn begin_aside(&mut self, step: usize) -> bool {
         let was_among_steps = std::mem::take(&mut self.is_among_steps);
         if was_among_steps {
-            let (before, batch_size) =
-                (self.last_reading.0, self.machine.record().map_or(1, |run| run.batch_size));
-            let samples = before
-                .samples
-                .saturating_add(step.saturating_sub(before.step).saturating_mul(batch_size));
-            let at = Position { step, samples, ..before };
+            let at = self.position_at(step);
             let now = self.read(Some(at));
             self.tell(|run, _| run.begin_aside(at, &now));
         }
@@ -148,6 +144,19 @@ impl Driver {
         let now = self.read(None);
         self.is_among_steps = true;
         self.tell(|run, _| run.end_aside(&now));
+    }
+
+    /// The loop cannot use the micro-batch size in force, and has done `step` steps before this one.
+    pub fn rule_out(&mut self, obstacle: Obstacle, step: usize) {
+        let at = self.is_among_steps.then(|| self.position_at(step));
+        let now = self.read(at);
+        self.tell(|run, actions| run.rule_out(obstacle, at, &now, actions));
+    }
+
+    /// For the next step. `None` if the job has none.
+    pub fn micro_batch_size(&mut self) -> Option<usize> {
+        let own = self.machine.record()?.start_micro_batch_size;
+        self.machine.training(|run, _| run.micro_batch_size()).unwrap_or(own)
     }
 
     pub fn end_steps(&mut self, at: Position, is_exhausted: bool, wait: Option<&DataWait>) {
@@ -229,13 +238,20 @@ impl Driver {
         run
     }
 
+    /// For a step between two edges.
+    fn position_at(&self, step: usize) -> Position {
+        let (before, batch_size) =
+            (self.last_reading.0, self.machine.record().map_or(1, |run| run.batch_size));
+        let steps = step.saturating_sub(before.step);
+        let samples = before.samples.saturating_add(steps.saturating_mul(batch_size));
+        Position { step: before.step + steps, samples, ..before }
+    }
+
     /// Waits for the device. `at` is given among the steps.
     fn read(&mut self, at: Option<Position>) -> Reading {
         let (before, at) = (self.last_reading.0, at.unwrap_or(self.last_reading.0));
-        let done = Work {
-            steps: at.step.saturating_sub(before.step),
-            samples: at.samples.saturating_sub(before.samples),
-        };
+        let Position { step: steps, samples, .. } = at.since(before);
+        let done = Work { steps, samples, micro_batch_size: self.micro_batch_size() };
         // The marks of windows are revised later, so they need not wait for the meter.
         let mark = self.monitor.mark(done, !self.is_among_steps);
         self.last_reading = (at, mark.meter_time);
@@ -250,7 +266,14 @@ impl Driver {
             if self.machine.training(|_, _| ()).is_some() {
                 self.events.take_raised().into_iter().for_each(|kind| self.machine.warned(kind));
             }
-            let Some(action) = self.machine.poll() else { return };
+            let Some(action) = self.machine.poll() else {
+                let size =
+                    self.micro_batch_size().or(self.machine.record().map(|run| run.batch_size));
+                return self
+                    .step_count
+                    .micro_batch_size
+                    .store(size.unwrap_or(1), Ordering::Relaxed);
+            };
             match action {
                 Action::Apply(setting) => {
                     setting.limit.into_iter().for_each(|limit| self.monitor.set_limit(limit));

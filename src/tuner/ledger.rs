@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::events::Events;
 use crate::history::{self, History, Lease, PATIENCE, StoredJob};
-use crate::tuning::limit::WINDOWS_KEPT;
+use crate::tuning::blocks::WINDOWS_KEPT;
 use crate::types::error::{Error, Result};
 use crate::types::record::{Numbers, Profile, RunRecord, Update};
 use crate::types::warning::{Warning, WarningKind};

@@ -10,6 +10,7 @@ pub mod failure;
 pub mod handle;
 mod journal;
 mod ledger;
+mod parts;
 mod probe;
 pub mod run;
 pub mod steps;

@@ -2,22 +2,26 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 
 use super::batches::{BatchSource, Batches};
 use super::driver::Driver;
 use super::handle::Handle;
+use super::parts::SplitChecks;
 use super::steps::{self, Steps};
 use crate::events::Events;
-use crate::types::error::Result;
+use crate::types::error::{BoxError, Result};
 use crate::types::job::Job;
 use crate::types::record::{Outcome, RunRecord};
 use crate::types::units::Usage;
 
 /// One training, at one batch size. [`Tuner::train`](crate::Tuner::train) hands it to your closure.
 pub struct Run {
-    handle: Handle,
-    job: Job,
+    pub(super) handle: Handle,
+    pub(super) job: Job,
+    /// What `burn::accumulate` has learnt of the model.
+    pub(crate) checks: Mutex<SplitChecks>,
     number: u64,
     seed: u64,
     folder: PathBuf,
@@ -181,7 +185,27 @@ impl Run {
     pub(super) fn new(driver: Driver, record: &RunRecord, folder: PathBuf) -> Run {
         let (job, events) = (driver.machine.job().clone(), driver.events.clone());
         let handle = Handle::new(driver, record.batch_size);
-        Run { handle, job, number: record.number, seed: record.seed, folder, events }
+        Run {
+            handle,
+            job,
+            checks: Mutex::default(),
+            number: record.number,
+            seed: record.seed,
+            folder,
+            events,
+        }
+    }
+}
+
+impl AsRef<Run> for Run {
+    fn as_ref(&self) -> &Run {
+        self
+    }
+}
+
+impl AsRef<Run> for Epoch<'_> {
+    fn as_ref(&self) -> &Run {
+        self.run
     }
 }
 
@@ -203,6 +227,23 @@ impl Epoch<'_> {
         source: Source,
     ) -> Batches<'_, Source::Iter> {
         Batches::new(&self.run.handle, source.open(self.run.batch_size()))
+    }
+
+    /// As [`Run::micro_batch_size`].
+    pub fn micro_batch_size(&self) -> usize {
+        self.run.micro_batch_size()
+    }
+
+    /// As [`Run::in_parts`].
+    ///
+    /// # Errors
+    ///
+    /// If `gradients` fails at your own size.
+    pub fn in_parts<T>(
+        &self,
+        gradients: impl FnMut(usize) -> Result<T, BoxError>,
+    ) -> Result<T, BoxError> {
+        self.run.in_parts(gradients)
     }
 
     /// As [`Run::add_work`].

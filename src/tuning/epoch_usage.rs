@@ -1,6 +1,6 @@
 //! What one more epoch would take, by the latest ones.
 
-use super::limit::curve::Effect;
+use super::blocks::effect::Effect;
 use crate::types::setting::Setting;
 use crate::types::units::Usage;
 

@@ -2,8 +2,10 @@
 //! randomness comes from a seed. [`recurrence`] is the state machine that the rest serves.
 
 pub mod action;
+pub mod blocks;
 pub mod cost;
 mod epoch_usage;
+mod experiment;
 pub mod gaussian;
 pub mod limit;
 pub mod policy;
@@ -12,6 +14,7 @@ mod profiler;
 pub mod recurrence;
 pub mod savings;
 pub mod seeds;
+mod split;
 pub mod stopping;
 pub mod training;
 pub mod windows;

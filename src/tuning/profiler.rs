@@ -3,12 +3,13 @@
 use rand::RngExt;
 
 use super::action::{Action, Actions, Edge};
-use super::limit::experiment::{Experiment, Place, Task, Visit};
+use super::blocks::{Place, Task, Visit};
+use super::experiment::Experiment;
 use super::windows::{self, Counts, PILOT_STEPS, SHORTEST_EPOCH, SKIPPED_STEPS, Sizing};
 use crate::types::reading::{DeviceState, EnergyTotal, Mark, Position, Reading};
 use crate::types::record::{RunRecord, WindowRecord};
 use crate::types::setting::Setting;
-use crate::types::units::{Seconds, Usage};
+use crate::types::units::{Seconds, Usage, Watts};
 use crate::types::warning::Notice;
 
 /// How often a driver that has stopped answering is tried again.
@@ -23,8 +24,8 @@ pub struct StepsTaken {
     pub end: Position,
     pub usage: Usage,
     pub end_mark: Mark,
-    /// `None` if the setting changed during them.
-    pub setting: Option<Setting>,
+    /// `None` if it changed during them.
+    pub limit: Option<Watts>,
     /// The usage at each setting, and the samples in all of it. The run's first steps are left out.
     pub parts: Vec<(Setting, Usage)>,
     pub samples: usize,
@@ -53,6 +54,7 @@ struct OpenVisit {
     plan: Visit,
     /// The windows still to come, with a part for each that is scaled down.
     windows_left: f64,
+    is_spoilt: bool,
     /// Each with its two marks, and the usage between them that the user set aside.
     measured: Vec<(WindowRecord, [Mark; 2], Usage)>,
 }
@@ -75,11 +77,13 @@ pub struct Profiler {
     /// The fields that all of this run's windows share.
     blank: WindowRecord,
     found: Setting,
+    /// The one in force.
+    micro_batch_size: Option<usize>,
     run_start: Seconds,
     fixed_counts: Option<Counts>,
     device: DeviceState,
     steps_to_skip: usize,
-    /// At the limit found.
+    /// At the limit found and the best micro-batch size.
     step_time: Option<Seconds>,
     /// The step at which the last epoch ended, unless that was the length that it announced.
     last_end: Option<usize>,
@@ -102,6 +106,7 @@ impl Profiler {
         device: DeviceState,
     ) -> Profiler {
         Profiler {
+            micro_batch_size: experiment.own_micro_batch_size(),
             experiment,
             blank: WindowRecord::blank(run.number, run.batch_size),
             found: Setting::at(run.found_limit),
@@ -122,7 +127,31 @@ impl Profiler {
 
     /// Nothing is changed before the first steps.
     pub fn chosen(&self) -> Setting {
-        if self.last.is_none() { self.found } else { self.experiment.chosen() }
+        let chosen = self.experiment.chosen();
+        if self.last.is_none() { Setting { limit: self.found.limit, ..chosen } } else { chosen }
+    }
+
+    /// For the steps that come next. `None` if the job has none.
+    pub fn micro_batch_size(&self) -> Option<usize> {
+        self.last.as_ref().map_or(self.experiment.own_micro_batch_size(), |_| self.micro_batch_size)
+    }
+
+    /// The size in force cannot be used. A window that is open then counts for nothing.
+    pub fn rule_out(
+        &mut self,
+        largest: Option<usize>,
+        at: Option<Position>,
+        now: &Reading,
+        actions: &mut Actions,
+    ) {
+        self.pass(at, now);
+        self.experiment.rule_out(largest);
+        if let Some(visit) = &mut self.visit {
+            visit.is_spoilt = true;
+        }
+        if self.last.is_some() {
+            self.apply(self.experiment.resting(), actions);
+        }
     }
 
     pub fn take_windows(&mut self) -> Vec<WindowRecord> {
@@ -138,7 +167,11 @@ impl Profiler {
         actions: &mut Actions,
     ) {
         self.pass(None, &now);
-        self.last = Some(((Position::default(), now.mark.clone()), Setting::at(now.device.limit)));
+        self.micro_batch_size = self.micro_batch_size();
+        // The count of work runs on through the epochs.
+        let work = self.last.as_ref().map_or(0, |last| last.0.0.work);
+        self.last =
+            Some(((Position { work, ..Position::default() }, now.mark.clone()), self.in_force()));
         if let Some(steps @ ..SHORTEST_EPOCH) = length.filter(|_| self.experiment.wants_windows()) {
             actions.push_back(Action::Warn(Notice::ShortEpoch { steps, fewest: SHORTEST_EPOCH }));
         }
@@ -165,12 +198,14 @@ impl Profiler {
         if now.device.lowest_limit.is_none() {
             self.experiment.lose_control();
         }
+        let in_force = self.in_force();
         let Some(((from, mark), setting)) = &mut self.last else { return };
         let usage = now.mark.since(mark);
-        let steps = at.map(|at| at.step.saturating_sub(from.step));
-        self.experiment.add_span(*setting, usage, steps);
+        let done = at.map(|at| at.since(*from));
+        let steps = done.map(|done| done.step);
+        self.experiment.add_span(*setting, usage, done);
         if let Some(open) = self.steps.as_mut().filter(|_| self.steps_to_skip == 0) {
-            open.samples += at.map_or(0, |at| at.samples.saturating_sub(from.samples));
+            open.samples += done.map_or(0, |done| done.samples);
             match open.parts.iter_mut().find(|(known, _)| known == setting) {
                 Some((_, sum)) => *sum = sum.plus(usage),
                 None if usage.time.0 > 0.0 && steps != Some(0) => {
@@ -184,8 +219,11 @@ impl Profiler {
         }
         self.steps_to_skip = self.steps_to_skip.saturating_sub(steps.unwrap_or(0));
         // A signal may have put the limit back.
-        (*from, *mark, *setting) =
-            (at.unwrap_or(*from), now.mark.clone(), Setting::at(now.device.limit));
+        (*from, *mark, *setting) = (
+            at.map_or(*from, |at| Position { work: at.work.max(from.work), ..at }),
+            now.mark.clone(),
+            in_force,
+        );
     }
 
     /// The loop is about to fetch the batch at `at`.
@@ -198,22 +236,29 @@ impl Profiler {
     /// Drops the visit if its setting is not in force, and tries again soon, so that a long epoch
     /// does not stay at a setting that was only being tried.
     pub fn applied(&mut self, device: DeviceState, actions: &mut Actions) {
-        let in_force = Setting::at(device.limit);
         self.device = device;
+        let in_force = self.in_force();
         self.last.iter_mut().for_each(|(_, setting)| *setting = in_force);
         let has_failed = |&(asked, _): &(Setting, usize)| {
-            device.is_meter_away || (asked.limit.is_some() && asked != in_force)
+            device.is_meter_away || (asked.limit.is_some() && asked.limit != in_force.limit)
         };
         let Some((asked, step)) = self.applying.take().filter(has_failed) else { return };
         self.experiment.abandon_block();
         (self.phase, self.visit) = (Phase::Idle, None);
         let delay =
             self.step_time.map_or(PILOT_STEPS, |time| windows::steps_in(RETRY_PERIOD, time));
-        actions.push_back(Action::ComeBack(match device.lowest_limit {
-            Some(_) => Edge::at(step.saturating_add(delay.max(1))),
-            // With control lost there may be a visit to make at the limit found.
-            None => Edge::at(step).filter(|_| asked != self.found),
-        }));
+        let resting = self.experiment.resting();
+        if resting.micro_batch_size != in_force.micro_batch_size {
+            self.apply(resting, actions);
+        }
+        actions.push_back(Action::ComeBack(
+            if device.lowest_limit.is_some() || self.experiment.tunes_split() {
+                Edge::at(step.saturating_add(delay.max(1)))
+            } else {
+                // With control lost there may be a visit to make at the limit found.
+                Edge::at(step).filter(|_| asked.limit != self.found.limit)
+            },
+        ));
     }
 
     pub fn revise(&mut self, energy_at: &dyn Fn(Seconds) -> Option<Vec<EnergyTotal>>) {
@@ -233,15 +278,23 @@ impl Profiler {
         }
         // A scaled-down warm-up is too brief for the card to settle, so the visit's setting stays.
         let is_brief = self.sizing().is_some_and(|sizing| sizing.counts.total() >= steps.horizon);
-        let staying = self.visit.as_ref().filter(|_| is_brief && steps.horizon >= SHORTEST_EPOCH);
-        self.apply(staying.map_or(self.experiment.resting(), |visit| visit.plan.setting), actions);
-        let in_force = Setting::at(now.device.limit);
+        let staying = self
+            .visit
+            .as_ref()
+            .filter(|visit| is_brief && steps.horizon >= SHORTEST_EPOCH && !visit.is_spoilt);
+        let (next, in_force) = (
+            staying.map_or(self.experiment.resting(), |visit| visit.plan.setting),
+            self.in_force(),
+        );
+        self.apply(next, actions);
         Some(StepsTaken {
             end: at,
             usage: now.mark.since(&steps.start),
             end_mark: now.mark,
-            setting: Some(in_force)
-                .filter(|_| matches!(steps.parts[..], [(only, _)] if only == in_force)),
+            limit: in_force.limit.filter(|_| {
+                !steps.parts.is_empty()
+                    && steps.parts.iter().all(|part| part.0.limit == in_force.limit)
+            }),
             parts: steps.parts,
             samples: steps.samples,
         })
@@ -277,7 +330,8 @@ impl Profiler {
                 let step_time =
                     now.mark.since(&from.1).less(aside).time * (1.0 / window.profile_steps as f64);
                 visit.windows_left -= window.weight.max(1.0 / MOST_POOLED);
-                if now.device.limit != window.setting.limit || step_time.0 <= 0.0 {
+                if visit.is_spoilt || now.device.limit != window.setting.limit || step_time.0 <= 0.0
+                {
                     (window.weight, visit.windows_left) = (0.0, 0.0);
                 }
                 visit.measured.push((window, [from.1, now.mark.clone()], aside));
@@ -299,6 +353,9 @@ impl Profiler {
 
     /// Starts the next window here if all of it fits.
     fn open(&mut self, here: Point, actions: &mut Actions) -> Option<Edge> {
+        if self.visit.as_ref().is_some_and(|visit| visit.is_spoilt) {
+            self.close_visit(actions);
+        }
         let (step, &OpenSteps { horizon, epochs_after, warm_at, .. }) =
             (here.0.step, self.steps.as_ref()?);
         let Some(sizing) = self.sizing() else {
@@ -322,6 +379,7 @@ impl Profiler {
                     self.visit = Some(OpenVisit {
                         plan,
                         windows_left: plan.windows as f64,
+                        is_spoilt: false,
                         measured: Vec::new(),
                     });
                 }
@@ -337,7 +395,7 @@ impl Profiler {
             Sizing { counts, is_fixed: true, .. } => counts,
             Sizing { counts, .. } => Counts {
                 warmup: if is_warm { 0 } else { counts.warmup },
-                profile: ((counts.profile as f64 * self.experiment.random.random_range(LENGTHS))
+                profile: ((counts.profile as f64 * self.experiment.random().random_range(LENGTHS))
                     .round() as usize)
                     .max(1),
             },
@@ -380,12 +438,13 @@ impl Profiler {
             (!self.device.has_missed(usage)).then_some(window)
         };
         let mut windows: Vec<WindowRecord> = measured.into_iter().filter_map(close).collect();
-        self.experiment.end_visit(&mut windows, self.step_time.unwrap_or(RETRY_PERIOD), actions);
+        let step_time = self.step_time.unwrap_or(RETRY_PERIOD);
+        self.experiment.end_visit((plan.block, plan.setting), &mut windows, step_time, actions);
         let clean = || windows.iter().filter(|window| window.weight > 0.0);
         let steps: f64 = clean().map(|window| window.profile_steps as f64).sum();
         if steps > 0.0 {
             let time: Seconds = clean().map(|window| window.usage.time).sum();
-            let latest = time * ((-self.experiment.effect(plan.setting).0.log_time).exp() / steps);
+            let latest = time * ((-self.experiment.log_slowdown(plan.setting)).exp() / steps);
             // Smoothed, so that a window's length does not follow the noise of the last one.
             self.step_time = Some(
                 self.step_time
@@ -402,9 +461,15 @@ impl Profiler {
     }
 
     /// While nothing can be measured, the limit found is in force.
-    fn apply(&self, setting: Setting, actions: &mut Actions) {
+    fn apply(&mut self, setting: Setting, actions: &mut Actions) {
         let is_possible = self.device.lowest_limit.is_some() && !self.device.is_meter_away;
-        actions.push_back(Action::Apply(if is_possible { setting } else { self.found }));
+        let limit = if is_possible { setting.limit } else { self.found.limit };
+        self.micro_batch_size = setting.micro_batch_size;
+        actions.push_back(Action::Apply(Setting { limit, ..setting }));
+    }
+
+    fn in_force(&self) -> Setting {
+        Setting { limit: self.device.limit, micro_batch_size: self.micro_batch_size }
     }
 
     fn sizing(&self) -> Option<Sizing> {

@@ -107,7 +107,9 @@ impl Recurrence {
         let recurrence = last.map_or(next.recurrence, |run| run.recurrence);
         let cost_model = CostModel { eta: job.eta, top_power: hardware.top_power };
         let samples = job.samples.or(samples_seen(runs));
+        // A probe is too short to find a micro-batch size, so its cost would mislead.
         let may_probe = self.has_prober
+            && job.micro_batch_size.is_none()
             && device.is_reliable
             && (samples.is_some() || self.setup.probes_count_steps);
         let plan = policy::plan(&Context { job, cost_model, runs, recurrence, may_probe })?;
@@ -120,6 +122,7 @@ impl Recurrence {
             tolerance: job.tolerance,
             reference_metric: policy::reference_metric(job, runs),
             start_size: job.starting_size(),
+            start_micro_batch_size: job.micro_batch_size.map(|size| size.min(plan.batch_size)),
             max_epochs: job.max_epochs,
             max_steps: job.max_steps,
             candidates: job.candidates(samples_seen(runs)),

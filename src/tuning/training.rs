@@ -1,10 +1,10 @@
 //! The state of one training run: its epochs, its totals and its outcome.
 
 use super::action::{Action, Actions};
+use super::blocks::effect::Effect;
 use super::cost::CostModel;
 use super::epoch_usage::{EpochUsage, LatestEpochs};
-use super::limit::curve::Effect;
-use super::limit::experiment::Experiment;
+use super::experiment::Experiment;
 use super::policy::{Progress, StopRule};
 use super::profiler::{Profiler, StepsTaken};
 use super::stopping::Stopping;
@@ -16,7 +16,7 @@ use crate::types::options::PowerControl;
 use crate::types::reading::{DeviceState, EnergyTotal, Hardware, Mark, Position, Reading};
 use crate::types::record::{EpochRecord, Outcome, Profile, RunRecord, Update};
 use crate::types::refusal::Refusal;
-use crate::types::setting::Setting;
+use crate::types::setting::{Obstacle, Setting};
 
 use crate::types::units::{Joules, Seconds, Usage};
 use crate::types::warning::{Notice, Warning, WarningKind};
@@ -287,6 +287,31 @@ impl Training {
 
     pub fn set_ranks(&mut self, ranks: usize) {
         self.record.ranks = Some(ranks);
+        self.profiler.experiment.share_batch(&self.job, &self.record);
+    }
+
+    /// For the steps that come next. `None` if the job has none.
+    pub fn micro_batch_size(&self) -> Option<usize> {
+        self.profiler.micro_batch_size()
+    }
+
+    /// The loop cannot use the micro-batch size in force. `at` is given among the steps.
+    pub fn rule_out(
+        &mut self,
+        obstacle: Obstacle,
+        at: Option<Position>,
+        now: &Reading,
+        actions: &mut Actions,
+    ) {
+        let Some(size) = self
+            .micro_batch_size()
+            .filter(|_| self.profiler.experiment.tunes_split() && self.end.is_none())
+        else {
+            return;
+        };
+        let largest = (obstacle == Obstacle::OutOfMemory).then(|| size - 1);
+        self.profiler.rule_out(largest, at, now, actions);
+        actions.extend(largest.is_none().then_some(Action::Warn(Notice::SplitKept(obstacle))));
     }
 
     /// Closes the open epoch, and gives the run its outcome if it is over.
@@ -435,7 +460,7 @@ impl Training {
             epochs: std::mem::take(&mut self.unsaved_epochs),
             windows,
             profile: Profile {
-                generation: self.profiler.experiment.generation,
+                generation: self.profiler.experiment.generation(),
                 windows: Vec::new(),
             },
             is_final: self.is_over,
@@ -482,7 +507,7 @@ impl Training {
             steps_usage: steps.as_ref().map_or(usage.scaled(0.0), |steps| steps.usage),
             metric,
             data_wait,
-            power_limit: steps.as_ref().and_then(|steps| steps.setting?.limit),
+            power_limit: steps.as_ref().and_then(|steps| steps.limit),
             energy_source: now.device.source_of(usage),
             device_energy: now.mark.device_energy_since(&self.last_epoch_end).unwrap_or_default(),
         });
@@ -493,11 +518,10 @@ impl Training {
     fn take_usage(&mut self, now: &Mark) {
         self.record.usage = self.usage_until(now).0;
         self.record.cost = CostModel::of_run(&self.record).of(self.record.usage);
-        let estimate = self.profiler.experiment.estimate().unwrap_or_default();
-        let ((time, energy), (earlier, earlier_sd)) = (estimate.saving(), self.earlier_untuned);
-        let untuned =
-            earlier.plus(now.since(&self.start)).plus(Usage { time, energy: Some(energy) });
-        let sd = |earlier: f64, part: usize| earlier.hypot(estimate.variance[part].sqrt());
+        let (saving, (earlier, earlier_sd)) =
+            (self.profiler.experiment.saving(), self.earlier_untuned);
+        let untuned = earlier.plus(now.since(&self.start)).plus(saving.usage());
+        let sd = |earlier: f64, part: usize| earlier.hypot(saving.variance[part].sqrt());
         let energy_sd =
             untuned.energy.and(earlier_sd.energy).map(|earlier| Joules(sd(earlier.0, 1)));
         self.record.untuned = Some(untuned);
@@ -522,7 +546,10 @@ impl Training {
         let (run, device) = (&mut self.record, &now.device);
         run.energy_source = device.source_of(run.usage);
         run.is_reliable = device.is_reliable && !device.has_missed(run.usage);
-        run.power_limit = device.limit.and(self.profiler.chosen().limit);
+        let chosen = self.profiler.chosen();
+        (run.power_limit, run.micro_batch_size) =
+            (device.limit.and(chosen.limit), chosen.micro_batch_size);
+        run.start_micro_batch_size = self.profiler.experiment.own_micro_batch_size();
     }
 
     fn note_epoch(&mut self, steps: &StepsTaken, rest: Usage, device: &DeviceState) {

@@ -43,6 +43,7 @@ pub struct Job {
     pub(crate) start: Option<usize>,
     /// The size that the program's learning rate is for, where a flag has moved the start.
     pub(crate) rate_size: Option<usize>,
+    pub(crate) micro_batch_size: Option<usize>,
     pub(crate) samples: Option<usize>,
     pub(crate) max_epochs: usize,
     /// Whether that is the default, which the user may not know of.
@@ -72,6 +73,7 @@ impl Job {
             batch_sizes: None,
             start: None,
             rate_size: None,
+            micro_batch_size: None,
             samples: None,
             max_epochs: 100,
             has_default_epochs: true,
@@ -125,6 +127,13 @@ impl Job {
     /// The batch size that you would use without tuning. The default is the middle candidate.
     pub fn start_at(self, batch_size: usize) -> Job {
         Job { start: Some(batch_size), ..self }
+    }
+
+    /// The samples that you would compute at once, if you split each batch and accumulate the gradients.
+    /// The tuner then chooses that size within the run: read
+    /// [`Run::micro_batch_size`](crate::Run::micro_batch_size) at each step. It needs no root.
+    pub fn micro_batch_size(self, micro_batch_size: usize) -> Job {
+        Job { micro_batch_size: Some(micro_batch_size), ..self }
     }
 
     /// The length of the training set, so that a larger batch size is refused at once.
@@ -259,6 +268,9 @@ impl Job {
             )
         })?;
         refuse_if(self.max_epochs == 0, || "the maximum of epochs is 0. Use 1 or more.".into())?;
+        refuse_if(self.micro_batch_size == Some(0), || {
+            "the micro-batch size is 0. Use 1 or more.".into()
+        })?;
         refuse_if(self.max_steps == Some(0), || {
             "the maximum of steps is 0. Use 1 or more.".into()
         })?;

@@ -30,6 +30,17 @@ pub struct Position {
     pub work: u64,
 }
 
+impl Position {
+    /// What was done between the two.
+    pub fn since(self, start: Position) -> Position {
+        Position {
+            step: self.step.saturating_sub(start.step),
+            samples: self.samples.saturating_sub(start.samples),
+            work: self.work.saturating_sub(start.work),
+        }
+    }
+}
+
 /// One device's energy since some fixed moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct EnergyTotal {

@@ -149,6 +149,9 @@ pub struct RunRecord {
     pub max_steps: Option<usize>,
     /// Whether its loop has no epochs. The steps between two reports of a metric then count as one.
     pub by_steps: Option<bool>,
+    /// The one chosen, and the user's own.
+    pub micro_batch_size: Option<usize>,
+    pub start_micro_batch_size: Option<usize>,
     pub samples: Option<usize>,
     /// The metric after each epoch that reported one, as (epoch, metric).
     pub curve: Vec<(usize, f64)>,
@@ -320,6 +323,8 @@ impl RunRecord {
             steps: None,
             max_steps: None,
             by_steps: None,
+            micro_batch_size: None,
+            start_micro_batch_size: None,
             samples: None,
             curve: Vec::new(),
             is_reliable: true,

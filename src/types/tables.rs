@@ -109,6 +109,8 @@ table!(
         field!("steps", steps).result().since(2),
         field!("max_steps", max_steps).since(2),
         field!("by_steps", by_steps).result().since(2),
+        field!("micro_batch_size", micro_batch_size).result().since(2),
+        field!("start_micro_batch_size", start_micro_batch_size).since(2),
     ]
 );
 
@@ -156,6 +158,7 @@ table!(
         field!("generation", generation),
         field!("block", block).since(2),
         field!("work", work).since(2),
+        field!("micro_batch_size", setting.micro_batch_size).since(2),
     ]
 );
 

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use super::error::Error;
 use super::options::named;
+use super::setting::Obstacle;
 use super::text::figure;
 
 /// Each kind is told once, and is stored with the run that met it.
@@ -58,6 +59,7 @@ pub enum WarningKind {
     Shared,
     ShortEpoch,
     SizeFailed,
+    SplitKept,
     Spool,
     Throttled,
     UnconfirmedGpu,
@@ -109,6 +111,7 @@ named!(WarningKind, "a kind of warning", {
     Shared => "shared",
     ShortEpoch => "short_epoch",
     SizeFailed => "size_failed",
+    SplitKept => "split_kept",
     Spool => "spool",
     Throttled => "throttled",
     UnconfirmedGpu => "unconfirmed_gpu",
@@ -167,6 +170,7 @@ pub enum Notice {
     NoSteps { batch_size: usize },
     OtherTask { share: f64 },
     ResumedByScript,
+    SplitKept(Obstacle),
     WrongDirection,
 }
 
@@ -236,6 +240,31 @@ impl From<Notice> for Warning {
                 "the metric starts where the interrupted run left off, so the training seems to go \
                  on from a checkpoint. Its epochs will not guide the choice of a batch size.",
             ),
+            Notice::SplitKept(obstacle) => {
+                let cause = match obstacle {
+                    Obstacle::OutOfMemory => "no other size fits in memory.",
+                    Obstacle::BatchNorm => {
+                        "the model has batch normalisation, which depends on the split. Freeze it, \
+                         or use group or layer normalisation."
+                    }
+                    Obstacle::Loss => {
+                        "the loss of the same samples changes with the split. If it is a mean over \
+                         tokens, weigh the parts by their tokens. One that compares samples cannot \
+                         be split freely."
+                    }
+                    Obstacle::Error => {
+                        "a step failed at another size, and was taken again at yours. Check that the \
+                         model takes a batch of any size."
+                    }
+                    Obstacle::Unsupported => {
+                        "this way of training fixes it. docs/micro-batches.md lists those that do not."
+                    }
+                };
+                Warning::new(
+                    WarningKind::SplitKept,
+                    format!("the micro-batch size stays as you gave it: {cause}"),
+                )
+            }
             Notice::SecondLoader => Warning::new(
                 WarningKind::SecondLoader,
                 "`batches` was called twice in one epoch, and only the first call is profiled. \

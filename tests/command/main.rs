@@ -7,6 +7,7 @@ mod export;
 mod history;
 mod launcher;
 mod manners;
+mod micro_batches;
 mod python;
 mod real_jobs;
 mod replay;

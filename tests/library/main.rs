@@ -1,5 +1,7 @@
 //! The library, used through its public API on the simulated GPU.
 
+#[cfg(feature = "burn")]
+mod accumulate;
 mod bad_input;
 mod batch_size;
 #[cfg(feature = "burn")]
@@ -9,6 +11,7 @@ mod common;
 mod events;
 mod history;
 mod layers;
+mod micro_batches;
 mod pipeline;
 mod policy;
 mod power;

@@ -143,3 +143,26 @@ fn a_size_above_the_dataset_is_refused() {
         .unwrap_err();
     assert_says(error, &["4096 is above the dataset's 1603"]);
 }
+
+#[test]
+fn accumulated_batches_count_as_one_step() {
+    let results = tempfile::tempdir().unwrap();
+    let trained = tuner(&results, Job::new("job").start_at(32).max_epochs(1)).train(|run| {
+        let images = fashion_mnist::training_images()?;
+        let training = tuned_loader(run, loader(&images[..IMAGES], 8, 1, &device()));
+        let validation = loader(&images[5900..], 100, 0, &device());
+        let result = SupervisedTraining::new(run.folder().join("logs"), training, validation)
+            .grads_accumulation(4)
+            .num_epochs(1)
+            .with_application_logger(None)
+            .renderer(Box::new(Silent))
+            .launch(Learner::new(SmallCnn::new(&device()), AdamConfig::new().init(), 2e-3));
+        result.error.map_or(Ok(()), |error| Err(error.into()))
+    });
+    trained.unwrap();
+    let windows = table(&results, "windows");
+    assert_eq!(column(&table(&results, "epochs"), "steps"), ["51"]);
+    assert_eq!(column(&table(&results, "runs"), "warnings"), [""]);
+    assert!(windows.iter().all(|window| window.whole("samples") == 320));
+    assert!(windows.last().unwrap().whole("first_step") > 51 / 4);
+}

@@ -32,7 +32,7 @@ fn parameter_counts_are_the_published_ones() {
 fn each_model_takes_a_training_step() {
     fn step(model: impl Classifier, side: usize) {
         let mut trainee = Trainee::new(model, &settings(&[]));
-        trainee.step(vec![batch(&[0, 6], side)], 0.01).unwrap();
+        trainee.step(None, vec![batch(&[0, 6], side)], 0.01).unwrap();
         assert!(trainee.take_loss().unwrap() > 0.0);
     }
     step(ShuffleNet::new(7, &device()), 32);

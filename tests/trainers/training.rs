@@ -16,6 +16,10 @@ use super::examples::{cifar, training};
 use super::*;
 
 fn train(results: &Path, flags: &[&str]) -> Result<(), leanburn::BoxError> {
+    train_as(&card(), results, flags)
+}
+
+fn train_as(card: &ModelCard, results: &Path, flags: &[&str]) -> Result<(), leanburn::BoxError> {
     let options = options(&[&["--gpu=sim", "--dir", results.to_str().unwrap()], flags].concat());
     let (training, test) = cifar::open(cifar_10().path()).unwrap();
     let recipe = training::Recipe {
@@ -25,7 +29,7 @@ fn train(results: &Path, flags: &[&str]) -> Result<(), leanburn::BoxError> {
         learning_rate: 0.1,
         weight_decay: 0.0,
     };
-    training::train(&options, &recipe, &card(), [Arc::new(training), Arc::new(test)])
+    training::train(&options, &recipe, card, [Arc::new(training), Arc::new(test)])
 }
 
 fn weights(model: &impl Module) -> Vec<f32> {
@@ -62,7 +66,7 @@ impl Classifier for Plain {
 
 fn after_steps(flags: &[&str], shares: &[Batch]) -> (Vec<f32>, f64) {
     let mut trainee = Trainee::new(Plain::new(), &settings(flags));
-    (0..3).for_each(|_| trainee.step(shares.to_vec(), 0.5).unwrap());
+    (0..3).for_each(|_| trainee.step(None, shares.to_vec(), 0.5).unwrap());
     (weights(&trainee.model), trainee.take_loss().unwrap())
 }
 
@@ -110,7 +114,9 @@ fn a_network_learns_in_each_precision_and_on_two_devices() {
     {
         let mut trainee = Trainee::new(Network::new(&card(), &device()), &settings(&[flag]));
         let mut epoch = || {
-            (0..4).for_each(|_| trainee.step(vec![batch(&[1, 2, 3], 16); devices], 0.05).unwrap());
+            (0..4).for_each(|_| {
+                trainee.step(None, vec![batch(&[1, 2, 3], 16); devices], 0.05).unwrap()
+            });
             trainee.take_loss().unwrap()
         };
         assert!(0.8 * epoch() > epoch(), "{flag}");
@@ -138,7 +144,7 @@ fn a_restored_trainee_goes_on_exactly_as_the_saved_one_and_the_best_epoch_is_kep
     let checkpoints = |flags: &str| Checkpoints::new(dir.path().join("run"), &card, flags.into());
     let new = || Trainee::new(Network::new(&card, &device()), &settings(&[]));
     let epoch = |trainee: &mut Trainee<Network>| {
-        (0..3).for_each(|_| trainee.step(vec![batch(&[1, 2, 3], 32)], 0.05).unwrap());
+        (0..3).for_each(|_| trainee.step(None, vec![batch(&[1, 2, 3], 32)], 0.05).unwrap());
         trainee.take_loss().unwrap()
     };
     let (mut first, mut resumed) = (new(), checkpoints("--lr 1"));
@@ -183,4 +189,20 @@ fn a_checkpoint_that_cannot_be_written_is_named_and_the_run_can_be_resumed() {
     train(results.path(), &flags).unwrap();
     assert_eq!(column(&table(&results, "runs"), "outcome"), ["completed"]);
     assert_eq!(column(&table(&results, "epochs"), "epoch"), ["1", "2", "3", "4"]);
+}
+
+#[test]
+fn the_micro_batch_size_is_tuned_with_group_normalisation_and_kept_with_batch_normalisation() {
+    let trained = |architecture| {
+        let results = tempfile::tempdir().unwrap();
+        let flags = ["--batch-size=4", "--micro-batch-size=1", "--max-epochs=3"];
+        train_as(&ModelCard { architecture, ..card() }, results.path(), &flags).unwrap();
+        let windows = column(&table(&results, "windows"), "micro_batch_size");
+        (
+            windows.iter().any(|size| size != "1"),
+            table(&results, "runs")[0].text("warnings").contains("split_kept"),
+        )
+    };
+    assert_eq!(trained(Architecture::Resnet8gn), (true, false));
+    assert_eq!(trained(Architecture::Resnet8), (false, true));
 }

@@ -50,8 +50,9 @@ pub fn open(gpu: &SimulatedGpu, random: Random, may_set_limit: bool) -> Box<dyn 
 
 impl Card {
     fn run(&mut self, work: Work) {
-        let step =
-            model::exact_step(&self.gpu, work.samples as f64 / work.steps as f64, self.limit);
+        let batch = work.samples as f64 / work.steps as f64;
+        let parts = work.micro_batch_size.map_or(1.0, |size| (batch / size as f64).ceil().max(1.0));
+        let step = model::exact_step(&self.gpu, batch / parts, self.limit).scaled(parts);
         // The mean of uneven steps steadies as they add up. The noise of a reading does not.
         let (steps, noise) = (work.steps as f64, self.gpu.noise);
         let time =

@@ -7,10 +7,11 @@
 
 use std::collections::BTreeMap;
 
-use super::comparison::Comparison;
 use super::constants::{HARMLESS_SD, LEAST_IDLE_DEFICIT, PAUSE_MODEL_SD};
-use super::curve::{Curve, Effect};
-use crate::types::units::{Joules, Seconds, Usage};
+use super::curve::Curve;
+use crate::tuning::blocks::comparison::Comparison;
+use crate::tuning::blocks::effect::{Effect, Saving};
+use crate::types::units::{Seconds, Usage};
 
 /// Past this many, the older half is converted for good, which bounds the time of an estimate.
 const STRETCHES_KEPT: usize = 128;
@@ -46,9 +47,9 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    /// What tuning took off the usage, which is negative where it added to it.
-    pub fn saving(&self) -> (Seconds, Joules) {
-        (Seconds(self.untuned[0] - self.actual[0]), Joules(self.untuned[1] - self.actual[1]))
+    pub fn saving(&self) -> Saving {
+        let amount = [0, 1].map(|part| self.untuned[part] - self.actual[part]);
+        Saving { amount, variance: self.variance }
     }
 }
 
@@ -67,7 +68,7 @@ impl Account {
     /// `curve` is from before the comparison. If the two disagree, the job has changed at some moment
     /// of the stretch, which is taken to be uniform.
     pub fn close(&mut self, mut comparison: Comparison, curve: &Curve) {
-        let limit = comparison.lower;
+        let limit = comparison.other;
         let (noise, doubt) = (curve.noise.of_comparison(&comparison), curve.variances(limit, 0));
         let halve = |value: &mut f64, expected: f64, variance: f64| {
             let jump = *value - expected;
@@ -140,7 +141,7 @@ impl Account {
                 log_draw: comparison.log_draw + noise.1 / 2.0,
             };
             let (shortfall, mut converted) =
-                (curve.effect(comparison.lower).less(measured), [0.0; 2]);
+                (curve.effect(comparison.other).less(measured), [0.0; 2]);
             for (&limit, parts) in stretch {
                 let effect = if limit == 0 {
                     Effect::default()
@@ -150,7 +151,7 @@ impl Account {
                 let steps = conversion.add(limit, parts, effect, self.other_share());
                 (0..2).for_each(|part| converted[part] += steps[part] * f64::from(limit > 0));
             }
-            (0..2).for_each(|part| conversion.weights[part][comparison.lower] -= converted[part]);
+            (0..2).for_each(|part| conversion.weights[part][comparison.other] -= converted[part]);
             conversion.sum.variance[0] += converted[0].powi(2) * time_variance;
             conversion.sum.variance[1] += converted[1].powi(2) * (time_variance + draw_variance);
         }

@@ -5,8 +5,6 @@ use crate::types::units::{Seconds, Watts};
 
 /// The spacing of the limits that are tried. Finer ones would differ by less than the noise.
 pub const LIMIT_STEP: Watts = Watts(25.0);
-/// Older windows are forgotten, which bounds memory and the time of a decision.
-pub const WINDOWS_KEPT: usize = 512;
 
 // The prior of the log draw. The card holds its mean draw a little under the limit.
 
@@ -27,9 +25,6 @@ pub const KINK_SD: f64 = 0.12;
 
 // Pauses: evaluations, checkpoints and suspensions.
 
-/// A window is paused if its log time passes its neighbours' by this, and by this many sd.
-pub const LEAST_PAUSE: f64 = 0.25;
-pub const PAUSE_SDS: f64 = 3.5;
 /// An idle card draws about this share of its limit, and one at full load this one.
 pub const IDLE_SHARE: f64 = 0.15;
 pub const FULL_LOAD_SHARE: f64 = 0.85;
@@ -40,10 +35,6 @@ pub const PAUSE_MODEL_SD: f64 = 0.2;
 
 // Noise.
 
-/// The variance of a comparison of two single windows, until windows show it.
-pub const PRIOR_VARIANCE: f64 = 0.04 * 0.04;
-/// No comparison is more exact than this, for the meter's sake.
-pub const LEAST_VARIANCE: f64 = 0.004 * 0.004;
 /// While the noise is high, steps outside blocks are cut into windows too, up to this many in all.
 pub const SURVEY_WINDOWS: usize = 256;
 
@@ -67,8 +58,6 @@ pub const LEAST_GAIN: f64 = 0.003;
 pub const CAUTION_SDS: f64 = 0.5;
 /// A new limit is at most this far, in logs, below the lowest one tried or the draw.
 pub const LONGEST_STRIDE: f64 = 0.3;
-/// A run is planned as if it had at least this many visits, since its windows serve the next run too.
-pub const SHORTEST_RUN: f64 = 30.0;
 /// Exploring is valued by what this many more blocks would teach.
 pub const LOOKAHEAD_BLOCKS: f64 = 3.0;
 /// It ends when that is worth less than this share of the cost.

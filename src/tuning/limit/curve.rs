@@ -1,13 +1,13 @@
 //! The posterior of how time and draw follow the limit: two Gaussian processes over the limits.
 
-use std::collections::BTreeMap;
-
-use super::comparison::{self, Comparison, Observation};
 use super::constants::{
     BEND_SD, BURST_SD, DRAW_SLOPE, FULL_LOAD_SHARE, HEADROOM, IDLE_SHARE, KINK_SD, LIMIT_STEP,
-    PAUSE_MODEL_SD, TIME_CURVATURE, TIME_SLOPE, WINDOWS_KEPT,
+    PAUSE_MODEL_SD, TIME_CURVATURE, TIME_SLOPE,
 };
-use super::noise::Noise;
+use crate::tuning::blocks::WINDOWS_KEPT;
+use crate::tuning::blocks::comparison::{self, Observation, condition};
+use crate::tuning::blocks::effect::Effect;
+use crate::tuning::blocks::noise::Noise;
 use crate::tuning::gaussian::Gaussian;
 use crate::types::record::WindowRecord;
 use crate::types::units::{Usage, Watts};
@@ -19,34 +19,6 @@ const LATEST_AT_FOUND: usize = 24;
 pub fn limits_between(lowest: Watts, found: Watts) -> impl Iterator<Item = Watts> {
     let steps = (0..).map(move |steps| found - LIMIT_STEP * f64::from(steps));
     steps.take_while(move |limit| *limit > lowest).chain([Watts(lowest.0.min(found.0))])
-}
-
-/// What a limit does, as log ratios to the limit found.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Effect {
-    pub log_time: f64,
-    pub log_draw: f64,
-}
-
-impl Effect {
-    pub fn energy(self) -> f64 {
-        (self.log_time + self.log_draw).exp()
-    }
-
-    /// `usage` at the limit found, moved to this limit.
-    pub fn on(self, usage: Usage) -> Usage {
-        Usage {
-            time: usage.time * self.log_time.exp(),
-            energy: usage.energy.map(|energy| energy * self.energy()),
-        }
-    }
-
-    pub fn less(self, other: Effect) -> Effect {
-        Effect {
-            log_time: self.log_time - other.log_time,
-            log_draw: self.log_draw - other.log_draw,
-        }
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -68,13 +40,11 @@ impl Curve {
         let latest = &windows[windows.len().saturating_sub(WINDOWS_KEPT)..];
         let observations: Vec<_> =
             latest.iter().filter_map(|window| Observation::of(window, limits)).collect();
-        let at_found = observations.iter().rev().filter(|one| one.limit == 0).take(LATEST_AT_FOUND);
+        let at_found = observations.iter().rev().filter(|one| one.level == 0).take(LATEST_AT_FOUND);
         let found_draw = Usage::total(at_found.map(|one| one.window.usage)).power()?;
         let comparisons = comparison::comparisons(&observations);
         let mut is_tried = vec![false; limits.len()];
-        comparisons
-            .iter()
-            .for_each(|one| (is_tried[one.higher], is_tried[one.lower]) = (true, true));
+        comparisons.iter().for_each(|one| (is_tried[one.base], is_tried[one.other]) = (true, true));
 
         let device_draw = found_draw * (1.0 / devices as f64);
         let posteriors = |noise: &Noise| {
@@ -159,22 +129,6 @@ impl Curve {
         let lowest_tried = tried.map(|(limit, _)| limit.0).fold(self.limits[0].0, f64::min);
         Watts(lowest_tried.min(self.found_draw.0 / self.devices / HEADROOM))
     }
-}
-
-/// Takes each comparison with its value and variance. Those of the same two limits are pooled first.
-fn condition<'a>(
-    mut prior: Gaussian,
-    values: impl Iterator<Item = (&'a Comparison, f64, f64)>,
-) -> Gaussian {
-    let mut pooled: BTreeMap<(usize, usize), (f64, f64)> = BTreeMap::new();
-    for (comparison, value, variance) in values {
-        let (sum, precision) = pooled.entry((comparison.lower, comparison.higher)).or_default();
-        (*sum, *precision) = (*sum + value / variance, *precision + 1.0 / variance);
-    }
-    for ((lower, higher), (sum, precision)) in pooled {
-        prior.observe_difference(lower, higher, sum / precision, 1.0 / precision);
-    }
-    prior
 }
 
 fn draw_prior(limits: &[Watts], draw: Watts) -> Gaussian {

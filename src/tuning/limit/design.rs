@@ -7,7 +7,9 @@ use super::constants::{
     LONGEST_BLOCK_SHARE, LONGEST_GAP, LONGEST_GAP_SHARE, LONGEST_STRIDE, LOOKAHEAD_BLOCKS,
     UNSEEN_LOSS, VISIT_WINDOWS, WAITING_COST, WANTED_SD,
 };
-use super::curve::{Curve, Effect};
+use super::curve::Curve;
+use crate::tuning::blocks::effect::Effect;
+use crate::tuning::blocks::lowest;
 use crate::tuning::gaussian::mean_positive_part;
 use crate::tuning::windows::Sizing;
 use crate::types::record::RunRecord;
@@ -270,13 +272,4 @@ pub fn within_stride(curve: &Curve) -> impl Iterator<Item = usize> {
             || (frontier / curve.limits[limit]).ln() <= LONGEST_STRIDE
     };
     (1..curve.limits.len()).filter(is_near)
-}
-
-/// The first of those with the lowest score.
-pub fn lowest(
-    candidates: impl Iterator<Item = usize>,
-    score: impl Fn(usize) -> f64,
-) -> Option<usize> {
-    let scored = candidates.map(|candidate| (candidate, score(candidate)));
-    scored.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(candidate, _)| candidate)
 }

@@ -1,19 +1,21 @@
-//! One run's experiment: what to do next, and what the windows so far show.
+//! The experiment on the limit, at one micro-batch size: what to do next, and what the windows so far show.
 
 use rand::RngExt;
 
 use super::account::{Account, Estimate};
-use super::comparison::{self, Comparison, Observation};
+
 use super::constants::{
     BOUND_SDS, CUSUM_CLIP, CUSUM_DRIFT, CUSUM_THRESHOLD, EXPLORING_WINDOWS, HARMLESS_SD,
-    LOSS_BUDGET, SHORTEST_RUN, SURVEY_WINDOWS, UNSEEN_SLOWDOWN, WINDOWS_KEPT,
+    LOSS_BUDGET, SURVEY_WINDOWS, UNSEEN_SLOWDOWN,
 };
-use super::curve::{self, Curve, Effect};
+use super::curve::{self, Curve};
 use super::design::{self, Design, Objective, Outlook};
-use super::noise::{self, BLOCK_MARGIN};
 use crate::tuning::action::{Action, Actions};
+use crate::tuning::blocks::comparison::{self, Comparison, Observation};
+use crate::tuning::blocks::effect::{Effect, Saving};
+use crate::tuning::blocks::{self, Place, Task, Visit, WINDOWS_KEPT, noise};
 use crate::tuning::seeds::{self, Purpose, Random};
-use crate::tuning::windows::Sizing;
+
 use crate::types::event::{Event, names};
 use crate::types::job::Job;
 use crate::types::options::{Policy, PowerControl};
@@ -29,34 +31,7 @@ const WAIT_WHEN_DISTURBED: Seconds = Seconds(60.0);
 /// Under a bound, the account is looked at after this long, or after a tenth of the run if that is longer.
 const CHECK_PERIOD: Seconds = Seconds(5.0);
 
-/// What the steps that come next are for.
-#[derive(Clone, Copy, Debug)]
-pub enum Task {
-    Visit(Visit),
-    /// Steps with no window. `None` is for as long as they go on.
-    Rest(Setting, Option<usize>),
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Visit {
-    pub setting: Setting,
-    pub block: u64,
-    pub windows: usize,
-}
-
-/// Where the loop is.
-#[derive(Clone, Copy)]
-pub struct Place {
-    pub step_time: Seconds,
-    pub sizing: Sizing,
-    /// The steps of this epoch that windows may use, and those of them that are still to come.
-    pub epoch_steps: usize,
-    pub steps_left: usize,
-    /// Until the run's end, if that is known.
-    pub planned_steps: Option<f64>,
-}
-
-pub struct Experiment {
+pub struct LimitExperiment {
     pub random: Random,
     pub generation: u64,
     run: u64,
@@ -85,33 +60,33 @@ pub struct Experiment {
     cusum: (f64, u64),
     disturbed_in_a_row: usize,
     waits_until: f64,
+    /// The time that trying micro-batch sizes has added, which the bound has to cover too.
+    pub debt: Seconds,
 }
 
-impl Experiment {
+impl LimitExperiment {
     pub fn new(
         job: &Job,
         mode: PowerControl,
         run: &RunRecord,
         device: &DeviceState,
-        profile: Profile,
-    ) -> Experiment {
+        profile: &Profile,
+    ) -> LimitExperiment {
         let (objective, tries_every_limit) = (Objective::of(run), job.policy == Policy::Sweep);
         let lowest = device.lowest_limit.filter(|_| objective.eta > 0.0 || tries_every_limit);
         let limits = run.found_limit.map_or(Vec::new(), |found| {
             curve::limits_between(lowest.unwrap_or(found), found).collect()
         });
-        let Profile { generation, mut windows } = profile;
-        // Energy from one source is never compared with energy from another.
-        windows.retain(|window| window.energy_source == device.source);
-        let own_blocks = windows
+        let own_blocks = profile
+            .windows
             .iter()
             .filter(|window| window.run == run.number)
             .filter_map(|window| window.block);
         let blocks = own_blocks.max().unwrap_or(0);
-        Experiment {
+        let mut experiment = LimitExperiment {
             // A resumed run draws afresh.
             random: seeds::stream(job.seed, Purpose::Windows, (run.number << 32) ^ blocks),
-            generation,
+            generation: profile.generation,
             run: run.number,
             mode,
             objective,
@@ -119,12 +94,9 @@ impl Experiment {
             devices: run.devices(),
             has_control: limits.len() > 1,
             tries_every_limit,
-            earlier_runs: windows
-                .chunk_by(|a, b| a.run == b.run)
-                .filter(|same| same[0].run != run.number)
-                .count(),
-            curve: Curve::fit(&limits, run.devices(), &windows),
-            windows,
+            earlier_runs: 0,
+            curve: None,
+            windows: Vec::new(),
             account: Account::default(),
             steps: vec![0.0; limits.len().max(1)],
             limits,
@@ -137,7 +109,36 @@ impl Experiment {
             cusum: (0.0, 0),
             disturbed_in_a_row: 0,
             waits_until: 0.0,
-        }
+            debt: Seconds(0.0),
+        };
+        experiment.start_at(None, &profile.windows);
+        experiment
+    }
+
+    /// Starts afresh at a micro-batch size, from those of the `stored` windows that had it.
+    pub fn start_at(&mut self, micro_batch_size: Option<usize>, stored: &[WindowRecord]) {
+        self.found.micro_batch_size = micro_batch_size;
+        let is_alike = |window: &&WindowRecord| {
+            (window.setting.micro_batch_size, window.generation)
+                == (micro_batch_size, self.generation)
+        };
+        self.windows = stored.iter().filter(is_alike).cloned().collect();
+        let runs = self.windows.chunk_by(|a, b| a.run == b.run);
+        self.earlier_runs = runs.filter(|same| same[0].run != self.run).count();
+        self.curve = Curve::fit(&self.limits, self.devices, &self.windows);
+        self.steps.fill(0.0);
+        (self.account, self.second_visit, self.last_control, self.cusum) = Default::default();
+        (self.explored_windows, self.resting, self.waits_until) = Default::default();
+    }
+
+    /// The number of a block that now begins, of either experiment.
+    pub fn next_block(&mut self) -> u64 {
+        self.blocks += 1;
+        self.blocks
+    }
+
+    pub fn is_mid_block(&self) -> bool {
+        self.second_visit.is_some()
     }
 
     /// The setting between windows, as last planned.
@@ -177,11 +178,11 @@ impl Experiment {
         self.steps.iter().sum()
     }
 
-    /// `None` if no lower limit has been in force, so that the run is its own untuned run.
-    pub fn estimate(&self) -> Option<Estimate> {
+    /// Nothing, if no lower limit has been in force.
+    pub fn saving(&self) -> Saving {
         let curve =
-            self.curve.as_ref().filter(|_| self.steps[1..].iter().any(|&steps| steps > 0.0))?;
-        Some(self.account.estimate(curve))
+            self.curve.as_ref().filter(|_| self.steps[1..].iter().any(|&steps| steps > 0.0));
+        curve.map_or_else(Saving::default, |curve| self.account.estimate(curve).saving())
     }
 
     /// What a setting does to the steps, and the variances of its log time and log draw.
@@ -244,11 +245,10 @@ impl Experiment {
         }
         self.resting =
             if is_affordable && rest_allowed >= place.sizing.visit(1) { resting } else { 0 };
-        let block_steps = (BLOCK_MARGIN * 2.0 * visit) as usize;
+
         let rest = match pair {
             _ if !is_affordable => visit,
-            // A block that can fit in an epoch waits for one, since steps differ across an epoch's end.
-            Some(_) if place.steps_left < block_steps && block_steps <= place.epoch_steps => {
+            Some(_) if place.must_wait(visit) => {
                 return Task::Rest(self.resting(), None);
             }
             Some(pair) => {
@@ -286,15 +286,9 @@ impl Experiment {
         let Some(&WindowRecord { setting, block, energy_source, .. }) = visit.first() else {
             return self.abandon_block();
         };
-        visit.iter_mut().for_each(|window| window.generation = self.generation);
+
         self.set_aside_disturbed(visit, step_time, actions);
-        let mut pauses = Usage::ZERO;
-        for (paused, neighbour) in noise::pauses(&self.windows, visit) {
-            let steps =
-                visit[neighbour].usage.scaled(visit[paused].amount() / visit[neighbour].amount());
-            pauses = pauses.plus(visit[paused].usage.less(steps));
-            (visit[paused].weight, visit[paused].disturbance) = (0.0, Some(Disturbance::Paused));
-        }
+        let pauses = noise::set_aside_pauses(&self.windows, visit);
         if let Some(curve) = &self.curve {
             let time = visit.iter().map(|window| window.usage.time).sum();
             self.account.add_visit(curve, self.index_of(setting), time, pauses);
@@ -323,7 +317,9 @@ impl Experiment {
     }
 
     fn setting(&self, limit: usize) -> Setting {
-        self.limits.get(limit).map_or(self.found, |&limit| Setting::at(limit))
+        self.limits
+            .get(limit)
+            .map_or(self.found, |&limit| Setting { limit: Some(limit), ..self.found })
     }
 
     fn index_of(&self, setting: Setting) -> usize {
@@ -337,21 +333,15 @@ impl Experiment {
         self.curve.as_ref().filter(|_| self.has_control).map_or(0, best)
     }
 
-    /// The user may leave before the planned end, so that is believed only up to a few times the past.
     fn outlook(&self, place: Place) -> Outlook {
         let steps = self.steps().max(1.0);
-        let shortest = SHORTEST_RUN * place.sizing.visit(place.sizing.fewest_windows);
-        let past = steps + shortest;
-        let steps_ahead = place
-            .planned_steps
-            .map_or(1.5 * past, |planned| planned.min(4.0 * past))
-            .max(shortest - steps);
+        let steps_ahead = place.steps_ahead(steps);
         let runs = 1.0 + self.earlier_runs as f64;
         Outlook { steps, steps_ahead, runs, step_time: place.step_time, sizing: place.sizing }
     }
 
     fn begin_block(&mut self, limits: &[usize], windows: usize) -> Task {
-        self.blocks += 1;
+        let block = self.next_block();
         // Long visits vary in their number of windows too, since the windows' lengths average out.
         let windows = if windows >= 6 {
             self.random.random_range(windows * 5 / 6..=windows * 7 / 6)
@@ -359,11 +349,7 @@ impl Experiment {
             windows
         };
         let first = self.random.random_range(0..limits.len());
-        let visit = |place: usize| Visit {
-            setting: self.setting(limits[place]),
-            block: self.blocks,
-            windows,
-        };
+        let visit = |place: usize| Visit { setting: self.setting(limits[place]), block, windows };
         let (now, then) = (visit(first), (limits.len() > 1).then(|| visit(1 - first)));
         self.second_visit = then;
         Task::Visit(now)
@@ -374,9 +360,8 @@ impl Experiment {
             self.windows.iter().filter(|window| (window.run, window.block) == (self.run, block));
         let observations: Vec<_> =
             ours.filter_map(|window| Observation::of(window, &self.limits)).collect();
-        let control = comparison::comparisons(&observations)
-            .pop()
-            .filter(|comparison| comparison.higher == 0);
+        let control =
+            comparison::comparisons(&observations).pop().filter(|comparison| comparison.base == 0);
         if let Some((control, curve)) = control.zip(self.curve.take()) {
             self.account.close(control, &curve);
             self.last_control = Some((self.steps(), self.random.random_range(0.6..1.4)));
@@ -395,21 +380,21 @@ impl Experiment {
     /// Whether the card drew well over the limit, and no less than at the limit found. Some cards
     /// overshoot their lowest limits, but those still draw less.
     fn is_ignored(&self, control: &Comparison) -> bool {
-        let allowed = self.limits[control.lower] * self.devices as f64;
+        let allowed = self.limits[control.other] * self.devices as f64;
         control.log_draw > -0.05 && control.draw * control.log_draw.exp() > allowed * 1.2
     }
 
     /// After a change, the blocks from before it are forgotten.
     fn watch_for_change(&mut self, control: &Comparison, curve: &Curve) {
         let (noise, doubt) =
-            (curve.noise.of_comparison(control), curve.variances(control.lower, 0));
-        let expected = curve.effect(control.lower);
+            (curve.noise.of_comparison(control), curve.variances(control.other, 0));
+        let expected = curve.effect(control.other);
         let standardised =
             |residual: f64, variance: f64| residual.abs() / (variance + HARMLESS_SD.powi(2)).sqrt();
         let of_limit = standardised(control.log_time - expected.log_time, noise.0 + doubt.0)
             .max(standardised(control.log_draw - expected.log_draw, noise.1 + doubt.1));
         let of_level = standardised((control.draw / curve.found_draw).ln(), noise.1);
-        let residual = of_level.max(if curve.is_tried[control.lower] { of_limit } else { 0.0 });
+        let residual = of_level.max(if curve.is_tried[control.other] { of_limit } else { 0.0 });
         let since = if self.cusum.0 > 0.0 { self.cusum.1 } else { self.blocks };
         self.cusum = ((self.cusum.0 + residual.min(CUSUM_CLIP) - CUSUM_DRIFT).max(0.0), since);
         if self.cusum.0 > CUSUM_THRESHOLD {
@@ -455,7 +440,7 @@ impl Experiment {
     fn best_rival(&self, curve: &Curve) -> Option<usize> {
         let binding =
             design::within_stride(curve).filter(|&limit| curve.effect(limit).log_draw < -0.05);
-        design::lowest(binding, |limit| self.objective.cost(curve, curve.effect(limit)))
+        blocks::lowest(binding, |limit| self.objective.cost(curve, curve.effect(limit)))
     }
 
     /// Whether a visit to `limit` stays within the budgets for losses and for windows.
@@ -499,7 +484,7 @@ impl Experiment {
 
     fn room(&self, account: &Estimate, reserve: f64, log_time: f64, step_time: Seconds) -> f64 {
         let Some(bound) = self.objective.max_slowdown else { return f64::INFINITY };
-        let slack = bound * account.untuned[0] - account.actual[0] - reserve;
+        let slack = bound * account.untuned[0] - account.actual[0] - reserve - self.debt.0;
         slack.max(0.0) / ((log_time.exp() - bound).max(1e-9) * step_time.0)
     }
 }

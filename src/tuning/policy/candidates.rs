@@ -55,7 +55,7 @@ impl<'a> Candidates<'a> {
         };
         let smallest = *sizes.first()?;
 
-        let setbacks = Setbacks::of(runs, job.starting_size(), context.recurrence);
+        let setbacks = Setbacks::of(runs, job, context.recurrence);
         let ranks = runs.iter().rev().find_map(|run| run.ranks).unwrap_or(1).max(1);
         sizes.retain(|&size| {
             !setbacks.is_too_large(size) && (size % ranks == 0 || size == job.starting_size())

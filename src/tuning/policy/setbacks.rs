@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::constants::{OVERRUN, REST_IF_AT_FAULT, REST_IF_IN_DOUBT, REST_IF_TOO_LARGE};
+use crate::types::job::Job;
 use crate::types::record::{Outcome, RunRecord};
 use crate::types::units::Seconds;
 use crate::types::warning::WarningKind;
@@ -28,7 +29,8 @@ struct Streak {
 }
 
 impl Setbacks {
-    pub fn of(runs: &[RunRecord], start: usize, recurrence: u64) -> Setbacks {
+    pub fn of(runs: &[RunRecord], job: &Job, recurrence: u64) -> Setbacks {
+        let start = job.starting_size();
         let now = runs.iter().map(|run| run.recurrence).fold(recurrence, u64::max);
         let (too_large, crashes) = Default::default();
         let mut all = Setbacks { start, now, proven: BTreeSet::new(), too_large, crashes };
@@ -41,6 +43,11 @@ impl Setbacks {
                 streak.is_at_fault |= is_at_fault;
             };
             match run.outcome {
+                // That was of a batch computed at once, and the job now takes smaller parts.
+                Some(Outcome::OutOfMemory)
+                    if job
+                        .micro_batch_size
+                        .is_some_and(|part| part < run.start_micro_batch_size.unwrap_or(size)) => {}
                 Some(Outcome::OutOfMemory) => add(&mut all.too_large, true),
                 _ if run.warnings.contains(WarningKind::NoSteps) => add(&mut all.too_large, true),
                 Some(Outcome::Reached | Outcome::Completed) => {

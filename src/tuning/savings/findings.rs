@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::limit_curve::LimitCurve;
-
+use super::baseline::Baseline;
 use super::interval::Z_95;
+use super::limit_curve::LimitCurve;
 use super::per_model::{self, RunVariance};
 use super::summary::{Configuration, Summary};
 use crate::tuning::cost::CostModel;
@@ -95,25 +95,37 @@ impl<'a> Findings<'a> {
                 limits => limits.iter().copied().map(Some).collect(),
             };
             let at_limit = |limit| {
+                let micro_batch_size = curve.run.micro_batch_size;
+                let this = Configuration { batch_size, limit, micro_batch_size, per_model: None };
                 // The summary's own two allow for luck and drift too, and every output has to agree.
                 let summarised = [self.summary.tuned, self.summary.untuned]
                     .into_iter()
-                    .find(|one| (one.batch_size, one.limit) == (batch_size, limit));
+                    .find(|one| one.is(&this));
                 let by_curve = || Some(curve.epoch_at(limit)?.scaled(epochs).plus(overhead));
                 let per_model = summarised.and_then(|one| one.per_model).or_else(by_curve)?;
-                Some(Configuration { batch_size, limit, per_model: Some(per_model) })
+                Some(Configuration { per_model: Some(per_model), ..this })
             };
             Some(limits.into_iter().filter_map(at_limit).collect::<Vec<_>>())
         };
-        self.curves.iter().filter_map(at_size).flatten().collect()
+        let mut all: Vec<_> = self.curves.iter().filter_map(at_size).flatten().collect();
+        let untuned = self.summary.untuned;
+        let is_missing = untuned.micro_batch_size.and(untuned.per_model).is_some()
+            && !all.iter().any(|one| one.is(&untuned));
+        all.extend(is_missing.then_some(untuned));
+        all
     }
 
     /// The half widths of the 95% intervals of a configuration's log time and log energy.
     pub fn half_widths(&self, one: &Configuration, variance: &RunVariance) -> [f64; 2] {
-        let of_limit =
-            self.curves.get(&one.batch_size).map_or([0.0; 2], |curve| curve.deviations(one.limit));
+        let of_setting = self.curves.get(&one.batch_size).map_or([0.0; 2], |curve| {
+            if one.micro_batch_size == curve.run.micro_batch_size {
+                curve.deviations(one.limit)
+            } else {
+                Baseline::of(&self.runs).epoch_sd(one.batch_size, &curve.run)
+            }
+        });
         let of_epochs = variance.half_width(variance.of_mean(one.batch_size));
-        of_limit.map(|sd| (Z_95 * sd).hypot(of_epochs).hypot(EPOCH_HALF_WIDTH))
+        of_setting.map(|sd| (Z_95 * sd).hypot(of_epochs).hypot(EPOCH_HALF_WIDTH))
     }
 
     /// The saving against not tuning after each run, by its number.
@@ -146,7 +158,9 @@ impl<'a> Findings<'a> {
                 self.summary.per_model_change.is_some_and(|change| change.saving().high() < 0.0)
             });
         let is_as_found = |run: &RunRecord| {
-            run.batch_size == run.start_size && run.power_limit == run.found_limit
+            run.batch_size == run.start_size
+                && run.power_limit == run.found_limit
+                && run.start_micro_batch_size.is_none()
         };
         let is_untouched = self.runs.iter().all(|run| is_as_found(run) && !run.is_probe)
             && self.curves.values().all(|curve| curve.limits.len() <= 1);
@@ -186,9 +200,7 @@ impl<'a> Findings<'a> {
         if limit == tuned.limit {
             return None;
         }
-        self.configurations()
-            .into_iter()
-            .find(|one| one.batch_size == tuned.batch_size && one.limit == limit)
+        self.configurations().into_iter().find(|one| one.is(&Configuration { limit, ..tuned }))
     }
 
     fn choice_at(&self, eta: f64) -> Option<Configuration> {

@@ -1,6 +1,6 @@
 //! What the stored windows say of the power limits at one batch size.
 
-use crate::tuning::limit::WINDOWS_KEPT;
+use crate::tuning::blocks::WINDOWS_KEPT;
 use crate::tuning::limit::curve::{self, Curve};
 use crate::tuning::limit::design::Objective;
 use crate::types::record::{Records, RunRecord, WindowRecord};
@@ -25,7 +25,9 @@ impl LimitCurve {
         let run = at_size().rfind(|run| run.is_reliable && run.epoch_usage.is_some())?;
         let alike = at_size().filter(|other| other.found_limit == run.found_limit);
         let usable = |window: &&WindowRecord| {
-            window.usage.time.0 > 0.0 && window.energy_source == run.energy_source
+            window.usage.time.0 > 0.0
+                && window.energy_source == run.energy_source
+                && window.setting.micro_batch_size == run.micro_batch_size
         };
         let mut windows: Vec<&WindowRecord> =
             alike.flat_map(|run| records.windows_of(run)).filter(usable).collect();
@@ -62,7 +64,9 @@ impl LimitCurve {
         if limit == self.run.power_limit {
             return Some(epoch);
         }
-        if limit == self.run.found_limit && self.run.untuned_epoch_usage.is_some() {
+        let has_own_split = self.run.micro_batch_size == self.run.start_micro_batch_size;
+        if limit == self.run.found_limit && has_own_split && self.run.untuned_epoch_usage.is_some()
+        {
             return self.run.untuned_epoch_usage;
         }
         let curve = self.posterior.as_ref()?;

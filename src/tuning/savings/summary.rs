@@ -20,7 +20,7 @@ const METRICS_AVERAGED: usize = 4;
 
 /// The best configuration found for a job, against not tuning. It displays as a table.
 ///
-/// Not tuning means the starting batch size at the limit found. Figures per model are estimates:
+/// Not tuning means the starting batch size, in your own parts, at the limit found. Figures per model are estimates:
 /// the start-up, and the mean epochs that a size has taken times one epoch at the limit.
 ///
 /// ```
@@ -72,7 +72,15 @@ pub struct Summary {
 pub struct Configuration {
     pub batch_size: usize,
     pub limit: Option<Watts>,
+    pub micro_batch_size: Option<usize>,
     pub per_model: Option<Usage>,
+}
+
+impl Configuration {
+    pub fn is(&self, other: &Configuration) -> bool {
+        let choice = |one: &Configuration| (one.batch_size, one.limit, one.micro_batch_size);
+        choice(self) == choice(other)
+    }
 }
 
 impl Summary {
@@ -84,6 +92,11 @@ impl Summary {
     /// The limit for each device at that size, where there is one.
     pub fn power_limit(&self) -> Option<Watts> {
         self.tuned.limit
+    }
+
+    /// The micro-batch size at that batch size, if the job has one.
+    pub fn micro_batch_size(&self) -> Option<usize> {
+        self.tuned.micro_batch_size
     }
 
     /// The estimated usage of one model at that size and limit.
@@ -205,11 +218,13 @@ impl Summary {
             tuned: Configuration {
                 batch_size: best,
                 limit: at_best.and_then(|run| run.power_limit),
+                micro_batch_size: at_best.and_then(|run| run.micro_batch_size),
                 per_model: tuned_at(best),
             },
             untuned: Configuration {
                 batch_size: start,
                 limit: latest.found_limit,
+                micro_batch_size: now.start_micro_batch_size.map(|size| size.min(start)),
                 per_model: untuned,
             },
             untuned_total,

@@ -1,8 +1,16 @@
 //! How much the windows vary by themselves, and which of them hold a pause.
 
 use super::comparison::{Comparison, Observation, pace};
-use super::constants::{LEAST_PAUSE, LEAST_VARIANCE, PAUSE_SDS, PRIOR_VARIANCE};
-use crate::types::record::WindowRecord;
+use crate::types::record::{Disturbance, WindowRecord};
+use crate::types::units::Usage;
+
+/// A window is paused if its log time passes its neighbours' by this, and by this many sd.
+pub const LEAST_PAUSE: f64 = 0.25;
+pub const PAUSE_SDS: f64 = 3.5;
+/// The variance of a comparison of two single windows, until windows show it.
+pub const PRIOR_VARIANCE: f64 = 0.04 * 0.04;
+/// No comparison is more exact than this, for the meter's sake.
+pub const LEAST_VARIANCE: f64 = 0.004 * 0.004;
 
 /// Lengths of 1, 2, 4 and so on windows.
 const SCALES: usize = 6;
@@ -18,7 +26,7 @@ pub struct Noise {
     draw: [f64; SCALES],
 }
 
-/// Sums over the windows before one, with each limit's effect taken out.
+/// Sums over the windows before one, with each level's effect taken out.
 #[derive(Clone, Copy, Default)]
 struct Sums {
     steps: f64,
@@ -31,7 +39,7 @@ struct Sums {
 }
 
 impl Noise {
-    /// `effect` gives a limit's log time and log draw.
+    /// `effect` gives a level's log time and log draw.
     pub fn of(observations: &[Observation], effect: impl Fn(usize) -> (f64, f64)) -> Noise {
         let latest = &observations[observations.len().saturating_sub(16)..];
         let window_steps = latest.iter().map(|one| one.window.profile_steps as f64).sum::<f64>()
@@ -82,7 +90,13 @@ impl Noise {
         (between(&self.time), between(&self.draw))
     }
 
-    /// The same, and more for a comparison that was far rougher than the rest, as at a slow start.
+    /// The variance of the log of a mean pace over this many steps, in visits that lie apart.
+    pub fn of_mean(&self, steps: f64) -> f64 {
+        let visit = steps.clamp(1.0, 4.0 * self.window_steps);
+        self.at(visit).0 * visit / steps.max(1.0)
+    }
+
+    /// The same as `at`, and more for a comparison that was far rougher than the rest, as at a slow start.
     pub fn of_comparison(&self, comparison: &Comparison) -> (f64, f64) {
         let (time, draw) = self.at(comparison.steps);
         (time * (comparison.roughness / (3.0 * self.time[0])).max(1.0), draw)
@@ -95,9 +109,9 @@ pub const BLOCK_MARGIN: f64 = 1.3;
 fn cumulate(observations: &[Observation], effect: impl Fn(usize) -> (f64, f64)) -> Vec<Sums> {
     let mut sums = vec![Sums::default()];
     let mut previous: Option<&WindowRecord> = None;
-    for &Observation { window, limit, draw } in observations {
+    for &Observation { window, level, draw } in observations {
         let before = sums[sums.len() - 1];
-        let (log_time, log_draw) = effect(limit);
+        let (log_time, log_draw) = effect(level);
         let time = window.usage.time.0 * (-log_time).exp();
         let is_new_epoch = previous.is_some_and(|previous| previous.epoch != window.epoch);
         let is_gap = previous.is_some_and(|previous| {
@@ -148,9 +162,21 @@ fn neighbours(sums: &[Sums], steps: f64, spans_epochs: bool) -> impl Iterator<It
     })
 }
 
+/// Sets aside the windows of `visit` that hold a pause, and returns the usage of those pauses.
+pub fn set_aside_pauses(earlier: &[WindowRecord], visit: &mut [WindowRecord]) -> Usage {
+    let mut total = Usage::ZERO;
+    for (paused, neighbour) in pauses(earlier, visit) {
+        let steps =
+            visit[neighbour].usage.scaled(visit[paused].amount() / visit[neighbour].amount());
+        total = total.plus(visit[paused].usage.less(steps));
+        (visit[paused].weight, visit[paused].disturbance) = (0.0, Some(Disturbance::Paused));
+    }
+    total
+}
+
 /// The windows of `visit` that took far longer than their neighbours in it, each with its slower
-/// neighbour. The rule is the same at every limit, so leaving them out favours none.
-pub fn pauses(earlier: &[WindowRecord], visit: &[WindowRecord]) -> Vec<(usize, usize)> {
+/// neighbour. The rule is the same at every setting, so leaving them out favours none.
+fn pauses(earlier: &[WindowRecord], visit: &[WindowRecord]) -> Vec<(usize, usize)> {
     let is_one_visit =
         |[a, b]: &&[WindowRecord; 2]| (a.run, a.block, a.setting) == (b.run, b.block, b.setting);
     let pairs = earlier.array_windows().chain(visit.array_windows()).filter(is_one_visit);

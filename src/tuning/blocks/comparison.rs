@@ -1,5 +1,8 @@
-//! From windows to comparisons of two limits.
+//! From windows to comparisons of two settings.
 
+use std::collections::BTreeMap;
+
+use crate::tuning::gaussian::Gaussian;
 use crate::types::record::WindowRecord;
 use crate::types::units::{Seconds, Usage, Watts};
 
@@ -7,14 +10,19 @@ use crate::types::units::{Seconds, Usage, Watts};
 #[derive(Clone, Copy)]
 pub struct Observation<'a> {
     pub window: &'a WindowRecord,
-    pub limit: usize,
+    pub level: usize,
     pub draw: Watts,
 }
 
 impl<'a> Observation<'a> {
-    pub fn of(window: &'a WindowRecord, limits: &[Watts]) -> Option<Observation<'a>> {
+    pub fn at(window: &'a WindowRecord, level: usize) -> Option<Observation<'a>> {
         let draw = window.usage.power().filter(|draw| draw.0 > 0.0 && window.weight > 0.0)?;
-        Some(Observation { window, limit: index_of(limits, window.setting.limit?)?, draw })
+        Some(Observation { window, level, draw })
+    }
+
+    /// With its limit as the level.
+    pub fn of(window: &'a WindowRecord, limits: &[Watts]) -> Option<Observation<'a>> {
+        Observation::at(window, index_of(limits, window.setting.limit?)?)
     }
 }
 
@@ -22,14 +30,14 @@ pub fn index_of(limits: &[Watts], limit: Watts) -> Option<usize> {
     limits.iter().position(|known| (*known - limit).0.abs() < 0.5)
 }
 
-/// Two neighbouring visits. The logs are of the lower limit's figures over the higher one's.
+/// Two neighbouring visits. The logs are of the other level's figures over the base's, which is the lower level.
 #[derive(Clone, Copy, Debug)]
 pub struct Comparison {
-    pub higher: usize,
-    pub lower: usize,
+    pub base: usize,
+    pub other: usize,
     pub log_time: f64,
     pub log_draw: f64,
-    /// At the higher limit.
+    /// At the base level.
     pub draw: Watts,
     /// The harmonic mean of the two visits' steps.
     pub steps: f64,
@@ -42,7 +50,7 @@ pub fn comparisons(observations: &[Observation]) -> Vec<Comparison> {
     let block_of = |one: &Observation| (one.window.run, one.window.block);
     let mut all = Vec::new();
     for block in observations.chunk_by(|a, b| block_of(a) == block_of(b)) {
-        let visits: Vec<_> = block.chunk_by(|a, b| a.limit == b.limit).collect();
+        let visits: Vec<_> = block.chunk_by(|a, b| a.level == b.level).collect();
         all.extend(visits.array_windows().filter_map(|[first, second]| compare(first, second)));
     }
     all
@@ -50,10 +58,10 @@ pub fn comparisons(observations: &[Observation]) -> Vec<Comparison> {
 
 fn compare(first: &[Observation], second: &[Observation]) -> Option<Comparison> {
     let mut visits = [first, second];
-    visits.sort_by_key(|visit| visit[0].limit);
+    visits.sort_by_key(|visit| visit[0].level);
     // The user's measure of work serves only if every window has it.
     let has_work = first.iter().chain(second).all(|one| one.window.work.is_some());
-    let [higher, lower] = visits.map(|visit| {
+    let [base, other] = visits.map(|visit| {
         let windows = || visit.iter().map(|one| one.window);
         let usage = Usage::total(windows().map(|window| window.usage));
         let work: f64 = windows()
@@ -71,12 +79,12 @@ fn compare(first: &[Observation], second: &[Observation]) -> Option<Comparison> 
         .map(|[a, b]| (pace(a.window) / pace(b.window)).ln().powi(2))
         .collect();
     let comparison = Comparison {
-        higher: visits[0][0].limit,
-        lower: visits[1][0].limit,
-        log_time: (lower.0 / higher.0).ln(),
-        log_draw: (lower.1? / higher.1?).ln(),
-        draw: higher.1?,
-        steps: (2.0 / (1.0 / higher.2 + 1.0 / lower.2)).max(1.0),
+        base: visits[0][0].level,
+        other: visits[1][0].level,
+        log_time: (other.0 / base.0).ln(),
+        log_draw: (other.1? / base.1?).ln(),
+        draw: base.1?,
+        steps: (2.0 / (1.0 / base.2 + 1.0 / other.2)).max(1.0),
         roughness: jumps.iter().sum::<f64>() / jumps.len().max(1) as f64,
     };
     (comparison.log_time + comparison.log_draw + comparison.roughness)
@@ -87,4 +95,20 @@ fn compare(first: &[Observation], second: &[Observation]) -> Option<Comparison> 
 /// The time for a unit of work.
 pub fn pace(window: &WindowRecord) -> Seconds {
     window.usage.time * (1.0 / window.amount())
+}
+
+/// Takes each comparison with its value and variance. Those of the same two levels are pooled first.
+pub fn condition<'a>(
+    mut prior: Gaussian,
+    values: impl Iterator<Item = (&'a Comparison, f64, f64)>,
+) -> Gaussian {
+    let mut pooled: BTreeMap<(usize, usize), (f64, f64)> = BTreeMap::new();
+    for (comparison, value, variance) in values {
+        let (sum, precision) = pooled.entry((comparison.other, comparison.base)).or_default();
+        (*sum, *precision) = (*sum + value / variance, *precision + 1.0 / variance);
+    }
+    for ((other, base), (sum, precision)) in pooled {
+        prior.observe_difference(other, base, sum / precision, 1.0 / precision);
+    }
+    prior
 }

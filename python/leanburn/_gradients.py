@@ -1,0 +1,123 @@
+"""The gradients of a PyTorch batch, computed in parts of the size that the tuner chooses."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from . import _batches
+from ._parts import UnsplittableError
+from ._split_checks import LossOf, Part, SplitChecks
+
+if TYPE_CHECKING:
+    from ._run import Run
+
+
+class Accumulator:
+    """The parts' gradients are kept aside until all have succeeded, so a failed size leaves no trace."""
+
+    def __init__(self, run: Run, model: Any) -> None:
+        self.model, self._run, self.checks = model, run, SplitChecks(model)
+        self._parallel = [module for module in model.modules() if isinstance(module, DistributedDataParallel)]
+        if obstacle := self.checks.obstacle():
+            run._part_size.rule_out(obstacle)
+
+    def backward(self, batch: Any, loss_of: LossOf, weigh: Callable[[Any], Any] | None, scaler: Any) -> Any:
+        """As `Run.accumulate`."""
+        samples = _batches.length(batch)
+
+        def parts_at(size: int) -> list[Part]:
+            parts = [_batches.rows(batch, start, start + size) for start in range(0, samples, size)]
+            weights = [float(weigh(part)) for part in parts] if weigh else []
+            if not any(weights):
+                weights = [_batches.length(part) for part in parts]
+            # One with no weight has no mean loss. Sharded ranks wait for each other in every part.
+            total, keeps_all = sum(weights), self.checks.is_unsupported
+            return [(part, weight / total) for part, weight in zip(parts, weights) if weight or keeps_all]
+
+        if self.checks.is_unsupported:
+            return _backward(parts_at(self._run._part_size.own()), loss_of, scaler)
+        loss = self.loss(parts_at, loss_of, scaler)
+        (scaler.scale(loss) if scaler else loss).backward()
+        return loss.detach()
+
+    def loss(self, parts_at: Callable[[int], list[Part]], loss_of: LossOf, scaler: Any) -> Any:
+        """The weighted sum of the parts' losses. Its `backward` only hands their gradients to the model."""
+        parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        own = self._run._part_size.own()
+
+        def gradients(size: int) -> tuple[Any, list[Any]]:
+            parts = parts_at(size)
+            if size != own:
+                self.checks.admit(parts, lambda: parts_at(own), loss_of)
+            elif self.checks.is_unsupported:
+                raise UnsplittableError("unsupported")
+            with _gradients_set_aside(parameters):
+                return _backward(parts, loss_of, scaler), [parameter.grad for parameter in parameters]
+
+        with self._unsynchronised():
+            loss, found = self._run.in_parts(gradients)
+        used = [parameter for parameter, gradient in zip(parameters, found) if gradient is not None]
+        scale = scaler.scale(torch.ones_like(loss)) if scaler else 1.0
+        loss = _KnownGradients.apply(loss, scale, [gradient for gradient in found if gradient is not None], *used)
+        for parallel in self._parallel:
+            if parallel.require_backward_grad_sync:
+                # What DDP does at the end of a forward pass.
+                parallel.require_forward_param_sync = True
+                parallel.reducer.prepare_for_backward([loss] if parallel.find_unused_parameters else [])
+        return loss
+
+    @contextlib.contextmanager
+    def _unsynchronised(self) -> Iterator[None]:
+        """No rank waits for another inside, so one of them may fail at any point."""
+        with contextlib.ExitStack() as stack:
+            for parallel in self._parallel:
+                # What DDP does at the start of a forward pass.
+                parallel.reducer._rebuild_buckets()
+                if parallel.will_sync_module_buffers():
+                    parallel._sync_buffers()
+                parallel.require_forward_param_sync = False
+                stack.enter_context(parallel.no_sync())
+            yield
+
+
+class _KnownGradients(torch.autograd.Function):  # type: ignore[misc]
+    """Lets the caller's own backward pass run DDP's reduction, and apply its factors."""
+
+    @staticmethod
+    def forward(context: Any, loss: Any, scale: Any, gradients: list[Any], *_: Any) -> Any:
+        context.scale, context.gradients = scale, gradients
+        return loss.clone()
+
+    @staticmethod
+    def backward(context: Any, upstream: Any) -> tuple[Any, ...]:
+        gradients, factor = context.gradients, upstream / context.scale
+        # With no other owner, they become the parameters' gradients without a copy.
+        del context.gradients
+        return None, None, None, *(gradient.mul_(factor.to(gradient.device)) for gradient in gradients)
+
+
+@contextlib.contextmanager
+def _gradients_set_aside(parameters: list[Any]) -> Iterator[None]:
+    earlier = [parameter.grad for parameter in parameters]
+    for parameter in parameters:
+        parameter.grad = None
+    try:
+        yield
+    finally:
+        for parameter, gradient in zip(parameters, earlier):
+            parameter.grad = gradient
+
+
+def _backward(parts: list[Part], loss_of: LossOf, scaler: Any) -> Any:
+    losses = []
+    for part, weight in parts:
+        loss = loss_of(part).float() * weight
+        with torch.autocast(loss.device.type, enabled=False):
+            (scaler.scale(loss) if scaler else loss).backward()
+        losses.append(loss.detach() if weight else torch.zeros_like(loss))
+    return sum(losses)

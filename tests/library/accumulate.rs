@@ -1,0 +1,94 @@
+//! burn's gradients in parts. Nothing here draws from burn's global generator.
+
+use std::ops::Range;
+
+use burn::module::Param;
+use burn::nn::{BatchNorm, BatchNormConfig};
+use burn::prelude::*;
+use leanburn::burn::accumulate;
+
+use super::common::assert_says;
+use super::*;
+
+const SAMPLES: usize = 23;
+
+#[derive(Module, Debug)]
+struct Model {
+    weight: Param<Tensor<1>>,
+    norm: Option<BatchNorm>,
+}
+
+/// Sample i has the input i, and i % 3 tokens.
+fn tokens() -> Vec<usize> {
+    (0..SAMPLES).map(|sample| sample % 3).collect()
+}
+
+fn inputs(model: &Model, part: Range<usize>) -> Tensor<1> {
+    let values: Vec<f32> = part.flat_map(|sample| vec![sample as f32; sample % 3]).collect();
+    Tensor::<1>::from_data(values.as_slice(), &model.weight.device()) * model.weight.val()
+}
+
+/// Returns each step's largest part, gradient and loss, and the warnings.
+fn train(
+    has_norm: bool,
+    loss: impl Fn(&Model, Range<usize>) -> Tensor<1>,
+) -> (Vec<(usize, f32, f32)>, String) {
+    let (device, results) = (Device::flex().autodiff(), results());
+    let weight = Param::from_tensor(Tensor::from_data([0.5], &device));
+    let model = Model { weight, norm: has_norm.then(|| BatchNormConfig::new(1).init(&device)) };
+    let mut tuner =
+        simulated(&results, Job::new("job").start_at(SAMPLES).micro_batch_size(2).max_steps(150));
+    let heard = Heard::from(&tuner);
+    let steps = tuner.train(|run| {
+        let take = |_| {
+            let (gradients, mean) = accumulate(run, &model, &tokens(), |part| loss(&model, part))?;
+            let gradient = gradients.get::<1>(model.weight.id).ok_or("no gradient")?;
+            Ok((run.micro_batch_size(), gradient.into_scalar(), mean.into_scalar()))
+        };
+        run.batches(0..).map(take).collect()
+    });
+    (steps.unwrap(), heard.warnings().concat())
+}
+
+fn assert_whole_batch(steps: &[(usize, f32, f32)]) {
+    let squares: usize = (0..SAMPLES).map(|sample| sample * sample * (sample % 3)).sum();
+    let mean = squares as f32 / tokens().iter().sum::<usize>() as f32;
+    for &(size, gradient, loss) in steps {
+        assert!(
+            (gradient / mean - 1.0).abs() < 1e-5 && (4.0 * loss / mean - 1.0).abs() < 1e-5,
+            "{size}"
+        );
+    }
+}
+
+#[test]
+fn every_split_gives_the_whole_batchs_gradient_of_a_loss_per_token() {
+    let (steps, warnings) = train(false, |model, part| inputs(model, part).square().mean());
+    assert_whole_batch(&steps);
+    assert!(steps.iter().any(|step| step.0 > 8) && warnings.is_empty(), "{warnings}");
+}
+
+#[test]
+fn a_part_that_runs_out_of_memory_after_others_leaves_no_trace() {
+    let (steps, _) = train(false, |model, part| {
+        assert!(part.start == 0 || part.len() < 7, "CUDA out of memory");
+        inputs(model, part).square().mean()
+    });
+    assert_whole_batch(&steps);
+    assert_eq!(steps.len(), 150);
+}
+
+#[test]
+fn a_model_that_depends_on_the_split_is_left_alone() {
+    let with_norm = train(true, |model, part| inputs(model, part).square().mean());
+    let comparing = train(false, |model, part| {
+        let outputs = inputs(model, part);
+        (outputs.clone() - outputs.mean()).square().mean()
+    });
+    for ((steps, warnings), cause) in
+        [(with_norm, "batch normalisation"), (comparing, "changes with the split")]
+    {
+        assert!(steps.iter().all(|step| *step == steps[0]) && steps[0].0 == 2);
+        assert_says(warnings, &[cause]);
+    }
+}
