@@ -42,6 +42,9 @@ pub mod burn;
 pub mod cli;
 mod device;
 mod events;
+mod file_lock;
+#[cfg(feature = "cli")]
+mod helper;
 mod history;
 #[cfg(feature = "cli")]
 mod launcher;
@@ -81,6 +84,7 @@ pub use types::units::{Joules, Seconds, Usage, Watts};
 /// any release.
 #[doc(hidden)]
 pub mod unstable {
+    pub use crate::device::helper::protocol as helper_protocol;
     pub use crate::device::nvidia::visible::{Entry, parse as parse_visible_devices};
     pub use crate::device::simulated::model::{Workload, exact_step, with_workload};
     pub use crate::device::training_device::{Location, PciAddress, located};

@@ -41,6 +41,10 @@ def rows(batch: Any, start: int, stop: int) -> Any:
     return batch if start == 0 and stop >= samples else _map(cut, [batch])
 
 
+def copied(batch: Any) -> Any:
+    return _map(lambda _, leaves: leaves[0].clone() if torch.is_tensor(leaves[0]) else copy.copy(leaves[0]), [batch])
+
+
 def joined(batches: list[Any], pad_token: int = 0) -> Any:
     """Text of several widths is padded on the right, if a mask hides the padding. Other differences are errors."""
     samples = length(batches[0])
@@ -55,6 +59,8 @@ def joined(batches: list[Any], pad_token: int = 0) -> Any:
                 raise Error(f"the batches differ in {key!r}")
             return first
         if not torch.is_tensor(first):
+            if hasattr(first, "ndim"):
+                raise Error(f"{key!r} is an array, and no tensor")
             return [item for leaf in leaves for item in leaf]
         if has_mask and key in padding and first.ndim == 2:
             width = max(leaf.shape[1] for leaf in leaves)
@@ -69,7 +75,7 @@ def joined(batches: list[Any], pad_token: int = 0) -> Any:
 def _is_per_sample(leaf: Any, samples: int) -> bool:
     if torch.is_tensor(leaf):
         return bool(leaf.ndim)
-    return isinstance(leaf, (list, tuple, range)) and len(leaf) == samples
+    return (isinstance(leaf, (list, tuple, range)) or bool(getattr(leaf, "ndim", 0))) and len(leaf) == samples
 
 
 def _map(function: _Leaves, batches: list[Any], key: Any = None) -> Any:

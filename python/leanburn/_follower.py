@@ -53,7 +53,7 @@ class Follower:
         if now.energy_j is not None and last.energy_j is not None and now.time_s > last.time_s:
             power = (now.energy_j - last.energy_j) / (now.time_s - last.time_s)
         known = {"time_s": now.time_s, "energy_j": now.energy_j, "power_w": power, "power_limit_w": now.power_limit_w}
-        return {f"leanburn_{name}": value for name, value in known.items() if value is not None}
+        return {f"leanburn_{name}": value for name, value in known.items() if value is not None and now.time_s}
 
     def end(self, error: BaseException | None = None) -> None:
         self.resume()
@@ -62,4 +62,5 @@ class Follower:
         else:
             self.run.fail(error)
         self.run._end_steps()
-        self._stack.close()
+        # After an error, this rank must not wait for the others.
+        self._stack.__exit__(type(error) if error else None, error, error.__traceback__ if error else None)

@@ -10,8 +10,6 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from ._link import Error
-
 _OUT_OF_MEMORY = (
     "out of memory",
     "outofmemory",
@@ -38,8 +36,6 @@ def place() -> tuple[int, int]:
         ranks = int(variables.get("WORLD_SIZE") or 1)
         # Lightning sets only LOCAL_RANK.
         rank = int(variables.get("RANK") or (ranks > 1 and variables.get("LOCAL_RANK")) or 0)
-    if int(variables.get("LOCAL_WORLD_SIZE") or ranks) != ranks:
-        raise Error("the ranks are on several nodes, and a run is measured on one. Use --nnodes 1.")
     return rank, ranks
 
 

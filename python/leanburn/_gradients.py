@@ -10,7 +10,7 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from . import _batches
-from ._parts import UnsplittableError
+from ._link import Error
 from ._split_checks import LossOf, Part, SplitChecks
 
 if TYPE_CHECKING:
@@ -29,6 +29,8 @@ class Accumulator:
     def backward(self, batch: Any, loss_of: LossOf, weigh: Callable[[Any], Any] | None, scaler: Any) -> Any:
         """As `Run.accumulate`."""
         samples = _batches.length(batch)
+        if isinstance(batch, list) and len(batch) == self._run.local_batch_size > max(samples, 4):
+            raise Error("the batch is a list of samples. Stack them, or give `range(samples)` and pick them yourself.")
 
         def parts_at(size: int) -> list[Part]:
             parts = [_batches.rows(batch, start, start + size) for start in range(0, samples, size)]
@@ -50,14 +52,21 @@ class Accumulator:
         parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         own = self._run._part_size.own()
 
-        def gradients(size: int) -> tuple[Any, list[Any]]:
-            parts = parts_at(size)
-            if size != own:
-                self.checks.admit(parts, lambda: parts_at(own), loss_of)
-            elif self.checks.is_unsupported:
-                raise UnsplittableError("unsupported")
+        def of_copy(part: Any) -> Any:
+            # The function may change its batch, which may be needed again.
+            return loss_of(_batches.copied(part))
+
+        def gradients_of(parts: list[Part], loss_of: LossOf = of_copy) -> tuple[Any, list[Any]]:
             with _gradients_set_aside(parameters):
                 return _backward(parts, loss_of, scaler), [parameter.grad for parameter in parameters]
+
+        def gradients(size: int) -> tuple[Any, list[Any]]:
+            if size == own:
+                return gradients_of(parts_at(own), loss_of)
+            self.checks.try_out(lambda: parts_at(own), of_copy)
+            parts = parts_at(size)
+            self.checks.admit(parts, lambda: parts_at(own), gradients_of)
+            return gradients_of(parts)
 
         with self._unsynchronised():
             loss, found = self._run.in_parts(gradients)
@@ -103,12 +112,19 @@ class _KnownGradients(torch.autograd.Function):  # type: ignore[misc]
 
 @contextlib.contextmanager
 def _gradients_set_aside(parameters: list[Any]) -> Iterator[None]:
+    """And their hooks, which are for the whole gradient."""
     earlier = [parameter.grad for parameter in parameters]
+    kinds = ("_backward_hooks", "_post_accumulate_grad_hooks")
+    hooks = [(ones, dict(ones)) for parameter in parameters for kind in kinds if (ones := getattr(parameter, kind, ()))]
     for parameter in parameters:
         parameter.grad = None
+    for registered, _ in hooks:
+        registered.clear()
     try:
         yield
     finally:
+        for registered, kept in hooks:
+            registered.update(kept)
         for parameter, gradient in zip(parameters, earlier):
             parameter.grad = gradient
 

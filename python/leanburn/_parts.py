@@ -41,7 +41,7 @@ class PartSize:
         """Takes the size from rank 0's answer, which it returns in every rank."""
         if not self.is_tuned():
             return answer
-        answer = self._run._ranks.first(answer)
+        answer = answer if self._run._node else self._run._ranks.first(answer)
         self._chosen = (answer or {}).get("micro_batch_size") or self._own
         return answer
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from typing import Any, TypeVar
 
@@ -34,6 +35,11 @@ class Ranks:
         distributed = _frameworks.process_group()
         if distributed is None or distributed.get_world_size() == 1:
             return False
-        # A group of its own on the CPU neither waits for the GPUs nor mixes with the training's messages.
-        self._group = self._group or distributed.new_group(backend="gloo")
+        if self._group is None:
+            timeout = None
+            with contextlib.suppress(AttributeError, IndexError, RuntimeError):
+                world = distributed.group.WORLD
+                timeout = world._get_backend(world._device_types[0]).options._timeout
+            # A group of its own on the CPU neither waits for the GPUs nor mixes with the training's messages.
+            self._group = distributed.new_group(backend="gloo", **({"timeout": timeout} if timeout else {}))
         return True

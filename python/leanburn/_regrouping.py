@@ -21,6 +21,11 @@ class Regrouper:
     """`size` is the trainer's own. At that size the trainer is left to itself."""
 
     def __init__(self, run: Run, model: Any, size: int, pad_token: int = 0) -> None:
+        if run._part_size.own() != min(size, run.local_batch_size):
+            raise Error(
+                f"micro_batch_size is {run._part_size.own()}, and the trainer's batches have {size} samples on each "
+                "device. Give it the trainer's size, from which the tuner starts."
+            )
         self._run, self._size, self._pad_token = run, size, pad_token
         self._accumulator = Accumulator(run, model)
         self._held: list[Any] = []
@@ -28,7 +33,7 @@ class Regrouper:
 
     def takes(self, batch: Any) -> bool:
         """Holds the batch back until the step's last, unless the trainer is to compute it."""
-        if self._held or (not self._is_off and self._run.micro_batch_size != self._size):
+        if self._held or (not self._is_off and self._run.micro_batch_size != self._run._part_size.own()):
             self._held.append(batch)
         return bool(self._held)
 
@@ -50,18 +55,10 @@ class Regrouper:
         """The sum of the held batches' losses. With `is_sum`, a loss adds up over samples, and else it is a mean."""
         held, self._held = self._held, []
 
-        def parts_at(size: int) -> list[Part]:
-            try:
-                return self._regrouped(held, size, is_sum=is_sum)
-            except UnsplittableError:
-                if size != self._run._part_size.own():
-                    raise
-                return [(batch, 1.0) for batch in held]
-
-        return self._accumulator.loss(parts_at, loss_of, scaler)
+        return self._accumulator.loss(lambda size: self._regrouped(held, size, is_sum=is_sum), loss_of, scaler)
 
     def _regrouped(self, held: list[Any], size: int, *, is_sum: bool) -> list[Part]:
-        if size == self._size:
+        if size == self._run._part_size.own():
             return [(batch, 1.0) for batch in held]
         try:
             lengths = [_batches.length(batch) for batch in held]

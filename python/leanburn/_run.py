@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, SupportsFloat, cast
 
 from . import _frameworks
 from ._link import PROTOCOL, Error, Link, warn
+from ._nodes import Node, SharedLink
 from ._parts import PartSize, Result
 from ._ranks import Ranks
 from ._steps import Batch_co, Steps
@@ -39,9 +40,9 @@ class Usage:
 class Run:
     """One training, at one batch size. `tune`, `train` and `connect` give it."""
 
-    def __init__(self, address: tuple[str, str], settings: dict[str, Any] | None = None) -> None:
-        self._address, self._work = address, 0
-        self._link: Link | None = None
+    def __init__(self, address: tuple[str, str], settings: dict[str, Any] | None = None, node: Node | None = None) -> None:
+        self._address, self._work, self._node = address, 0, node
+        self._link: Link | SharedLink | None = None
         self._place, self._ranks = _frameworks.place(), Ranks()
         self._begin(settings or self._connect())
 
@@ -183,7 +184,10 @@ class Run:
         return contextlib.nullcontext() if self._steps is None else self._steps.set_aside()
 
     def usage(self) -> Usage:
-        """The time and energy so far, of all ranks together. It does not wait for the GPU."""
+        """The time and energy so far, of all ranks together. It does not wait for the GPU.
+
+        On several nodes, only rank 0 is told.
+        """
         answer = self._ask("usage")
         if answer:
             self._usage = Usage(answer["time_s"], answer["energy_j"], answer["power_limit_w"])
@@ -207,7 +211,7 @@ class Run:
         # It stays open, since rank 0's leaving would end the run.
         self._earlier_link = self._link
         try:
-            self._link = Link(path)
+            self._link = SharedLink(path, rank, self._node) if self._node else Link(path)
             settings = self._link.ask("hello", protocol=PROTOCOL, token=token, rank=rank, ranks=ranks)
         except OSError:
             settings = None
@@ -265,9 +269,10 @@ class Run:
         return None if self._link is None else self._link.ask(kind, **fields)
 
     def _ask_when_idle(self, kind: str, **fields: object) -> dict[str, Any] | None:
-        if self._place[0] != 0:
+        if self._place[0] == 0:
+            _frameworks.wait_for_gpus()
+        elif self._node is None:
             return None
-        _frameworks.wait_for_gpus()
         return self._ask(kind, **fields)
 
     def _end_steps(self) -> None:

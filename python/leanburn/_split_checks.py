@@ -10,17 +10,23 @@ from typing import Any
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from . import _batches, _memory
+from . import _batches, _frameworks, _memory
 from ._parts import Obstacle, UnsplittableError
 
 # A part of a batch, and the factor on its loss.
 Part = tuple[Any, float]
 LossOf = Callable[[Any], Any]
+# The loss of some parts, and the parameters' gradients.
+GradientsOf = Callable[[list[Part]], tuple[Any, list[Any]]]
 
 # A larger part must leave room for this many times its activations, for the backward pass and longer batches.
 _HEADROOM = 2.0
-# The share by which the losses of two splits may differ: at least, with TF32, and if the loss is random.
-_ROUNDING, _TF32_ROUNDING, _RANDOM = 2e-5, 1e-3, 0.1
+# The share by which the gradients of two splits may differ: at least, and with TF32.
+_ROUNDING, _TF32_ROUNDING = 1e-3, 1e-2
+# The same in units of a lower precision's rounding, and for the loss if that is random even in evaluation.
+_ROUNDINGS, _RANDOM = 4, 0.1
+# Of each parameter's gradient, about this many numbers are compared.
+_COMPARED = 1000
 _SHARDED = ("FSDP", "FullyShardedDataParallel", "DeepSpeedEngine", "DTensor")
 
 
@@ -30,7 +36,7 @@ class SplitChecks:
         self._norms = [module for module in self._modules if isinstance(module, torch.nn.modules.batchnorm._BatchNorm)]
         self.device = self._parameters[0].device
         self._bytes_per_input: float | None = None
-        self._largest_input = 0
+        self._largest_input, self._has_compared = 0, False
         self.is_unsupported = any(
             type(item).__name__.startswith(_SHARDED) or (isinstance(item, DistributedDataParallel) and item.static_graph)
             for item in self._modules + self._parameters
@@ -42,51 +48,74 @@ class SplitChecks:
             return "unsupported"
         return "batch_norm" if any(norm.training for norm in self._norms) else None
 
-    def admit(self, parts: list[Part], own_parts: Callable[[], list[Part]], loss_of: LossOf) -> None:
-        """Raises if `parts` should not take the place of the user's own."""
+    def try_out(self, own_parts: Callable[[], list[Part]], loss_of: LossOf) -> None:
+        """Raises if no other size should be used. It comes before all that may fail in one rank alone."""
         if obstacle := self.obstacle():
             raise UnsplittableError(obstacle)
-        is_first = self._bytes_per_input is None
         if self._bytes_per_input is None:
-            sample = own_parts()[0][0]
+            sample, collectives, losses = own_parts()[0][0], _collectives(), []
             with self.unobserved():
-                kept = _memory.kept_for_backward(lambda: loss_of(sample), self._parameters)
+                kept = _memory.kept_for_backward(lambda: losses.append(loss_of(sample)), self._parameters)
+            # A failed part would leave other ranks waiting, or its gradients on parameters that are unknown here.
+            if _collectives() != collectives or not _parameters_of(losses[0]) <= set(self._parameters):
+                raise UnsplittableError("unsupported")
             self._bytes_per_input, self._largest_input = kept / _inputs(sample), _inputs(sample)
-        largest = max(_inputs(part) for part, _ in parts)
-        try:
-            if largest > self._largest_input:
-                if _HEADROOM * self._bytes_per_input * largest > _memory.available(self.device):
-                    raise UnsplittableError("out_of_memory")
-                self._largest_input = largest
-            if is_first and not self._have_same_loss(parts, own_parts(), loss_of):
-                raise UnsplittableError("loss")
-        except BaseException:
-            # The next size is compared in this one's place.
-            self._bytes_per_input = None if is_first else self._bytes_per_input
-            raise
 
-    def _have_same_loss(self, parts: list[Part], own_parts: list[Part], loss_of: LossOf) -> bool:
+    def admit(self, parts: list[Part], own_parts: Callable[[], list[Part]], gradients_of: GradientsOf) -> None:
+        """Raises if `parts` should not take the place of the user's own."""
+        largest = max(_inputs(part) for part, _ in parts)
+        if largest > self._largest_input:
+            if _HEADROOM * (self._bytes_per_input or 0) * largest > _memory.available(self.device):
+                raise UnsplittableError("out_of_memory")
+            self._largest_input = largest
+        if not self._has_compared and len(parts) != len(own := own_parts()):
+            self._compare(parts, own, gradients_of)
+
+    def _compare(self, parts: list[Part], own_parts: list[Part], gradients_of: GradientsOf) -> None:
+        """By the gradients, since a new model's loss is much the same for any samples."""
         rounding = [_TF32_ROUNDING if self._may_use_tf32() else _ROUNDING]
 
         def note_precision(_module: Any, _inputs: Any, output: Any) -> None:
             if torch.is_tensor(output) and output.is_floating_point():
-                rounding[0] = max(rounding[0], torch.finfo(output.dtype).eps)
+                rounding[0] = max(rounding[0], _ROUNDINGS * torch.finfo(output.dtype).eps)
 
-        def total(parts: list[Part]) -> float:
-            return float(sum(loss_of(part).double() * weight for part, weight in parts))
+        def outcome(parts: list[Part]) -> tuple[float, Any, bool]:
+            before = self._random_state()
+            loss, gradients = gradients_of(parts)
+            flat = (gradient.to_dense().flatten() for gradient in gradients if gradient is not None)
+            sample = torch.cat([numbers[:: len(numbers) // _COMPARED | 1].cpu().double() for numbers in flat])
+            return float(loss), sample, not torch.equal(before, self._random_state())
 
-        with self.unobserved(), torch.no_grad(), contextlib.ExitStack() as stack:
+        with self.unobserved(), contextlib.ExitStack() as stack:
             for module in self._modules:
-                # Without dropout.
-                stack.callback(setattr, module, "training", module.training)
-                module.training = False
                 if not isinstance(module, torch.jit.ScriptModule):
                     stack.enter_context(module.register_forward_hook(note_precision))
-            own, other = total(own_parts), total(parts)
-            if not math.isfinite(own) or abs(own - other) <= rounding[0] * abs(own):
-                return True
-            noise = abs(own - total(own_parts))
-            return noise > 0 and abs(own - other) <= _RANDOM * abs(own) + 10 * noise
+            own_loss, own, is_random = outcome(own_parts)
+            if is_random:
+                self._turn_off_dropout(stack)
+                own_loss, own, is_random = outcome(own_parts)
+            loss, other, _ = outcome(parts)
+            if not math.isfinite(own_loss + float(own.sum())):
+                # As while a loss scale settles. The next step is compared in its place.
+                return
+            if is_random:
+                is_same = abs(own_loss - loss) <= _RANDOM * abs(own_loss) + 10 * abs(own_loss - outcome(own_parts)[0])
+            else:
+                is_same = own.shape == other.shape and (own - other).norm() <= rounding[0] * own.norm()
+        if not is_same:
+            raise UnsplittableError("loss")
+        self._has_compared = True
+
+    def _turn_off_dropout(self, stack: contextlib.ExitStack) -> None:
+        for module in self._modules:
+            # cuDNN's RNNs and Hugging Face's checkpointing work only in training mode.
+            name, off = ("dropout", 0) if isinstance(module, torch.nn.RNNBase) else ("training", False)
+            if not getattr(module, "gradient_checkpointing", False):
+                stack.callback(setattr, module, name, getattr(module, name))
+                setattr(module, name, off)
+
+    def _random_state(self) -> Any:
+        return torch.cuda.get_rng_state(self.device) if self.device.type == "cuda" else torch.get_rng_state()
 
     def _may_use_tf32(self) -> bool:
         has_cudnn = any(isinstance(module, (torch.nn.modules.conv._ConvNd, torch.nn.RNNBase)) for module in self._modules)
@@ -105,3 +134,21 @@ class SplitChecks:
 
 def _inputs(part: Any) -> int:
     return max(1, sum(tensor.numel() for tensor in _batches.tensors(part)) or len(part))
+
+
+def _collectives() -> int:
+    """How many the default process group has begun."""
+    distributed = _frameworks.process_group()
+    with contextlib.suppress(AttributeError, RuntimeError):
+        return int(distributed.group.WORLD._get_sequence_number_for_group())
+    return 0
+
+
+def _parameters_of(loss: Any) -> set[Any]:
+    nodes, pending = set(), [loss.grad_fn]
+    while pending:
+        if (node := pending.pop()) is not None and node not in nodes:
+            nodes.add(node)
+            pending.extend(earlier for earlier, _ in node.next_functions)
+    leaves = (getattr(node, "variable", None) for node in nodes)
+    return {leaf for leaf in leaves if isinstance(leaf, torch.nn.Parameter)}

@@ -12,9 +12,9 @@ import sysconfig
 import threading
 from collections.abc import Callable, Iterator
 from types import TracebackType
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
-from . import _frameworks
+from . import _frameworks, _nodes
 from ._link import Error
 from ._run import Run
 
@@ -37,6 +37,8 @@ def connect() -> Run:
         return _connected
     if not is_launched():
         raise Error("there is no launcher. Start this script with `leanburn run -- python3 ...`, or use `tune`.")
+    if os.environ.get("LOCAL_WORLD_SIZE") not in (None, os.environ.get("WORLD_SIZE", "1")):
+        raise Error("the ranks are on several nodes, and `leanburn run` is on one. Leave it out, and call `tune`.")
     address = os.environ["LEANBURN_SOCKET"], os.environ["LEANBURN_TOKEN"]
     # A spawned loader worker imports the script again. It connects only if it comes to train.
     token, settings = json.loads(os.environ.get(_INHERITED, '["", null]'))
@@ -110,50 +112,67 @@ def _attended(job: str, flags: dict[str, object], tries: str) -> Iterator[Run]:
     (rank, ranks), group = _frameworks.place(), _frameworks.process_group()
     if ranks > 1 and group is None:
         raise Error("there are several ranks and no process group. Call `init_process_group` before `tune`.")
+    flags = {name: _text(value) for name, value in flags.items() if value is not None and value is not False}
     with contextlib.ExitStack() as stack:
+        node: _nodes.Node | None = None
+        others: list[Any] = []
+        if ranks > 1 and len(owners := _nodes.owners(_program(), flags)) > 1:
+            node, others = stack.enter_context(_nodes.attended(_program(), flags, owners.get(rank) if rank else None))
         # The address, or what went wrong, which all ranks have to hear.
         shared: list[tuple[str, str] | str] = [""]
         try:
             if rank == 0:
-                shared[0] = address = stack.enter_context(_command(job, flags, tries))
-                run = _first_run(address)
+                shared[0] = address = stack.enter_context(_command(job, flags, tries, others))
+                if node is None:
+                    run = _first_run(address, None)
         except Error as error:
             shared[0] = str(error)
         if ranks > 1:
             group.broadcast_object_list(shared)
         if isinstance(shared[0], str):
             raise Error(shared[0])
-        if rank > 0:
-            run = Run(shared[0])
+        if rank > 0 or node is not None:
+            run = _first_run(shared[0], node)
         try:
             yield run
-            if ranks > 1:
+            run.usage()
+            if node is not None:
+                run._ask("meet")
+            elif ranks > 1:
                 # The command ends with rank 0, and another rank may still have to ask it something.
                 group.barrier()
         finally:
-            run.usage()
+            if rank == 0:
+                with contextlib.suppress(Error):
+                    run.usage()
             if run._link is not None:
                 run._link.close()
 
 
-def _first_run(address: tuple[str, str]) -> Run:
+def _text(value: object) -> object:
+    return ",".join(map(str, value)) if isinstance(value, (list, tuple, range)) else value
+
+
+def _first_run(address: tuple[str, str], node: _nodes.Node | None) -> Run:
     try:
-        return Run(address)
+        return Run(address, node=node)
     except Error:
         raise Error("the `leanburn` command could not start the run. Its message above says why.") from None
 
 
 @contextlib.contextmanager
-def _command(job: str, flags: dict[str, object], tries: str) -> Iterator[tuple[str, str]]:
-    words = [_program(), "run", "--for-parent", tries]
+def _command(job: str, flags: dict[str, object], tries: str, other_nodes: list[Any]) -> Iterator[tuple[str, str]]:
+    words = [_program(), "run", "--for-parent", tries] + ["--other-nodes"] * bool(other_nodes)
     for name, value in {"job": job, **flags}.items():
-        text = ",".join(map(str, value)) if isinstance(value, (list, tuple, range)) else str(value)
-        if value is not None and value is not False:
-            words.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={text}"))
+        words.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}"))
     # In a session of its own, Ctrl-C reaches the script alone, which then tells it.
     with subprocess.Popen(
-        words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
+        words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
     ) as process:
+        assert process.stdin is not None
+        # If it has ended, its message is read below.
+        with contextlib.suppress(BrokenPipeError), process.stdin:
+            process.stdin.write(json.dumps(other_nodes).encode())
         assert process.stdout is not None
         assert process.stderr is not None
         line = process.stdout.readline()

@@ -60,8 +60,9 @@ class LeanburnCallback(Callback):  # type: ignore[misc]
             self._follower.pause()
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
-        if self._follower is not None and self._metric in trainer.callback_metrics:
-            self._follower.run.report(trainer.callback_metrics[self._metric])
+        # It may be logged in rank 0 alone, and every rank has to report.
+        if self._follower is not None and trainer.strategy.broadcast(self._metric in trainer.callback_metrics):
+            self._follower.run.report(trainer.callback_metrics.get(self._metric, 0.0))
             trainer.should_stop |= self._follower.is_over()
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:

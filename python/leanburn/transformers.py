@@ -101,26 +101,27 @@ def _regroup(follower: Follower, trainer: Any) -> None:
         return
     pad_token = getattr(getattr(trainer.model, "config", None), "pad_token_id", None)
     regrouper = Regrouper(follower.run, trainer.model_wrapped, trainer.state.train_batch_size, pad_token or 0)
-    native = trainer.compute_loss
+    native, native_step = trainer.compute_loss, trainer.training_step
     is_sum: bool | None = None
+
+    def training_step(model: Any, inputs: Any, *others: Any, **options: Any) -> Any:
+        if not trainer.accelerator.sync_gradients and regrouper.takes(trainer._prepare_inputs(inputs)):
+            return regrouper.no_loss().detach()
+        return native_step(model, inputs, *others, **options)
 
     def compute_loss(model: Any, inputs: Any, *others: Any, **options: Any) -> Any:
         nonlocal is_sum
         if others or options.get("return_outputs") or not model.training or not regrouper.takes(inputs):
             return native(model, inputs, *others, **options)
-        if not trainer.accelerator.sync_gradients:
-            return regrouper.no_loss()
         if is_sum is None:
             # Many models take the step's number of labels, and only some divide by it.
             labels = options.get("num_items_in_batch")
             is_sum = labels is not None and regrouper.is_zero(
                 lambda: native(model, copy.copy(inputs), num_items_in_batch=labels * math.inf)
             )
-        # The Trainer may take the labels out of a batch.
-        return regrouper.loss(
-            lambda part: native(model, copy.copy(part), **options), trainer.accelerator.scaler, is_sum=is_sum
-        )
+        return regrouper.loss(lambda part: native(model, part, **options), trainer.accelerator.scaler, is_sum=is_sum)
 
+    follower.replace(trainer, "training_step", training_step)
     follower.replace(trainer, "compute_loss", compute_loss)
 
 

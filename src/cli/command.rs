@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::output::{self, complain};
-use super::{doctor, export, history, measure, replay, report, restore, run, submit};
+use super::{doctor, export, helper, history, measure, node, replay, report, restore, run, submit};
 
 const USAGE_ERROR: u8 = 2;
 const TARGET_NOT_REACHED: u8 = 3;
@@ -52,6 +52,11 @@ enum Command {
     /// Put back the power limits that a killed job left changed
     #[command(after_help = "Example: sudo leanburn restore")]
     Restore,
+    /// Let users without root lower the limit of their own GPUs. An administrator starts it on each node
+    Helper(helper::Args),
+    /// For the Python package: measure and limit this node's GPUs for a run that another node leads
+    #[command(hide = true)]
+    Node(node::Args),
     /// Print a shell's completion script
     #[command(
         after_help = "Example: leanburn completions bash > ~/.local/share/bash-completion/completions/leanburn"
@@ -79,6 +84,8 @@ pub fn main() -> ExitCode {
         Command::History(args) => history::run(&args),
         Command::Export(args) => export::run(&args),
         Command::Replay(args) => replay::run(&args),
+        Command::Helper(args) => helper::run(&args),
+        Command::Node(args) => node::run(&args),
         Command::Restore => restore::run(),
         Command::Completions { shell } => {
             // It would panic on a closed pipe.

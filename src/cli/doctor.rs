@@ -9,13 +9,14 @@ use serde_json::{Map, Value, json};
 
 use super::output::{print, say};
 use super::self_test;
+use crate::device::helper::client::Client;
+use crate::device::helper::protocol::{Answer, Request};
 use crate::device::nvidia::card::{self, Card};
 use crate::device::nvidia::cuda::Cuda;
 use crate::device::nvidia::fault::Fault;
 use crate::device::nvidia::limit_record::{self, StateDir};
 use crate::device::nvidia::visible::{self, Visible};
 use crate::device::nvidia::{cuda_timer, limiter};
-use crate::device::rapl::RaplMeter;
 use crate::device::{self, CONTROL_VARIABLE};
 use crate::{PowerControl, Result, Seconds, Watts};
 
@@ -88,7 +89,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     );
     machine.line(
         "CPU energy",
-        RaplMeter::start()
+        device::cpu_meter()
             .map_or_else(|cause| format!("no: {cause}."), |_| "yes, by RAPL".to_owned()),
     );
 
@@ -215,6 +216,17 @@ fn control(card: &Card, mode: PowerControl) -> String {
         format!("no: {CONTROL_VARIABLE} is off.")
     } else if !has_room {
         "no: the card offers no lower limit. The batch size is still tuned.".to_owned()
+    } else if let Some(client) = Client::find() {
+        match client.and_then(|mut client| client.ask(&Request::Range { gpu: card.uuid.clone() })) {
+            Ok(Answer::Range { lowest_mw }) => {
+                format!(
+                    "yes, through the helper, down to {}, while no other user is on it.",
+                    Watts::from(lowest_mw)
+                )
+            }
+            Ok(_) => "not now: another job controls it.".to_owned(),
+            Err(fault) => format!("no: {fault}."),
+        }
     } else if limit_record::user_id() != 0 || !has_admin_capability() {
         format!("likely not, for want of permission. {}.", limiter::PERMISSION_REMEDY)
     } else if let Err(error) = StateDir::existing() {

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use super::output::{self, complain, print};
 use super::results::Results;
 use crate::history::{FILE_NAME, History};
-use crate::report::{Rates, Report};
+use crate::report::{Rates, Report, all_jobs};
 use crate::results::result_files::{self, RUNS_FILE};
 use crate::types::record::Records;
 use crate::{Error, Result, Store};
@@ -62,12 +62,14 @@ fn report(args: &Args, verdicts: &mut Vec<serde_json::Value>) -> Result<ExitCode
             output::say(line)
         }
     };
+    let mut totals = Vec::new();
     let mut show = |records: Records, folder: &Path| {
         let mut report = Report::of(
             &records,
             Rates { price: args.price, carbon_intensity: args.carbon_intensity },
         );
         verdicts.append(&mut report.json);
+        totals.append(&mut report.totals);
         report.lines().iter().for_each(|line| say(line));
         report.write(folder).map(|path| say(&format!("Page: {}", path.display())))
     };
@@ -107,6 +109,10 @@ fn report(args: &Args, verdicts: &mut Vec<serde_json::Value>) -> Result<ExitCode
         if let Err(error) = records.and_then(|records| show(records, &dir.join(job))) {
             last_fault.replace(error).into_iter().for_each(complain);
         }
+    }
+    if jobs.len() > 1 {
+        say("");
+        all_jobs::table(&totals).lines().for_each(say);
     }
     last_fault.map_or(Ok(ExitCode::SUCCESS), Err)
 }

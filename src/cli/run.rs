@@ -45,6 +45,10 @@ pub struct Args {
     #[arg(long, hide = true, value_parser = ["once", "again"], conflicts_with_all = ["command", "probes"])]
     for_parent: Option<String>,
 
+    /// For the Python package: standard input describes the other nodes
+    #[arg(long, hide = true, requires = "for_parent")]
+    other_nodes: bool,
+
     /// Carry on with the run that was interrupted, for a script that loads its own checkpoint
     #[arg(long)]
     resume: bool,
@@ -127,7 +131,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return Ok(exit_as(&missing));
     }
     let must_reach = job.target.filter(|_| job.policy != Policy::Sweep);
-    let mut tuner = args.flags.open_as_is(job)?.for_script(args.probes);
+    let other_nodes = args
+        .other_nodes
+        .then(|| serde_json::from_reader(std::io::stdin().lock()))
+        .transpose()
+        .map_err(|error| {
+            Error::input(format!(
+                "the other nodes are not understood: {error}. Install the same leanburn on each."
+            ))
+        })?;
+    let mut tuner =
+        args.flags.open_as_is(job)?.for_script(args.probes, other_nodes.unwrap_or_default());
     if args.resume {
         tuner = tuner.resume();
     }

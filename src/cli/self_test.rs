@@ -147,10 +147,10 @@ fn period(card: &Card) -> (Check, Option<Ticks>) {
 
 fn disturbance(card: &Card, ticks: Option<Ticks>, length: Seconds) -> Check {
     const NAME: &str = "reading";
-    let Some((tick, period)) = ticks else { return Check::skipped(NAME, "there is no counter") };
+    let Some((_, period)) = ticks else { return Check::skipped(NAME, "there is no counter") };
     let (end, mut shares) = (host::now() + length, Vec::new());
     for _ in (0..).take_while(|&trial| trial < 3 || host::now() < end) {
-        shares.extend(read_loss::polled_share(card, tick, period));
+        shares.extend(read_loss::polled_share(card, period));
     }
     let Some(share) = median(shares) else {
         return Check::skipped(NAME, "the counter gave no values");
@@ -168,6 +168,7 @@ fn agreement(card: &Card, ticks: Option<Ticks>, length: Seconds, is_busy: bool) 
     const NAME: &str = "counter/power";
     let draws = ticks.and_then(|(tick, period)| {
         let period = period.max(Seconds(1e-3));
+        let tick = read_loss::next_tick(card, period).unwrap_or(tick);
         let start = tick + period * (((host::now() - tick) / period).ceil() + 1.5);
         let read_at = |moment| {
             host::sleep_until(moment);

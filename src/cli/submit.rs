@@ -83,7 +83,8 @@ pub fn sort(words: &[OsString]) -> Sorted {
 
 pub fn run(args: &Args, sorted: &Sorted) -> Result<ExitCode> {
     let has_server = Address::of(&Store::Auto)?.is_some();
-    let options = sbatch_options(&sorted.for_sbatch)?;
+    let for_sbatch = signalling_the_script(&sorted.for_sbatch);
+    let options = sbatch_options(&for_sbatch)?;
     let script = script(args, sorted, &options, has_server)?;
     let mut words = [&sorted.for_run, &sorted.for_sbatch, &args.run.command].into_iter().flatten();
     if words.any(|word| server::shows_a_password(&word.to_string_lossy())) {
@@ -106,7 +107,13 @@ pub fn run(args: &Args, sorted: &Sorted) -> Result<ExitCode> {
         super::output::print(script.as_bytes());
         return Ok(ExitCode::SUCCESS);
     }
-    let status = Command::new("sbatch").stdin(Stdio::piped()).spawn().and_then(|mut sbatch| {
+    // On the command line they beat the SBATCH_ variables, which beat the script's lines.
+    let mut sbatch = Command::new("sbatch");
+    sbatch.args(&for_sbatch).arg(array(args)?);
+    sbatch.envs(
+        std::env::var("SBATCH_SIGNAL").map(|signal| ("SBATCH_SIGNAL", to_the_script(&signal))),
+    );
+    let status = sbatch.stdin(Stdio::piped()).spawn().and_then(|mut sbatch| {
         // If it stops reading, its status tells why.
         let _ = sbatch.stdin.take().map(|mut input| input.write_all(script.as_bytes()));
         sbatch.wait()
@@ -123,12 +130,40 @@ pub fn run(args: &Args, sorted: &Sorted) -> Result<ExitCode> {
     })
 }
 
-fn script(args: &Args, sorted: &Sorted, options: &[String], has_server: bool) -> Result<String> {
-    let Some(tasks @ ..=MOST_TASKS) = args.run.flags.recurrences() else {
-        return Err(Error::input(format!(
+fn array(args: &Args) -> Result<String> {
+    match args.run.flags.recurrences() {
+        Some(tasks @ ..=MOST_TASKS) => Ok(format!("--array=1-{tasks}%{}", args.parallel)),
+        _ => Err(Error::input(format!(
             "give --recurrences the number of models to train, up to {MOST_TASKS}."
-        )));
+        ))),
+    }
+}
+
+/// Without `B:`, Slurm sends a --signal only to steps that `srun` has started.
+fn signalling_the_script(words: &[OsString]) -> Vec<OsString> {
+    let is_signal = |name: &str| name.len() >= "--si".len() && "--signal".starts_with(name);
+    let mut is_value = false;
+    let mut rewrite = |text: &str| match text.split_once('=') {
+        _ if std::mem::replace(&mut is_value, is_signal(text)) => to_the_script(text),
+        Some((name, signal)) if is_signal(name) => format!("{name}={}", to_the_script(signal)),
+        _ => text.to_owned(),
     };
+    words
+        .iter()
+        .map(|word| word.to_str().map_or(word.clone(), |text| rewrite(text).into()))
+        .collect()
+}
+
+fn to_the_script(signal: &str) -> String {
+    match signal.split_once(':') {
+        Some((flags, _)) if flags.contains(['B', 'b']) => signal.to_owned(),
+        Some(_) => format!("B{signal}"),
+        None => format!("B:{signal}"),
+    }
+}
+
+fn script(args: &Args, sorted: &Sorted, options: &[String], has_server: bool) -> Result<String> {
+    let array = array(args)?;
     let command = &args.run.command;
     let is_direct = args.no_launcher
         || Path::new(&command[0]).file_name().is_some_and(|name| name == "leanburn");
@@ -145,15 +180,19 @@ fn script(args: &Args, sorted: &Sorted, options: &[String], has_server: bool) ->
         words = [&[program, "run".into()], &sorted.for_run[..], &["--".into()]].concat();
     }
     let words: Vec<&str> = words.iter().chain(command).map(text_of).collect::<Result<_>>()?;
-    let line = shlex::try_join(words).map_err(|error| {
-        Error::input(format!("the command cannot be quoted: {error}. Remove that from it."))
-    })?;
+    // A task's first start has no run of its own, and must not take another's.
+    let ours = words.len() - command.len();
+    let quote = |(place, word)| match word {
+        "--resume" if place < ours => Ok("${SLURM_RESTART_COUNT:+--resume}".into()),
+        _ => shlex::try_quote(word),
+    };
+    let line = words.into_iter().enumerate().map(quote).collect::<Result<Vec<_>, _>>().map_err(
+        |error| {
+            Error::input(format!("the command cannot be quoted: {error}. Remove that from it."))
+        },
+    )?;
 
-    let mut script = format!(
-        "#!/bin/sh\n#SBATCH --job-name={}\n#SBATCH --array=1-{tasks}%{}\n",
-        quoted(&name),
-        args.parallel
-    );
+    let mut script = format!("#!/bin/sh\n#SBATCH --job-name={}\n#SBATCH {array}\n", quoted(&name));
     script.extend(options.iter().map(|option| format!("#SBATCH {option}\n")));
     if has_server {
         // Otherwise a task with --export=NONE would quietly start a history of its own.
@@ -161,7 +200,7 @@ fn script(args: &Args, sorted: &Sorted, options: &[String], has_server: bool) ->
             ": \"${{{VARIABLE}:?is not set in the task. Add it, and any PGPASSWORD, to --export}}\"\n"
         );
     }
-    Ok(script + &format!("exec {line}\n"))
+    Ok(script + &format!("exec {}\n", line.join(" ")))
 }
 
 /// Each option with its value, as the text of one `#SBATCH` line.

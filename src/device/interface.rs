@@ -1,6 +1,7 @@
 //! What the tuner needs of the hardware. Another vendor's GPUs are one more implementation.
 
 use super::host;
+use super::nodes::News;
 use crate::types::reading::{EnergyTotal, Hardware};
 use crate::types::record::{Disturbance, EnergySource};
 use crate::types::units::{Seconds, Watts};
@@ -56,6 +57,9 @@ pub trait Device: Send {
     fn restore_limit(&mut self) -> Result<(), NotSet> {
         self.hardware().found_limit.map_or(Ok(()), |found| self.set_limit(found))
     }
+
+    /// For a run on several nodes.
+    fn hear(&mut self, _news: &News) {}
 }
 
 /// The part of a device that measures energy.

@@ -2,9 +2,11 @@
 
 pub mod counter;
 pub mod energy_log;
+pub mod helper;
 pub mod host;
 mod interface;
 pub mod monitor;
+pub mod nodes;
 pub mod nvidia;
 mod open;
 pub mod rapl;
@@ -14,5 +16,5 @@ pub mod simulated;
 pub mod training_device;
 
 pub use interface::{Device, Meter, NotSet, Work};
-pub use open::{CONTROL_VARIABLE, allowed_control, open};
+pub use open::{CONTROL_VARIABLE, allowed_control, cpu_meter, open};
 pub use request::{Request, Subject, Warn};

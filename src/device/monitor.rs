@@ -1,6 +1,7 @@
 //! Takes readings from a device and sets its limit, and outlives any fault of either.
 
 use super::interface::{Device, NotSet, Work};
+use super::nodes::{self, News};
 use super::request::Warn;
 use super::training_device::TrainingDevice;
 use crate::types::reading::{DeviceState, EnergyTotal, Hardware, Mark};
@@ -144,6 +145,25 @@ impl Monitor {
                            visible GPU. Name its GPUs with `--gpu` or CUDA_VISIBLE_DEVICES. \
                            Measuring goes on.";
             (self.warn)(Warning::new(WarningKind::UnconfirmedGpu, message));
+            self.give_up_control();
+        }
+    }
+
+    /// The limit that the other nodes are to have. `None` is the one that each has found.
+    pub fn lowered_limit(&self) -> Option<Watts> {
+        self.state().limit.filter(|&limit| {
+            self.control == Control::Ours && Some(limit) != self.hardware.found_limit
+        })
+    }
+
+    pub fn hear(&mut self, news: &News) {
+        self.device.hear(news);
+    }
+
+    /// If one node cannot set its limit, none does.
+    pub fn give_up_for_another_node(&mut self) {
+        if self.control == Control::Ours {
+            (self.warn)(nodes::not_set());
             self.give_up_control();
         }
     }

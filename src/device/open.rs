@@ -1,7 +1,9 @@
 //! Opens the devices that a request calls for.
 
+use super::helper::rapl::HelperRapl;
 use super::interface::Device;
 use super::monitor::Monitor;
+use super::nodes::Nodes;
 use super::nvidia::{self, visible};
 use super::rapl::RaplMeter;
 use super::request::{Request, Subject};
@@ -35,19 +37,32 @@ pub fn open(request: &Request) -> Result<Monitor> {
             let random = seeds::stream(request.seed.0, Purpose::Simulation, request.seed.1);
             simulated::open(gpu, random, request.mode != PowerControl::Off)
         }
-        _ => nvidia::open(request)?.unwrap_or_else(|| cpu(request)),
+        _ => match (nvidia::open(request)?.unwrap_or_else(|| cpu(request)), request.subject) {
+            (local, Subject::Script(others @ [_, ..])) => {
+                Box::new(Nodes::new(local, others, &request.warn))
+            }
+            (local, _) => local,
+        },
     };
     let (framework, is_script) = match request.subject {
         Subject::Training(devices) => (devices.to_vec(), false),
-        subject => (Vec::new(), matches!(subject, Subject::Script)),
+        subject => (Vec::new(), matches!(subject, Subject::Script(_))),
     };
     let is_unnamed = *request.gpu == Gpu::Auto && std::env::var_os(visible::VARIABLE).is_none();
     Ok(Monitor::new(device, framework, is_script && is_unnamed, request.warn.clone()))
 }
 
-fn cpu(request: &Request) -> Box<dyn Device> {
+/// The error gives the cause and the remedy.
+pub fn cpu_meter() -> Result<Box<dyn Device>, String> {
     match RaplMeter::start() {
-        Ok(meter) => Box::new(meter),
+        Ok(meter) => Ok(Box::new(meter)),
+        Err(cause) => Ok(Box::new(HelperRapl::start().ok_or(cause)?)),
+    }
+}
+
+fn cpu(request: &Request) -> Box<dyn Device> {
+    match cpu_meter() {
+        Ok(meter) => meter,
         Err(cause) => {
             let message = format!(
                 "only time is measured: no GPU is in use, and {cause}. `--gpu none` asks for time \

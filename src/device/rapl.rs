@@ -66,7 +66,7 @@ impl RaplMeter {
         let top_power = folders.iter().map(limit).sum();
         let packages = open_all(&folders).map_err(|error| match error.kind() {
             ErrorKind::PermissionDenied => {
-                format!("the RAPL counters in {} are for root alone. Run as root", root.display())
+                format!("the RAPL counters in {} are for root alone. Run as root, or have an administrator start `leanburn helper --rapl`", root.display())
             }
             _ => format!("the RAPL counters in {} cannot be used: {error}", root.display()),
         })?;

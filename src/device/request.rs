@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::nodes::Node;
 use super::selection::Gpu;
 use super::training_device::TrainingDevice;
 use crate::types::options::PowerControl;
@@ -25,6 +26,6 @@ pub enum Subject<'a> {
     Training(&'a [TrainingDevice]),
     /// Another program, which may use any visible GPU.
     Command,
-    /// The same, which trains under the launcher.
-    Script,
+    /// The same, which trains under the launcher, here and on these other nodes.
+    Script(&'a [Node]),
 }

@@ -1,10 +1,14 @@
 //! Tells a run in progress from one whose process died. The process locks a file for each of its
-//! runs, and the kernel frees the lock however the process ends.
+//! runs, and the kernel frees the lock however the process ends. Locks may hold only within a node, or
+//! not at all, so the file also names the machine and the process.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::Sender;
+
+use crate::device::host::boot_id;
+use crate::file_lock::{self, Attempt, Kind};
 
 pub struct Lease {
     path: PathBuf,
@@ -17,7 +21,7 @@ pub struct Lease {
 pub enum LeaseState {
     Held,
     Lapsed,
-    /// The run is over, or its process has another results folder.
+    /// The run is over, or its process has another results folder or may be alive on another machine.
     NotHere,
 }
 
@@ -28,9 +32,11 @@ impl Lease {
         heartbeat: Option<Sender<()>>,
     ) -> io::Result<Lease> {
         let path = path_of(job_folder, run_id);
-        let file = File::create(&path)?;
+        let mut file = File::create(&path)?;
         // Whoever looks at the state has the lock for a moment.
-        file.lock()?;
+        file_lock::wait_for(&file, Kind::Exclusive);
+        // On a full disk the lock alone has to do.
+        let _ = write!(file, "{} {}", boot_id(), std::process::id());
         Ok(Lease { path, _locked: file, _heartbeat: heartbeat })
     }
 }
@@ -43,10 +49,23 @@ impl Drop for Lease {
 }
 
 pub fn state(job_folder: &Path, run_id: &str) -> LeaseState {
-    match File::open(path_of(job_folder, run_id)) {
-        Ok(file) if file.try_lock_shared().is_ok() => LeaseState::Lapsed,
-        Err(error) if error.kind() == ErrorKind::NotFound => LeaseState::NotHere,
-        _ => LeaseState::Held,
+    let file = match File::open(path_of(job_folder, run_id)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return LeaseState::NotHere,
+        Err(_) => return LeaseState::Held,
+        Ok(file) => file,
+    };
+    let owner = io::read_to_string(&file).unwrap_or_default();
+    match (file_lock::attempt(&file, Kind::Shared), owner.split_once(' ')) {
+        (Attempt::Busy, _) => LeaseState::Held,
+        // The first release wrote nothing, and used `flock`.
+        (_, None) if matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) => {
+            LeaseState::Held
+        }
+        (_, Some((boot, _))) if boot != boot_id() => LeaseState::NotHere,
+        (Attempt::Unsupported, Some((_, id))) if Path::new("/proc").join(id).exists() => {
+            LeaseState::Held
+        }
+        _ => LeaseState::Lapsed,
     }
 }
 

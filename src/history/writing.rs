@@ -63,8 +63,7 @@ impl History {
             self.server.clone().map(|address| server::keep_alive(address, run_id.to_owned()));
         Lease::take(&folder, run_id, heartbeat).map_err(|error| {
             Error::storage(format!(
-                "cannot lock a file in {}: {error}. Use a writable folder on a file system with \
-                 locks.",
+                "cannot make a file in {}: {error}. Use a writable folder.",
                 folder.display()
             ))
         })
@@ -175,13 +174,20 @@ impl History {
                 || (run.outcome == Some(Outcome::Abandoned)
                     && run.warnings.contains(WarningKind::Cancelled))
         };
-        Ok(latest.filter(was_ended).and_then(|mut run| {
-            run.epochs =
-                run.epochs.saturating_sub(run.warnings.remove(WarningKind::BrokenEpoch).into());
-            run.warnings.remove(WarningKind::Cancelled);
-            (run.is_by_steps() || (1..run.max_epochs).contains(&run.epochs))
-                .then_some(RunRecord { outcome: None, ..run })
-        }))
+        Ok(latest.filter(was_ended).and_then(at_last_whole_epoch))
+    }
+
+    /// The same for the latest run of a Slurm task that has been requeued, and so is known to have ended.
+    pub fn run_of_task(&self, job: &str, task: &str) -> Result<Option<RunRecord>> {
+        let query = "SELECT * FROM runs WHERE job = ?1 AND id LIKE ?2 ORDER BY run DESC LIMIT 1";
+        let latest = self.one(query, &[job.into(), format!("{task}-%").into()], |row| {
+            row.record::<RunRecord>()
+        })?;
+        let was_ended = |run: &RunRecord| {
+            matches!(run.outcome, None | Some(Outcome::Failed | Outcome::Abandoned))
+                && lease::state(&self.dir.join(job), &run.id) != LeaseState::Held
+        };
+        Ok(latest.filter(was_ended).and_then(at_last_whole_epoch))
     }
 
     /// Stores the run as going on, without what it has of any later epoch than its own last.
@@ -245,6 +251,13 @@ impl History {
     ) -> Result<Option<T>> {
         Ok(self.all(query, values, read)?.pop())
     }
+}
+
+fn at_last_whole_epoch(mut run: RunRecord) -> Option<RunRecord> {
+    run.epochs = run.epochs.saturating_sub(run.warnings.remove(WarningKind::BrokenEpoch).into());
+    run.warnings.remove(WarningKind::Cancelled);
+    (run.is_by_steps() || (1..run.max_epochs).contains(&run.epochs))
+        .then_some(RunRecord { outcome: None, ..run })
 }
 
 pub(super) fn profile_key(run: &RunRecord) -> Fields {

@@ -34,7 +34,8 @@ pub struct Conversation<'a> {
     pub has_probed: bool,
     run: &'a Run,
     has_batch_size: bool,
-
+    /// The epochs and steps that the run began from. A rank may connect after rank 0 has done more.
+    resumed_at: (usize, usize),
     /// The epochs that rank 0 has been given.
     granted: usize,
     is_in_epoch: bool,
@@ -66,6 +67,7 @@ impl<'a> Conversation<'a> {
             has_probed: false,
             run,
             has_batch_size,
+            resumed_at: (run.epochs_done(), run.steps_done()),
             is_in_epoch: false,
             granted: 0,
             is_over: false,
@@ -131,8 +133,8 @@ impl<'a> Conversation<'a> {
             "seed": self.run.seed(),
             "max_epochs": self.run.max_epochs(),
             "max_steps": self.run.max_steps(),
-            "epochs_done": self.run.epochs_done(),
-            "steps_done": self.run.steps_done(),
+            "epochs_done": self.resumed_at.0,
+            "steps_done": self.resumed_at.1,
         })
     }
 
@@ -164,6 +166,17 @@ impl<'a> Conversation<'a> {
                 Ok(Some(
                     json!({ "time_s": usage.time.0, "energy_j": energy, "power_limit_w": limit.map(|limit| limit.0) }),
                 ))
+            }
+            (Role::Rank(0), Request::Nodes(news)) => {
+                self.active(|driver| driver.monitor.hear(&news));
+                self.answer(id, role, Request::NodesLimit { not_set: news.not_set > 0.0 })
+            }
+            (Role::Rank(0), Request::NodesLimit { not_set }) => {
+                let limit = self.active(|driver| {
+                    not_set.then(|| driver.monitor.give_up_for_another_node());
+                    driver.monitor.lowered_limit()
+                });
+                Ok(Some(json!({ "limit_w": limit.flatten().map(|limit| limit.0) })))
             }
             (_, Request::Log { name, value, step }) => {
                 self.active(|driver| driver.log(&name, value.unwrap_or(f64::NAN), step as usize));

@@ -33,6 +33,7 @@ const PACKAGE: &[(&str, &str)] = sources!(
     "_gradients.py",
     "_link.py",
     "_memory.py",
+    "_nodes.py",
     "_parts.py",
     "_ranks.py",
     "_regrouping.py",

@@ -70,7 +70,7 @@ impl Launcher {
         {
             return Err(Error::input(format!(
                 "RANK is {rank}, as if the launcher were one of several ranks. Start it once, as \
-                 in `leanburn run -- torchrun ...`, or unset RANK."
+                 in `leanburn run -- torchrun ...`, or unset RANK. On several nodes, call `leanburn.tune` in the script instead."
             )));
         }
         let inbox = Inbox::open().map_err(|error| {

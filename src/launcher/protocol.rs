@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use crate::device::nodes::News;
 use crate::types::setting::Obstacle;
 use crate::types::text::printable;
 
@@ -70,6 +71,14 @@ pub enum Request {
         infinite: bool,
     },
     Usage,
+    /// For the Python package, before a request at which all nodes have met.
+    Nodes(News),
+    /// The same, after it: asks which limit the other nodes are to set.
+    NodesLimit {
+        /// One of them could not set the last one.
+        #[serde(default)]
+        not_set: bool,
+    },
     Log {
         name: String,
         /// Null if it is not finite.

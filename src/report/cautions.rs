@@ -45,7 +45,7 @@ const KINDS: [Kind; 11] = [
         warnings: &[WarningKind::NoPermission],
         shows_in: |_, _| false,
         title: "No permission to set the power limit",
-        remedy: "Run as root, and in a container add the capability SYS_ADMIN.",
+        remedy: "Run as root, in a container with the capability SYS_ADMIN, or have an administrator start `leanburn helper`.",
     },
     Kind {
         warnings: &[

@@ -1,5 +1,6 @@
 //! A job's report: a few lines of text, and one page that needs no network.
 
+pub mod all_jobs;
 mod cautions;
 mod chart;
 mod json;
@@ -43,6 +44,8 @@ pub struct Report {
     sections: Vec<Section>,
     #[serde(skip)]
     pub(crate) json: Vec<serde_json::Value>,
+    #[serde(skip)]
+    pub(crate) totals: Vec<all_jobs::Row>,
     #[serde(skip)]
     estimates: Vec<u8>,
 }
@@ -92,6 +95,7 @@ impl Report {
             columns: verdict::columns(rates),
             sections,
             json,
+            totals: all.iter().map(all_jobs::Row::of).collect(),
             estimates,
         }
     }

@@ -6,6 +6,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use crate::file_lock::{self, Attempt, Kind};
 use crate::history::{History, Tally};
 use crate::results::tables::{self, FILES, LOGS, ResultFile};
 use crate::suspension::Deferred;
@@ -29,7 +30,7 @@ impl CsvFiles {
         files.mend(history, job, |table, tally| {
             Ok(tally.is_none() || (is_alone && tally != Some(history.tally(job, table.name)?)))
         })?;
-        files.writers.lock_shared().map_err(|error| unwritable(folder, &error))?;
+        file_lock::wait_for(&files.writers, Kind::Shared);
         Ok(files)
     }
 
@@ -79,9 +80,9 @@ impl CsvFiles {
     fn lock(folder: &Path) -> Result<(CsvFiles, bool)> {
         let path = folder.join(".csv.lock");
         let writers = open(&path).map_err(|error| unwritable(&path, &error))?;
-        let is_alone = writers.try_lock().is_ok();
+        let is_alone = file_lock::attempt(&writers, Kind::Exclusive) != Attempt::Busy;
         if !is_alone {
-            writers.lock_shared().map_err(|error| unwritable(&path, &error))?;
+            file_lock::wait_for(&writers, Kind::Shared);
         }
         Ok((CsvFiles { folder: folder.to_owned(), writers }, is_alone))
     }
@@ -182,7 +183,7 @@ fn rewrite(path: &Path, file: &mut File, new: &[u8]) -> io::Result<()> {
 /// Several processes may share a job, so each takes the file's lock and writes whole rows.
 fn open_locked(path: &Path) -> io::Result<File> {
     let file = open(path)?;
-    file.lock()?;
+    file_lock::wait_for(&file, Kind::Exclusive);
     Ok(file)
 }
 

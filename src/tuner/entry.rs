@@ -15,6 +15,7 @@ use crate::types::error::{BoxError, Error, Result};
 
 use crate::types::job::Job;
 
+use crate::device::nodes::Node;
 use crate::device::selection::Gpu;
 use crate::device::training_device::TrainingDevice;
 use crate::device::{self, Request, Subject};
@@ -49,7 +50,8 @@ pub struct Tuner {
     step_count: Arc<StepCount>,
     prober: Option<Prober>,
     resumes: bool,
-    is_for_script: bool,
+    /// For a script, the other nodes that it runs on.
+    script_nodes: Option<Vec<Node>>,
     /// Whether the closure takes probes too, as a launched script can.
     has_closure_probes: bool,
     summary: Option<Summary>,
@@ -100,7 +102,7 @@ impl Tuner {
             step_count,
             prober: None,
             resumes: false,
-            is_for_script: false,
+            script_nodes: None,
             has_closure_probes: false,
             summary: None,
         })
@@ -215,9 +217,9 @@ impl Tuner {
     }
 
     /// The training is in another process, whose output a progress bar would tangle with.
-    pub(crate) fn for_script(self, has_closure_probes: bool) -> Tuner {
+    pub(crate) fn for_script(self, has_closure_probes: bool, other_nodes: Vec<Node>) -> Tuner {
         let console = Console::new(Arc::default(), None).listen_to(&self.events);
-        Tuner { console, is_for_script: true, has_closure_probes, ..self.quiet() }
+        Tuner { console, script_nodes: Some(other_nodes), has_closure_probes, ..self.quiet() }
     }
 
     /// Has the next runs repeat a size and a seed. Returns what they repeated before.
@@ -306,11 +308,10 @@ impl Tuner {
         let (events, next_run) = (self.events(), journal.ledger().next_run()?);
         let request = Request {
             gpu: &self.gpu,
-            subject: if self.is_for_script {
-                Subject::Script
-            } else {
-                Subject::Training(&self.devices)
-            },
+            subject: self
+                .script_nodes
+                .as_deref()
+                .map_or(Subject::Training(&self.devices), Subject::Script),
             warn: Arc::new(move |warning| events.warn(warning)),
             mode,
             seed: (self.job.seed, next_run),

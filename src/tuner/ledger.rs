@@ -31,6 +31,8 @@ pub struct Ledger {
 struct Entry {
     _lease: Option<Lease>,
     unsaved: Option<Update>,
+    /// Whether all of that is in the job's folder.
+    is_on_disk: bool,
 }
 
 impl Ledger {
@@ -62,7 +64,8 @@ impl Ledger {
         job: &StoredJob,
         choose: impl Fn(&[RunRecord], Numbers) -> Result<(RunRecord, T)>,
     ) -> Result<(RunRecord, T)> {
-        let (id, mut lease) = (history::new_id(), None);
+        let task = slurm_task().map_or(String::new(), |task| task + "-");
+        let (id, mut lease) = (task + &history::new_id(), None);
         let choose = |runs: &[RunRecord], numbers| {
             choose(runs, numbers).map(|(run, extra)| (RunRecord { id: id.clone(), ..run }, extra))
         };
@@ -102,19 +105,30 @@ impl Ledger {
             recurrence: self.next.recurrence.max(run.recurrence + 1),
         };
         self.runs.push(run.clone());
-        self.open.push(Entry { _lease: lease, unsaved: None });
+        self.open.push(Entry { _lease: lease, unsaved: None, is_on_disk: false });
         Ok((run, extra))
     }
 
     /// Takes over the job's latest run that died or failed, of those that pass `check`. If none of
-    /// them does, that is an error, and they stay as they are.
+    /// them does, that is an error, and they stay as they are. A requeued task takes only its own.
     pub fn resume(
         &mut self,
         check: impl Fn(&RunRecord) -> Result<()>,
     ) -> Result<Option<RunRecord>> {
         let found = self.history.exclusively(&self.job, PATIENCE, || {
-            let mut dead = self.history.dead_runs(&self.job)?;
-            dead.extend(self.history.failed_run(&self.job)?);
+            let own =
+                match slurm_task().filter(|_| std::env::var_os("SLURM_RESTART_COUNT").is_some()) {
+                    Some(task) => Some(self.history.run_of_task(&self.job, &task)?),
+                    None => None,
+                };
+            let mut dead = match own {
+                Some(own) => Vec::from_iter(own),
+                None => [
+                    self.history.dead_runs(&self.job)?,
+                    Vec::from_iter(self.history.failed_run(&self.job)?),
+                ]
+                .concat(),
+            };
             dead.retain(|run| !run.is_probe);
             let Some(chosen) = dead.iter().rfind(|run| check(run).is_ok()).or(dead.last()) else {
                 return Ok(None);
@@ -133,7 +147,7 @@ impl Ledger {
         let Some((runs, numbers, run, lease)) = found else { return Ok(None) };
         (self.runs, self.next) = (runs, numbers);
         self.runs.push(run.clone());
-        self.open.push(Entry { _lease: Some(lease), unsaved: None });
+        self.open.push(Entry { _lease: Some(lease), unsaved: None, is_on_disk: false });
         Ok(Some(run))
     }
 
@@ -174,15 +188,14 @@ impl Ledger {
             update.epochs.splice(..0, earlier.epochs);
             update.windows.splice(..0, earlier.windows);
         }
-        entry.unsaved = Some(update);
+        (entry.unsaved, entry.is_on_disk) = (Some(update), false);
     }
 
     /// What cannot be saved is kept on disk, and tried again with the next news.
     pub fn save(&mut self) {
         let Err(error) = self.flush(PATIENCE_WHILE_TRAINING) else { return };
         self.warn(&error);
-        let latest = self.open.last().and_then(|entry| entry.unsaved.as_ref());
-        if let Some(Err(error)) = latest.map(|update| self.history.keep_unsent(update)) {
+        if let Err(error) = self.keep_unsent() {
             let message = format!(
                 "records that the history did not take cannot be kept on disk either ({error}), \
                  so a crash would lose them. Free some space in the results folder."
@@ -205,15 +218,21 @@ impl Ledger {
         Ok(())
     }
 
+    fn keep_unsent(&mut self) -> std::io::Result<()> {
+        for entry in self.open.iter_mut().filter(|entry| !entry.is_on_disk) {
+            entry.unsaved.iter().try_for_each(|update| self.history.keep_unsent(update))?;
+            entry.is_on_disk = true;
+        }
+        Ok(())
+    }
+
     fn has_trained(&self) -> bool {
         self.next.run > 0
     }
 
     fn warn(&self, error: &Error) {
-        let message = format!(
-            "{error} Training goes on. Its records are kept on disk, and saving is tried again \
-             every few seconds."
-        );
+        let message =
+            format!("{error} Training goes on, and saving is tried again every few seconds.");
         self.events.warn(Warning::new(WarningKind::History, message));
     }
 }
@@ -223,14 +242,25 @@ impl Drop for Ledger {
         let began = Instant::now();
         while let Err(error) = self.flush(PATIENCE) {
             if began.elapsed() > LAST_TRIES {
-                let message = format!(
-                    "{error} The latest records wait in the job's folder. Its next run, or \
-                     `leanburn export`, delivers them."
-                );
+                let message = match self.keep_unsent() {
+                    Ok(()) => format!(
+                        "{error} The latest records wait in the job's folder. Its next run, or `leanburn export`, delivers them."
+                    ),
+                    Err(cause) => format!(
+                        "{error} The latest records could not be kept in the job's folder either ({cause}), and are lost. Free some space there."
+                    ),
+                };
                 self.events.warn(Warning::new(WarningKind::HistoryIncomplete, message));
                 return self.events.flush();
             }
             std::thread::sleep(LAST_TRIES / 20);
         }
     }
+}
+
+/// The same after a requeue. It begins the id of each run that the task makes.
+fn slurm_task() -> Option<String> {
+    let number = |name| std::env::var(name).ok()?.parse::<u64>().ok();
+    let job = number("SLURM_ARRAY_JOB_ID").or(number("SLURM_JOB_ID"))?;
+    Some(format!("task.{job}.{}", number("SLURM_ARRAY_TASK_ID").unwrap_or(0)))
 }

@@ -28,6 +28,8 @@ pub struct StepsTaken {
     pub limit: Option<Watts>,
     /// The usage at each setting, and the samples in all of it. The run's first steps are left out.
     pub parts: Vec<(Setting, Usage)>,
+    /// What the user has set aside among them. It is in no part.
+    pub aside: Usage,
     pub samples: usize,
 }
 
@@ -69,6 +71,7 @@ struct OpenSteps {
     /// The step at which the last window ended.
     warm_at: Option<usize>,
     parts: Vec<(Setting, Usage)>,
+    aside: Usage,
     samples: usize,
 }
 
@@ -186,6 +189,7 @@ impl Profiler {
             start,
             warm_at: None,
             parts,
+            aside: Usage::ZERO,
             samples: 0,
         });
         (self.blank.epoch, self.phase) = (epoch, Phase::Idle);
@@ -207,6 +211,7 @@ impl Profiler {
         if let Some(open) = self.steps.as_mut().filter(|_| self.steps_to_skip == 0) {
             open.samples += done.map_or(0, |done| done.samples);
             match open.parts.iter_mut().find(|(known, _)| known == setting) {
+                _ if at.is_none() => open.aside = open.aside.plus(usage),
                 Some((_, sum)) => *sum = sum.plus(usage),
                 None if usage.time.0 > 0.0 && steps != Some(0) => {
                     open.parts.push((*setting, usage))
@@ -296,6 +301,7 @@ impl Profiler {
                     && steps.parts.iter().all(|part| part.0.limit == in_force.limit)
             }),
             parts: steps.parts,
+            aside: steps.aside,
             samples: steps.samples,
         })
     }

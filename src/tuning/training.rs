@@ -497,7 +497,7 @@ impl Training {
             if self.record.epochs == 1 {
                 self.record.start_up = Some(usage.less(steps.usage).less(rest));
             }
-            self.note_epoch(steps, rest, &now.device);
+            self.note_epoch(steps, rest.plus(steps.aside), &now.device);
         }
         self.unsaved_epochs.push(EpochRecord {
             run: self.record.number,

@@ -243,6 +243,7 @@ import os, time
 rank = next((rank for rank in (1, 2) if os.fork() == 0), 0)
 os.environ.update(RANK=str(rank), WORLD_SIZE='3')
 import leanburn
+time.sleep(0.1 * rank)
 run = leanburn.connect()
 for epoch in run.epochs():
     for _ in epoch.batches(range(20 + rank)): time.sleep([0.001, 0, 0.003][rank])

@@ -1,6 +1,7 @@
 //! The commands that need no GPU.
 
 mod browser;
+mod clusters;
 #[path = "../common/mod.rs"]
 mod common;
 mod export;

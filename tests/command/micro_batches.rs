@@ -13,7 +13,7 @@ fn passes(script: &str, cases: usize) {
 
 #[test]
 fn accumulate_gives_the_whole_batchs_weights_on_one_rank_or_two_whatever_fails() {
-    passes("parts_loop", 10);
+    passes("parts_loop", 15);
 }
 
 #[test]

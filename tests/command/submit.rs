@@ -1,12 +1,17 @@
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use super::common::site::{Runs, Site, TOY, left_out, wait_for};
 use super::common::{assert_says, column};
 
-/// Only the cluster that `.ci/with-slurm` starts, never one that the machine belongs to.
-fn has_own_slurm() -> bool {
-    std::env::var_os("TEST_SLURM").is_some() || {
+/// Only the cluster that `.ci/with-slurm` starts, never one that the machine belongs to. It has room
+/// for one test at a time.
+fn own_slurm() -> Option<MutexGuard<'static, ()>> {
+    static TURN: Mutex<()> = Mutex::new(());
+    if std::env::var_os("TEST_SLURM").is_none() {
         left_out("Slurm");
-        false
+        return None;
     }
+    Some(TURN.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
 #[test]
@@ -65,10 +70,8 @@ fn a_password_never_reaches_the_script() {
 
 #[test]
 fn an_array_spreads_over_both_nodes_and_shares_one_server() {
-    let Some(server) = has_own_slurm().then(super::common::postgres::Postgres::start).flatten()
-    else {
-        return;
-    };
+    let Some(_turn) = own_slurm() else { return };
+    let Some(server) = super::common::postgres::Postgres::start() else { return };
     let site = Site::on(&server.url());
     let mut command = site.leanburn("submit --recurrences 6 --parallel 2 --job job --gpu sim --target 1 --batch-size 32 --wait --comment");
     let script = format!(
@@ -84,9 +87,7 @@ fn an_array_spreads_over_both_nodes_and_shares_one_server() {
 
 #[test]
 fn cancelling_or_requeueing_a_task_restores_its_gpu_and_blames_no_size() {
-    if !has_own_slurm() {
-        return;
-    }
+    let Some(_turn) = own_slurm() else { return };
     for stop in [&["scancel"][..], &["scontrol", "requeuehold"]] {
         let machine = super::stand_ins::Machine::new(2);
         let mut command = machine.command(env!("CARGO_BIN_EXE_leanburn"));
@@ -112,4 +113,41 @@ fn cancelling_or_requeueing_a_task_restores_its_gpu_and_blames_no_size() {
             [["abandoned"], ["cancelled"]]
         );
     }
+}
+
+#[test]
+fn a_typed_option_beats_a_variable_and_a_requeued_task_resumes_its_own_run_after_its_signal() {
+    let Some(_turn) = own_slurm() else { return };
+    let site = Site::new();
+    site.write(
+        "train.py",
+        "
+import leanburn, os, signal, subprocess, time
+run, job = leanburn.connect(), os.environ['SLURM_JOB_ID']
+print(run.number, run.epochs_done, file=open('starts', 'a'), flush=True)
+subprocess.run(['scontrol', 'show', 'job', job], stdout=open('shown', 'w'))
+for epoch in run.epochs():
+    list(epoch.batches(range(9)))
+    epoch.report(0)
+    if epoch.number == 2:
+        signal.signal(signal.SIGUSR1, lambda *_: subprocess.run(['scontrol', 'requeue', job]))
+        time.sleep(100)",
+    );
+    let mut command = site.leanburn("submit --recurrences 1 --job job --gpu sim --max-epochs 4 --resume --requeue --time 2 --signal USR1@115 --comment typed --parsable -- python3 train.py");
+    let id = command.env("SBATCH_TIMELIMIT", "50").env("SBATCH_ARRAY_INX", "1-9").ok().output;
+    wait_for(|| site.path("results/job/runs.csv").exists() && !site.table("runs").is_empty());
+    // Another start of the job must not keep the task from its run.
+    site.python("--max-epochs 4", "import leanburn; leanburn.connect()").ok();
+    wait_for(|| {
+        site.program("scontrol")
+            .args(["update", &format!("JobId={}", id.trim()), "StartTime=now"])
+            .ran();
+        // Each update puts the start off a little.
+        std::thread::sleep(std::time::Duration::from_secs(5));
+        site.table("runs")
+            .iter()
+            .any(|run| run.text("run") == "1" && run.text("outcome") == "completed")
+    });
+    assert_eq!(site.read("starts"), "1 0\n1 2\n");
+    assert_says(site.read("shown"), &["TimeLimit=00:02:00"]);
 }

@@ -21,9 +21,14 @@ static CLEAR_ENVIRONMENT: extern "C" fn() = {
         {
             return;
         }
-        for name in
-            ["LEANBURN_POWER_CONTROL", "LEANBURN_STORE", "SLURM_JOB_ID", "RANK", "WORLD_SIZE"]
-        {
+        for name in [
+            "LEANBURN_POWER_CONTROL",
+            "LEANBURN_STORE",
+            "LEANBURN_HELPER",
+            "SLURM_JOB_ID",
+            "RANK",
+            "WORLD_SIZE",
+        ] {
             // SAFETY: this runs before `main`, when there is one thread.
             unsafe { std::env::remove_var(name) };
         }

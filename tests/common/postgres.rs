@@ -18,7 +18,7 @@ pub struct Postgres {
     port: u16,
 }
 
-fn is_root() -> bool {
+pub fn is_root() -> bool {
     // SAFETY: it takes nothing and cannot fail.
     unsafe { libc::geteuid() == 0 }
 }
@@ -89,7 +89,7 @@ impl Postgres {
         self.client().query_one(&format!("SELECT count(*) FROM {rows}"), &[]).unwrap().get(0)
     }
 
-    fn shell(&self, script: &str) {
+    pub fn shell(&self, script: &str) {
         let mut command = Command::new("sh");
         command
             .args(["-ec", script])

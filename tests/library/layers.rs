@@ -4,14 +4,14 @@ use std::path::Path;
 
 /// A folder may import from its own row and from those before it.
 const ROWS: [&[&str]; 8] = [
-    &["lock", "types", "suspension", "whole_file"],
+    &["file_lock", "lock", "types", "suspension", "whole_file"],
     &["tuning"],
     &["device"],
     &["history"],
     &["results"],
     &["report", "events", "pipeline"],
     &["tuner"],
-    &["burn", "launcher", "replay", "cli", "lib", "main"],
+    &["burn", "launcher", "helper", "replay", "cli", "lib", "main"],
 ];
 
 /// Without comments and tests.

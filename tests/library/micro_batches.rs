@@ -108,3 +108,23 @@ fn a_batch_size_that_ran_out_of_memory_whole_is_tried_again_in_parts() {
     assert!(column(&table(&results, "runs"), "outcome").contains(&"out_of_memory".into()));
     assert!(sizes_of(job().micro_batch_size(32)).contains(&256));
 }
+
+#[test]
+fn a_span_that_is_set_aside_is_not_claimed_to_gain_from_the_split() {
+    let (results, sleep) =
+        (results(), |seconds| std::thread::sleep(std::time::Duration::from_secs_f64(seconds)));
+    let job = Job::new("job").start_at(16).micro_batch_size(1).max_steps(200);
+    let trained =
+        simulated(&results, job).gpu(leanburn::Gpu::None).window_steps(1, 4).train(|run| {
+            for step in run.batches(1..) {
+                sleep(0.04 / run.micro_batch_size() as f64);
+                (step == 190).then(|| run.set_aside(|| sleep(4.0)));
+            }
+            Ok(())
+        });
+    trained.unwrap();
+    let run = &table(&results, "runs")[0];
+    let saved = run.number("untuned_epoch_time_s") - run.number("epoch_time_s");
+    // The steps take 8 s at the user's size. Scaled like them, the span alone would add 28 s or more.
+    assert!(run.whole("micro_batch_size") > 1 && saved < 20.0, "{run:?}");
+}

@@ -14,12 +14,13 @@ use leanburn::{Job, SimulatedGpu, Target, Tuner};
 /// Returns whether the input was accepted.
 pub type Parser = fn(&[u8]) -> bool;
 
-pub const PARSERS: [(&str, Parser); 5] = [
+pub const PARSERS: [(&str, Parser); 6] = [
     ("traces", traces),
     ("result_files", result_files),
     ("protocol", conversation),
     ("visible_devices", visible_devices),
     ("cifar", cifar),
+    ("helper", helper),
 ];
 
 fn scratch() -> tempfile::TempDir {
@@ -140,4 +141,15 @@ fn cifar(input: &[u8]) -> bool {
         true
     };
     is_read(&of_ten) | is_read(&["train.bin", "test.bin"])
+}
+
+fn helper(input: &[u8]) -> bool {
+    use unstable::helper_protocol::{LONGEST_LINE, line, parse};
+    let Some(request) = parse(input) else { return false };
+    let again = line(&request);
+    assert!(
+        input.len() <= LONGEST_LINE
+            && (again.len() > LONGEST_LINE || parse(&again) == Some(request))
+    );
+    true
 }

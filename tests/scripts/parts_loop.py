@@ -15,6 +15,7 @@ def batches(rank):
     random = torch.Generator().manual_seed(rank)
     for _ in range(STEPS):
         labels = torch.randint(-2, 3, (SAMPLES, 4), generator=random)
+        labels[:, 0].clamp_(min=0)
         yield {"inputs": torch.randn(SAMPLES, 5, generator=random), "labels": labels.where(labels >= 0, -100)}
 
 
@@ -24,12 +25,21 @@ def train(case, rank, ranks, run=None):
     middle = torch.nn.BatchNorm1d(8) if case == "batch_norm" else torch.nn.Tanh()
     model = torch.nn.Sequential(torch.nn.Linear(5, 8), middle, torch.nn.Linear(8, 12))
     model = DistributedDataParallel(model) if ranks > 1 else model
+    head = torch.nn.Parameter(torch.ones(()))
+    if case == "hooked":
+        next(model.parameters()).register_hook(lambda gradient: gradient * 0.1)
     optimizer, sizes = torch.optim.SGD(model.parameters(), 0.1), []
     scaler = torch.amp.GradScaler("cpu") if case == "scaled" else None
 
     def loss_of(part):
-        logits = model(part["inputs"].repeat(2, 1))[: len(part["inputs"])]
-        if case == "comparing":
+        with torch.autocast("cpu", enabled=case == "unweighed_bf16"):
+            # Twice over, since batch normalisation refuses a lone sample.
+            logits = model(part.pop("inputs").mul_(0.5).repeat(2, 1))[: len(part["labels"])].float()
+        if case == "outside":
+            logits = logits * head
+        if case == "waiting" and ranks > 1:
+            torch.distributed.barrier()
+        if case == "comparing" and model.training:
             logits = logits - logits.mean(0)
         if run and case == "late_memory" and rank == ranks - 1 and len(sizes) == LATE and len(logits) > 2:
             # By then the last layer has its gradient.
@@ -45,7 +55,8 @@ def train(case, rank, ranks, run=None):
         optimizer.zero_grad()
         if run:
             size = run.micro_batch_size
-            run.accumulate(model, batch, loss_of, weigh=lambda part: (part["labels"] >= 0).sum(), scaler=scaler)
+            weigh = None if case in ("unweighed_bf16", "waiting") else lambda part: (part["labels"] >= 0).sum()
+            run.accumulate(model, batch, loss_of, weigh=weigh, scaler=scaler)
             sizes.append(size)
         else:
             (scaler.scale(loss_of(batch)) if scaler else loss_of(batch)).backward()
@@ -60,12 +71,13 @@ def train(case, rank, ranks, run=None):
 def check(rank, ranks):
     if ranks > 1:
         torch.distributed.init_process_group("gloo", rank=rank, world_size=ranks)
-    for case in ["plain", "scaled", "late_memory", "batch_norm", "comparing"]:
+    kept = ["batch_norm", "comparing", "unweighed_bf16", "outside", "waiting"][: 3 + ranks]
+    for case in ["hooked", "scaled", "late_memory", *kept]:
         job = f"{case}-{ranks}"
         with leanburn.tune(job, gpu="sim", power_control="off", batch_size=SAMPLES * ranks, micro_batch_size=2) as run:
             weights, sizes = train(case, rank, ranks, run)
-        if case in ("batch_norm", "comparing"):
-            assert sum(size != 2 for size in sizes) == (case == "comparing"), sizes
+        if case in kept:
+            assert sum(size != 2 for size in sizes) == (case != "batch_norm"), sizes
         else:
             torch.testing.assert_close(weights, train(case, rank, ranks)[0])
             assert max(sizes) > 8, sizes
@@ -78,7 +90,7 @@ def check(rank, ranks):
         if rank == 0:
             with open(f"results/{job}/runs.csv") as file:
                 (row,) = csv.DictReader(file)
-            assert ("split_kept" in row["warnings"]) == (case in ("batch_norm", "comparing")), row
+            assert ("split_kept" in row["warnings"]) == (case in kept), row
             os.write(1, f"passed {job}\n".encode())
 
 

@@ -35,6 +35,7 @@ enum field {
     COUNTER_ERROR,   /* these three: the NVML code to answer with */
     INSTANT_ERROR,
     SET_ERROR,
+    NEEDS_ROOT,      /* 1: only root may set a limit */
     POWER_SCALE,     /* how far the power readings are off */
     MEAN_POWER_SCALE,
     IGNORES,         /* 1: a new limit does not show. 2: it shows, and the draw is as before */

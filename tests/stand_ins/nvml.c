@@ -1,7 +1,7 @@
 /* A stand-in for libnvidia-ml.so.1. A device handle is the GPU's row. */
 #include "machine.h"
 
-enum { OK = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, GPU_IS_LOST = 15 };
+enum { OK = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, INSUFFICIENT_SIZE = 7, GPU_IS_LOST = 15 };
 
 struct field_value {
     unsigned id, scope;
@@ -149,6 +149,7 @@ int nvmlDeviceSetPowerManagementLimit(double *gpu, unsigned milliwatts) {
     double limit = milliwatts / 1e3;
     note("set", index_of(gpu), limit);
     if (FAULT) return FAULT;
+    if (geteuid() != 0 && gpu[NEEDS_ROOT]) return NO_PERMISSION;
     if (gpu[SET_ERROR]) return gpu[SET_ERROR];
     if (limit < gpu[LOWEST] || limit > gpu[HIGHEST]) return INVALID_ARGUMENT;
     if (gpu[IGNORES] != 1) change(gpu, LIMIT, limit);
@@ -166,10 +167,20 @@ int nvmlDeviceGetCurrentClocksThrottleReasons(double *gpu, unsigned long long *r
 #define nvmlDeviceGetComputeRunningProcesses_v3 nvmlDeviceGetComputeRunningProcesses_v2
 #endif
 int nvmlDeviceGetComputeRunningProcesses_v3(double *gpu, unsigned *count, struct process *processes) {
-    unsigned room = *count;
-    *count = gpu[STRANGERS];
+    unsigned room = *count, ids[64], id;
+    for (*count = 0; *count < gpu[STRANGERS]; ++*count) ids[*count] = 5000000 + *count;
+    /* Real processes put their ids in the file processes-GPU. */
+    char path[4096], name[32];
+    snprintf(name, sizeof name, "processes-%d", index_of(gpu));
+    path_to(path, sizeof path, name);
+    FILE *listed = fopen(path, "r");
+    while (listed && *count < 64 && fscanf(listed, "%u", &id) == 1) {
+        snprintf(name, sizeof name, "/proc/%u", id);
+        if (access(name, F_OK) == 0) ids[(*count)++] = id;
+    }
+    if (listed) fclose(listed);
     if (*count > room) return INSUFFICIENT_SIZE;
-    for (unsigned index = 0; index < *count; index++) processes[index] = (struct process){.pid = 5000000 + index};
+    for (unsigned index = 0; index < *count; index++) processes[index] = (struct process){.pid = ids[index]};
     return OK;
 }
 

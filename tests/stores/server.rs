@@ -1,5 +1,6 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
 use std::process::Child;
 
 use crate::common::postgres::{PASSWORD, Postgres};
@@ -201,4 +202,51 @@ fn a_newer_format_is_refused() {
     server.client().batch_execute("UPDATE format SET version = 99").unwrap();
     assert_says(site.toy(FLAGS).ran().errors, &["has format 99", "Upgrade leanburn"]);
     assert_eq!(server.count("runs"), 0);
+}
+
+#[test]
+fn libpqs_variables_and_password_file_fill_in_what_the_url_leaves_out() {
+    let Some(server) = Postgres::start() else { return };
+    let port = server.url().rsplit_once(':').unwrap().1.replace("/postgres", "");
+    let history = |url: &str, variables: &[(&str, &str)]| {
+        let site = Site::on(url);
+        site.write(".pgpass", format!("*:{port}:postgres:me:{PASSWORD}\r\n"));
+        fs::set_permissions(site.path(".pgpass"), fs::Permissions::from_mode(0o600)).unwrap();
+        let mut command = site.leanburn("history");
+        command
+            .env("HOME", site.path(""))
+            .env("PGPORT", &port)
+            .env("PGUSER", "me")
+            .env("PGDATABASE", "postgres");
+        command.envs(variables.iter().copied()).ran()
+    };
+    let [root, other] =
+        ["root.crt", "other.crt"].map(|name| server.path(name).display().to_string());
+    let verify = |mode, roots| [("PGSSLMODE", mode), ("PGSSLROOTCERT", roots)];
+    history("postgresql://", &[("PGHOST", "127.0.0.1")]).ok();
+    history("postgresql://127.0.0.1", &verify("verify-full", &*root)).ok();
+    history("postgresql://localhost", &verify("verify-ca", &*root)).ok();
+    assert_says(
+        history("postgresql://localhost", &verify("verify-full", &*root)).errors,
+        &["not valid for name"],
+    );
+    assert_says(
+        history("postgresql://localhost", &verify("verify-ca", &*other)).errors,
+        &["UnknownIssuer"],
+    );
+    assert_says(history("postgresql://127.0.0.1", &[("PGSSLCRL", "list")]).errors, &["PGSSLCRL"]);
+
+    // The two ways of PostgreSQL's manual: signed by itself, and by a root.
+    let restart_with = |script: &str| (server.stop(), server.shell(script), server.resume());
+    restart_with(
+        "openssl req -new -x509 -days 2 -nodes -text -out data/server.crt -keyout data/server.key -subj /CN=localhost",
+    );
+    let own = server.path("data/server.crt").display().to_string();
+    history("postgresql://localhost", &verify("verify-full", &*own)).ok();
+    restart_with("openssl req -new -key data/server.key -out csr -subj /CN=localhost
+        openssl x509 -req -in csr -text -days 2 -CA root.crt -CAkey root.key -CAcreateserial -out data/server.crt");
+    assert_says(
+        history("postgresql://localhost", &verify("verify-full", &*root)).errors,
+        &["version 3", "subjectAltName"],
+    );
 }

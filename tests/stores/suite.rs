@@ -143,8 +143,13 @@ pub fn a_suspended_job_blocks_no_other(site: &Site) {
     let mut busy =
         site.toy(&format!("{FLAGS} --recurrences 1000")).env("EPOCHS", "90").spawn().unwrap();
     let id = busy.id().cast_signed();
-    let is_stopped =
-        || std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap().contains(") T ");
+    // The main thread may be waiting in vfork for a child that was stopped too.
+    let is_stopped = || {
+        let threads = std::fs::read_dir(format!("/proc/{id}/task")).unwrap().flatten();
+        threads
+            .filter_map(|thread| std::fs::read_to_string(thread.path().join("stat")).ok())
+            .any(|stat| stat.contains(") T "))
+    };
     for round in 0..20 {
         std::thread::sleep(Duration::from_millis(10 + 7 * round));
         signal(-id, libc::SIGTSTP);

@@ -195,7 +195,7 @@ fn a_checkpoint_that_cannot_be_written_is_named_and_the_run_can_be_resumed() {
 fn the_micro_batch_size_is_tuned_with_group_normalisation_and_kept_with_batch_normalisation() {
     let trained = |architecture| {
         let results = tempfile::tempdir().unwrap();
-        let flags = ["--batch-size=4", "--micro-batch-size=1", "--max-epochs=3"];
+        let flags = ["--batch-size=2", "--micro-batch-size=1", "--max-epochs=12"];
         train_as(&ModelCard { architecture, ..card() }, results.path(), &flags).unwrap();
         let windows = column(&table(&results, "windows"), "micro_batch_size");
         (

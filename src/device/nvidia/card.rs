@@ -203,11 +203,11 @@ impl Card {
             .is_ok_and(|name| name.ends_with("nvidia-cuda-mps-server"))
     }
 
-    /// Whether NVML lists this process as one that draws, as it may one that uses Vulkan.
-    pub fn lists_us_as_drawing(&self) -> bool {
+    /// The ids of those that draw on it, as one that uses Vulkan may.
+    pub fn drawing_processes(&self) -> Vec<u32> {
         let processes = self.device.running_graphics_processes();
         let processes = processes.or_else(|_| self.device.running_graphics_processes_v2());
-        processes.unwrap_or_default().iter().any(|process| process.pid == std::process::id())
+        processes.unwrap_or_default().into_iter().map(|process| process.pid).collect()
     }
 }
 

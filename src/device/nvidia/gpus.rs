@@ -6,9 +6,11 @@ use super::cuda_timer::{self, CudaTimer};
 use super::fault::{Fault, Kind};
 use super::in_use::{self, InUse};
 use super::limit_record::StateDir;
-use super::limiter::{ClaimError, NvmlLimiter};
+use super::limiter::{ClaimError, Limiter, NvmlLimiter};
 use super::meter::NvmlMeter;
 use super::visible::{Place, Visible};
+use crate::device::helper::client::Client;
+use crate::device::helper::limiter::HelperLimiter;
 use crate::device::selection::Gpu;
 use crate::device::{Device, Meter, NotSet, Request, Subject, Work, host};
 use crate::types::error::Result;
@@ -19,7 +21,7 @@ use crate::types::warning::{Warning, WarningKind};
 
 struct Gpus {
     /// First, so that the limit is put back before anything else is dropped.
-    limiter: Option<NvmlLimiter>,
+    limiter: Option<Box<dyn Limiter>>,
     timer: Option<CudaTimer>,
     meter: Option<NvmlMeter>,
     hardware: Hardware,
@@ -39,7 +41,7 @@ impl Device for Gpus {
     }
 
     fn lowest_limit(&self) -> Option<Watts> {
-        self.limiter.as_ref().map(NvmlLimiter::lowest)
+        self.limiter.as_ref().map(|limiter| limiter.lowest())
     }
 
     fn set_limit(&mut self, limit: Watts) -> Result<(), NotSet> {
@@ -47,11 +49,11 @@ impl Device for Gpus {
     }
 
     fn is_as_found(&self) -> bool {
-        self.limiter.as_ref().is_none_or(NvmlLimiter::is_as_found)
+        self.limiter.as_ref().is_none_or(|limiter| limiter.is_as_found())
     }
 
     fn restore_limit(&mut self) -> Result<(), NotSet> {
-        self.limiter.as_mut().map_or(Ok(()), NvmlLimiter::restore)
+        self.limiter.as_mut().map_or(Ok(()), |limiter| limiter.restore())
     }
 }
 
@@ -117,8 +119,13 @@ impl Gpus {
         // Before a killed job's limit is put back, since the enforced limit can trail a change.
         let caps: Vec<Option<Milliwatts>> = cards.iter().map(Card::outside_cap).collect();
         let lowest_cap = caps.iter().flatten().min().copied();
-        let claim = (request.mode != PowerControl::Off)
-            .then(|| NvmlLimiter::claim(cards, lowest_cap, request.warn.clone()));
+        let claim =
+            (request.mode != PowerControl::Off).then(|| -> Result<Box<dyn Limiter>, ClaimError> {
+                Ok(match Client::find() {
+                    Some(client) => Box::new(HelperLimiter::open(client, cards, lowest_cap)?),
+                    None => Box::new(NvmlLimiter::claim(cards, lowest_cap, request.warn.clone())?),
+                })
+            });
         let mut is_moved_by_another = matches!(claim, Some(Err(ClaimError::OtherJob)));
         match claim {
             Some(Ok(limiter)) => self.limiter = Some(limiter),

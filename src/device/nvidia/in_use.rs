@@ -79,7 +79,7 @@ fn locate(request: &Request) -> (Result<Cuda, CudaError>, Vec<Location>) {
     let load_if = |is_needed| if is_needed { Cuda::load() } else { Err(CudaError::NoLibrary) };
     let has_ids = matches!(request.gpu, Gpu::Ids(_));
     match request.subject {
-        Subject::Command | Subject::Script => (load_if(*request.gpu != Gpu::None), Vec::new()),
+        Subject::Command | Subject::Script(_) => (load_if(*request.gpu != Gpu::None), Vec::new()),
         Subject::Training([]) => {
             let cuda = load_if(has_ids).or_else(|error| Cuda::if_in_use().ok_or(error));
             let active = cuda.map(Cuda::active_devices).unwrap_or_default();

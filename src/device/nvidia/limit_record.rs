@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::card::Milliwatts;
+use crate::device::host::boot_id;
 
 pub const VARIABLE: &str = "LEANBURN_STATE_DIR";
 const FORMAT: u32 = 1;
@@ -158,10 +159,6 @@ fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         result => result.map(Some),
     }
-}
-
-fn boot_id() -> String {
-    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
 }
 
 pub fn user_id() -> u32 {

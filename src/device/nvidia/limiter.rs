@@ -23,7 +23,7 @@ const PATIENCE_AT_SIGNAL: Duration = Duration::from_secs(4);
 const READ_BACKS: usize = 10;
 const READ_BACK_PAUSE: Duration = Duration::from_millis(20);
 
-pub const PERMISSION_REMEDY: &str = "Run as root, and in a container add the capability SYS_ADMIN";
+pub const PERMISSION_REMEDY: &str = "Run as root, in a container with the capability SYS_ADMIN, or have an administrator start `leanburn helper` as docs/clusters.md shows";
 const STOP_TRYING: &str = "Use `--power-control off` to stop trying";
 
 /// Every limiter in the process, for putting limits back at a signal or at `exit`.
@@ -33,6 +33,14 @@ static LIMITERS: Mutex<Vec<Weak<Mutex<Vec<Held>>>>> = Mutex::new(Vec::new());
 /// put the limit back. Schedulers allow it about half this long.
 const GRACE: Duration = Duration::from_secs(60);
 static SIGNALLED: Mutex<Option<Instant>> = Mutex::new(None);
+
+/// Dropping it puts back the limits found.
+pub trait Limiter: Send {
+    fn lowest(&self) -> Watts;
+    fn is_as_found(&self) -> bool;
+    fn set(&mut self, limit: Watts) -> Result<(), NotSet>;
+    fn restore(&mut self) -> Result<(), NotSet>;
+}
 
 pub struct NvmlLimiter {
     cards: Arc<Mutex<Vec<Held>>>,
@@ -121,17 +129,19 @@ impl NvmlLimiter {
             has_failed_to_restore: false,
         })
     }
+}
 
-    pub fn lowest(&self) -> Watts {
+impl Limiter for NvmlLimiter {
+    fn lowest(&self) -> Watts {
         self.lowest.into()
     }
 
-    pub fn is_as_found(&self) -> bool {
+    fn is_as_found(&self) -> bool {
         let _deferred = Deferred::new();
         lock(&self.cards).iter().all(Held::is_as_found)
     }
 
-    pub fn set(&mut self, limit: Watts) -> Result<(), NotSet> {
+    fn set(&mut self, limit: Watts) -> Result<(), NotSet> {
         let limit = Milliwatts::from(limit).max(self.lowest);
         let _deferred = Deferred::new();
         let mut cards = lock(&self.cards);
@@ -149,7 +159,7 @@ impl NvmlLimiter {
         })
     }
 
-    pub fn restore(&mut self) -> Result<(), NotSet> {
+    fn restore(&mut self) -> Result<(), NotSet> {
         let outcome = fault::retry(PATIENCE_AT_END, || restore(&self.cards));
         self.has_failed_to_restore = outcome.is_err();
         outcome.map_err(|fault| NotSet::ForNow(not_restored(&fault)))
@@ -311,7 +321,7 @@ pub fn state_fault(error: &io::Error) -> Fault {
     )
 }
 
-fn not_tuned(fault: &Fault) -> Warning {
+pub fn not_tuned(fault: &Fault) -> Warning {
     Warning::new(
         if fault.kind == Kind::NoPermission {
             WarningKind::NoPermission

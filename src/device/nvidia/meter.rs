@@ -42,7 +42,8 @@ impl NvmlMeter {
             let (children, cap) = (Arc::clone(&children), card.outside_cap());
             let check: Check = Arc::new(move || {
                 let computes_here = context.is_some_and(|(cuda, index)| cuda.is_active(index))
-                    || (is_under_vulkan && !watched.lists_us_as_drawing());
+                    || (is_under_vulkan
+                        && !watched.drawing_processes().contains(&std::process::id()));
                 let is_newly_capped = || watched.outside_cap().is_some_and(|now| Some(now) != cap);
                 disturbance(&watched, computes_here, children.load(Ordering::Relaxed))
                     .or_else(|| is_newly_capped().then_some(Disturbance::Throttled))

@@ -231,9 +231,9 @@ impl Worker {
                 break;
             }
         }
-        let (tick, period) = self.ticks().unwrap_or_default();
+        let (_, period) = self.ticks().unwrap_or_default();
         let shares =
-            (0..2 * LOSS_TRIALS).filter_map(|_| read_loss::polled_share(&self.card, tick, period));
+            (0..2 * LOSS_TRIALS).filter_map(|_| read_loss::polled_share(&self.card, period));
         let losses = shares.take(LOSS_TRIALS).take_while(|&share| share < read_loss::LEAST_SHARE);
         if has_power(self) && losses.count() == LOSS_TRIALS {
             self.reject_counter(Fault::implausible("it loses energy when it is read"));

@@ -9,6 +9,7 @@ use postgres::Config;
 use postgres::config::{Host, SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::libpq::{self, variable};
 use super::tls;
 use crate::types::error::{Error, Result};
 use crate::types::store::Store;
@@ -58,8 +59,20 @@ impl Address {
         // To libpq a plus is no space.
         let query = query.replace('+', "%2B");
         let mut options: BTreeMap<_, _> = form_urlencoded::parse(query.as_bytes()).collect();
+        libpq::refuse_unsupported()?;
+        for (option, value) in
+            libpq::OPTIONS.iter().filter_map(|&(option, name)| Some((option, variable(name)?)))
+        {
+            options.entry(option.into()).or_insert(value.into());
+        }
         let (mode, roots) = (options.remove("sslmode"), options.remove("sslrootcert"));
         let mode = mode.as_deref().unwrap_or("prefer");
+        let must_encrypt = mode == "require" || mode.starts_with("verify");
+        let roots = roots
+            .map(String::from)
+            .or_else(|| libpq::default_roots().filter(|_| must_encrypt))
+            .filter(|_| mode != "disable");
+        let base = with_port(base, variable("PGPORT").filter(|_| !options.contains_key("port")));
         let others = form_urlencoded::Serializer::new(String::new()).extend_pairs(options).finish();
         let mut config: Config =
             format!("{base}?{}", others.replace('+', "%20")).parse().map_err(|_| malformed())?;
@@ -69,31 +82,81 @@ impl Address {
             "allow" | "prefer" | "require" | "verify-ca" | "verify-full" => SslMode::Require,
             _ => {
                 return Err(Error::input(format!(
-                    "{origin} has an unknown sslmode. Use disable, prefer, require or \
+                    "{origin} or PGSSLMODE has an unknown sslmode. Use disable, prefer, require or \
                      verify-full."
                 )));
             }
         });
-        if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
-            config.password(password);
-        }
+        fill_in(&mut config)?;
         config.application_name("leanburn").keepalives_idle(Duration::from_secs(60));
-        config.tcp_user_timeout(Duration::from_secs(60)).connect_timeout(Duration::from_secs(10));
+        let patience = config.get_connect_timeout().copied().unwrap_or(Duration::from_secs(10));
+        config.tcp_user_timeout(Duration::from_secs(60)).connect_timeout(patience);
 
         let host = match config.get_hosts().first().ok_or_else(malformed)? {
             Host::Tcp(name) => name.clone(),
             Host::Unix(folder) => folder.display().to_string(),
         };
-        let port = config.get_ports().first().unwrap_or(&5432);
+        let port = config.get_ports().first().copied().unwrap_or(5432);
+        let user =
+            config.get_user().map(String::from).or_else(|| variable("USER")).unwrap_or_default();
+        let known_as = if host.starts_with('/') { "localhost" } else { &host };
+        let stored = libpq::stored_password([
+            known_as,
+            &port.to_string(),
+            config.get_dbname().unwrap_or(&user),
+            &user,
+        ]);
+        if let (None, Some(password)) = (config.get_password(), variable("PGPASSWORD").or(stored)) {
+            config.password(password);
+        }
         let name =
             format!("postgresql://{host}:{port}/{}", config.get_dbname().unwrap_or_default());
         let roots_file = roots.as_deref().filter(|roots| *roots != "system");
         let tls = tls::connector(
             mode.starts_with("verify") || roots.is_some(),
             roots_file.map(Path::new),
+            mode != "verify-ca" || roots_file.is_none(),
         )?;
         Ok(Address { name, config, tls })
     }
+}
+
+/// The client library gives 5432 to each host in the URL that has no port.
+fn with_port(base: &str, port: Option<String>) -> String {
+    let start = base.rfind('@').map_or_else(|| base.find("//").map_or(0, |at| at + 2), |at| at + 1);
+    let end = base[start..].find('/').map_or(base.len(), |at| start + at);
+    let complete = |host: &str| match &port {
+        Some(port) if !host.is_empty() && (host.ends_with(']') || !host.contains(':')) => {
+            format!("{host}:{port}")
+        }
+        _ => host.to_owned(),
+    };
+    [
+        &base[..start],
+        &Vec::from_iter(base[start..end].split(',').map(complete)).join(","),
+        &base[end..],
+    ]
+    .concat()
+}
+
+fn fill_in(config: &mut Config) -> Result<()> {
+    if config.get_hosts().is_empty() {
+        let hosts =
+            variable("PGHOST").or_else(|| Some(config.get_hostaddrs().first()?.to_string()));
+        hosts.iter().flat_map(|hosts| hosts.split(',')).for_each(|host| _ = config.host(host));
+    }
+    if let Some(port) = variable("PGPORT").filter(|_| config.get_ports().is_empty()) {
+        config.port(
+            port.parse().map_err(|_| Error::input("PGPORT is no port. Give it one number."))?,
+        );
+    }
+    if let (None, Some(user)) = (config.get_user(), variable("PGUSER")) {
+        config.user(&user);
+    }
+    if let (None, Some(database)) = (config.get_dbname(), variable("PGDATABASE")) {
+        config.dbname(&database);
+    }
+    Ok(())
 }
 
 /// Whether one argument of a command has a PostgreSQL password in it.

@@ -39,7 +39,13 @@ impl Fault {
         } else {
             Fault::Failed
         };
-        kind(with_causes(error))
+        let of_tls = cause.and_then(|cause| cause.get_ref()?.downcast_ref::<rustls::Error>());
+        match of_tls {
+            Some(rustls::Error::InvalidCertificate(_)) => {
+                kind(format!("{}. {}", with_causes(error), super::tls::CERTIFICATE_REMEDY))
+            }
+            _ => kind(with_causes(error)),
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The history on a PostgreSQL server, which many machines may share.
 
 mod address;
+mod libpq;
 mod link;
 mod tls;
 
@@ -115,8 +116,8 @@ impl Server {
                 }
             };
             Error::storage(format!(
-                "cannot use the history at {}: {cause}. Check the server, {VARIABLE} and \
-                 PGPASSWORD.",
+                "cannot use the history at {}: {cause}. Check the server, {VARIABLE}, and \
+                 PGPASSWORD or a ~/.pgpass that only you can read.",
                 self.address.name
             ))
         })

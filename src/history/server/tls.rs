@@ -10,13 +10,22 @@ use rustls::crypto::{
 };
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::types::error::{BoxError, Error, Result};
 
+/// PostgreSQL's manual signs a certificate with no extensions, which rustls does not take.
+pub const CERTIFICATE_REMEDY: &str = "The certificate must be signed by sslrootcert, be of X.509 version 3, and name the host in a subjectAltName, since its common name is not read. docs/clusters.md shows how to make one";
+
 /// With no file of roots, the system's are used.
-pub fn connector(verifies: bool, roots_file: Option<&Path>) -> Result<MakeRustlsConnect> {
+pub fn connector(
+    verifies: bool,
+    roots_file: Option<&Path>,
+    checks_name: bool,
+) -> Result<MakeRustlsConnect> {
     let build = || {
         // The alternative adds post-quantum key exchange, and minutes of C to every build.
         #[allow(deprecated)]
@@ -36,6 +45,7 @@ pub fn connector(verifies: bool, roots_file: Option<&Path>) -> Result<MakeRustls
         let trust = Trust {
             chain: chain.transpose()?,
             named,
+            checks_name,
             algorithms: provider.signature_verification_algorithms,
         };
         let builder =
@@ -48,7 +58,7 @@ pub fn connector(verifies: bool, roots_file: Option<&Path>) -> Result<MakeRustls
     build().map(MakeRustlsConnect::new).map_err(|error: BoxError| {
         Error::input(format!(
             "the root certificates for the history's server cannot be read: {error}. Give \
-             sslrootcert the path of a PEM file."
+             sslrootcert or PGSSLROOTCERT the path of a PEM file."
         ))
     })
 }
@@ -59,6 +69,7 @@ struct Trust {
     chain: Option<Arc<WebPkiServerVerifier>>,
     /// A server may show one of these itself, as a self-signed one does.
     named: Vec<CertificateDer<'static>>,
+    checks_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -72,7 +83,16 @@ impl ServerCertVerifier for Trust {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         match self.chain.as_ref().filter(|_| self.named.iter().all(|named| named != certificate)) {
-            Some(chain) => chain.verify_server_cert(certificate, intermediates, name, ocsp, now),
+            Some(chain) => {
+                match chain.verify_server_cert(certificate, intermediates, name, ocsp, now) {
+                    // The name is checked last, once the chain has passed.
+                    Err(rustls::Error::InvalidCertificate(
+                        CertificateError::NotValidForName
+                        | CertificateError::NotValidForNameContext { .. },
+                    )) if !self.checks_name => Ok(ServerCertVerified::assertion()),
+                    verdict => verdict,
+                }
+            }
             None => Ok(ServerCertVerified::assertion()),
         }
     }

@@ -1,0 +1,109 @@
+//! `leanburn node`: one node's meter and limit, at the call of the script that started it.
+//!
+//! It first describes the node. Then each line in gets one line out, until its input ends.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::output::say;
+use crate::device::nodes::{News, Node};
+use crate::device::{self, Request, Subject, Work};
+use crate::events::console;
+use crate::types::reading::Mark;
+use crate::types::record::{Disturbance, EnergySource};
+use crate::{Gpu, PowerControl, Result, Watts};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, default_value = "auto")]
+    gpu: Gpu,
+    #[arg(long, default_value = "tune")]
+    power_control: PowerControl,
+    /// Those that train on these GPUs
+    #[arg(long)]
+    ranks: u16,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Call {
+    Mark,
+    /// With no limit, the one found returns.
+    Set {
+        limit_w: Option<f64>,
+    },
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    // SAFETY: these take plain numbers, and install no code of ours.
+    unsafe {
+        // The script's forks may hold the input open after it has died.
+        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM);
+        // Slurm sends these to every process of a step, and they are meant for the script.
+        libc::signal(libc::SIGUSR1, libc::SIG_IGN);
+        libc::signal(libc::SIGUSR2, libc::SIG_IGN);
+    }
+    let (events, ranks) = (console::warnings(), usize::from(args.ranks));
+    let bus = events.clone();
+    let mut monitor = device::open(&Request {
+        // The leading node's simulated GPU stands for all.
+        gpu: if matches!(args.gpu, Gpu::Simulated(_)) { &Gpu::None } else { &args.gpu },
+        subject: Subject::Script(&[]),
+        mode: device::allowed_control(args.power_control)?,
+        seed: (0, 0),
+        warn: Arc::new(move |warning| bus.warn(warning)),
+    })?;
+    let (hardware, state) = (monitor.hardware.clone(), monitor.state());
+    // The leading node checks for all that the script uses its GPUs.
+    monitor.confirm_use(hardware.devices, ranks);
+    say(json!(Node {
+        name: hardware.name,
+        devices: hardware.devices,
+        ranks,
+        found_limit_w: hardware.found_limit.map(|limit| limit.0),
+        top_power_w: hardware.top_power.map(|power| power.0),
+        lowest_limit_w: state.lowest_limit.map(|limit| limit.0),
+        meter_lag_s: (state.source != EnergySource::None).then_some(state.meter_lag.0),
+    }));
+
+    let (mut last, mut wanted) = (monitor.mark(Work::default(), true), None);
+    let calls = std::io::stdin().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
+    for call in calls {
+        let mut news = News::default();
+        match call {
+            Call::Mark => {
+                let now = monitor.mark(Work::default(), false);
+                let revised = Mark { energy: monitor.energy_at(last.meter_time), ..last.clone() };
+                let total = |mark: &Mark| {
+                    mark.energy.iter().flatten().map(|total| total.energy.0).sum::<f64>()
+                };
+                match now.since(&revised).energy.filter(|_| last.energy.is_some()) {
+                    Some(energy) => {
+                        (news.energy_j, news.correction_j) =
+                            (energy.0, total(&revised) - total(&last))
+                    }
+                    None => news.unmetered = 1.0,
+                }
+                let disturbance = monitor.disturbance_since(last.meter_time);
+                news.shared = f64::from(disturbance == Some(Disturbance::Shared));
+                news.throttled = f64::from(disturbance == Some(Disturbance::Throttled));
+                last = now;
+            }
+            Call::Set { limit_w } => {
+                wanted = limit_w.map(Watts);
+                wanted
+                    .or(hardware.found_limit)
+                    .into_iter()
+                    .for_each(|limit| monitor.set_limit(limit));
+            }
+        }
+        news.not_set = f64::from(monitor.lowered_limit() != wanted);
+        say(json!(news));
+    }
+    drop(monitor);
+    events.flush();
+    Ok(ExitCode::SUCCESS)
+}
