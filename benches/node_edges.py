@@ -27,7 +27,7 @@ def node(rank: int, nodes: int, folder: str) -> None:
             return answer
 
         vars(run._link)["ask"] = timed
-        for _ in run.batches(range(4000)):
+        for _ in run.batches(range(2500)):
             time.sleep(0.002 + 0.008 / run.micro_batch_size)
             torch.distributed.barrier()
     if rank == 0:
