@@ -112,7 +112,7 @@ fn report(args: &Args, verdicts: &mut Vec<serde_json::Value>) -> Result<ExitCode
     }
     if jobs.len() > 1 {
         say("");
-        all_jobs::table(&totals).lines().for_each(say);
+        output::aligned(&all_jobs::table(&totals)).lines().for_each(say);
     }
     last_fault.map_or(Ok(ExitCode::SUCCESS), Err)
 }

@@ -1,13 +1,9 @@
 //! One table of the energy that many jobs have spent and saved.
 
-use std::io::Write;
-
 use crate::tuning::savings::findings::Findings;
 use crate::types::record::EnergySource;
-use crate::types::text::printable;
+use crate::types::text::or_dash;
 use crate::types::units::Joules;
-
-const JOULES_IN_A_KWH: f64 = 3.6e6;
 
 /// One job on one hardware, with one goal.
 pub struct Row {
@@ -25,14 +21,13 @@ impl Row {
             [change.estimate(), change.high(), change.low()]
                 .map(|change| spent * (1.0 / (1.0 + change) - 1.0))
         });
-        let names = [&findings.records.job, &findings.latest().series.hardware]
-            .map(|name| printable(name).replace('\t', " "));
+        let names = [findings.records.job.clone(), findings.latest().series.hardware.clone()];
         Row { names, source: summary.source, spent, saved }
     }
 }
 
 /// Jobs on one cluster may err alike, so the total's interval is the sum of theirs.
-pub fn table(rows: &[Row]) -> String {
+pub fn table(rows: &[Row]) -> Vec<Vec<String>> {
     let measured = || rows.iter().filter(|row| row.source != EnergySource::Simulated);
     let spent = measured().filter_map(|row| row.spent).reduce(|a, b| a + b);
     let saved = measured()
@@ -40,31 +35,30 @@ pub fn table(rows: &[Row]) -> String {
         .reduce(|a, b| [0, 1, 2].map(|part| a[part] + b[part]));
     let largest =
         rows.iter().filter_map(|row| row.spent).fold(0.0, |most, spent| spent.0.max(most));
-    let (unit, size) =
-        if largest < JOULES_IN_A_KWH { ("kJ", 1e3) } else { ("kWh", JOULES_IN_A_KWH) };
-    let cells = |spent: Option<Joules>, saved: Option<[Joules; 3]>| {
-        let saved = saved.map(|saved| saved.map(|energy| 100.0 * energy.0 / size)).map(
-            |[estimate, low, high]| {
-                format!(
-                    "{:.2}\t{:.2} to {:.2}",
-                    estimate / 100.0,
-                    low.floor() / 100.0,
-                    high.ceil() / 100.0
-                )
-            },
-        );
-        format!(
-            "{}\t{}",
-            spent.map_or("-".into(), |spent| format!("{:.2}", spent.0 / size)),
-            saved.as_deref().unwrap_or("-\t-")
-        )
+    let (unit, size) = if largest < Joules::KWH.0 { ("kJ", 1e3) } else { ("kWh", Joules::KWH.0) };
+    let line = |labels: [&str; 3], spent: Option<Joules>, saved: Option<[Joules; 3]>| {
+        let hundredths = saved.map(|saved| saved.map(|energy| 100.0 * energy.0 / size));
+        let figures = [
+            spent.map(|spent| format!("{:.2}", spent.0 / size)),
+            hundredths.map(|[estimate, ..]| format!("{:.2}", estimate / 100.0)),
+            hundredths.map(|[_, low, high]| {
+                format!("{:.2} to {:.2}", low.floor() / 100.0, high.ceil() / 100.0)
+            }),
+        ];
+        [labels.map(String::from), figures.map(or_dash)].concat()
     };
-    let mut text = format!("job\thardware\tsource\tspent, {unit}\tsaved, {unit}\t95% interval\n");
+    let header = [
+        "job",
+        "hardware",
+        "source",
+        &format!("spent, {unit}"),
+        &format!("saved, {unit}"),
+        "95% interval",
+    ];
+    let mut lines = vec![header.map(String::from).to_vec()];
     for Row { names: [job, hardware], source, spent, saved } in rows {
-        text += &format!("{job}\t{hardware}\t{}\t{}\n", source.name(), cells(*spent, *saved));
+        lines.push(line([job, hardware, source.name()], *spent, *saved));
     }
-    text += &format!("all that were measured\t\t\t{}", cells(spent, saved));
-    let mut aligned = tabwriter::TabWriter::new(Vec::new());
-    let _ = aligned.write_all(text.as_bytes());
-    aligned.into_inner().map_or(text, |bytes| String::from_utf8_lossy(&bytes).into_owned())
+    lines.push(line(["all that were measured", "", ""], spent, saved));
+    lines
 }

@@ -289,7 +289,7 @@ fn worth(joules: Option<Joules>, rates: Rates) -> String {
 }
 
 fn kilowatt_hours(joules: Joules) -> f64 {
-    joules.0 / 3.6e6
+    joules / Joules::KWH
 }
 
 fn money(joules: Joules, price: f64) -> String {

@@ -64,7 +64,7 @@ impl FromStr for Budget {
             "kj" => energy(1e3),
             "mj" => energy(1e6),
             "wh" => energy(3600.0),
-            "kwh" => energy(3.6e6),
+            "kwh" => energy(Joules::KWH.0),
             _ => None,
         };
         budget.filter(|budget| budget.is_left()).ok_or_else(|| {

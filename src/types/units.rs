@@ -72,6 +72,10 @@ quantity!(
     Seconds, "s"
 );
 
+impl Joules {
+    pub(crate) const KWH: Joules = Joules(3.6e6);
+}
+
 impl Seconds {
     pub(crate) fn max(self, other: Seconds) -> Seconds {
         Seconds(self.0.max(other.0))
