@@ -1,4 +1,4 @@
-"""A Hugging Face Trainer on the CPU, tuned from parts of 1, against the same training at fixed splits.
+"""A Hugging Face Trainer on the CPU, tuned from micro-batches of 1, against the same training at fixed sizes.
 
 They take turns of a few steps, so that all meet the same drift of the machine.
 
@@ -79,8 +79,8 @@ def main() -> None:
     claim, margin = float(run["untuned_time_s"]) - float(run["time_s"]), 1.96 * float(run["untuned_time_sd_s"])
     saved, difference = times[1] - times[0], float((weights[0] - weights[1]).detach().abs().max())
     share = saved / (times[1] - min(times[1:]))
-    print(f"parts of {SIZES[1:]}: {[round(one, 1) for one in times[1:]]} s")
-    print(f"tuned: {times[0]:.1f} s, in parts of {run['micro_batch_size']}")
+    print(f"micro-batches of {SIZES[1:]}: {[round(one, 1) for one in times[1:]]} s")
+    print(f"tuned: {times[0]:.1f} s, in micro-batches of {run['micro_batch_size']}")
     print(f"saved: {saved:.1f} s, claimed as {claim:.1f} +- {margin:.1f} s, and {share:.2f} of the best gain")
     print(f"largest difference of a weight: {difference:.1e}")
     if not (share >= 0.9 and abs(saved - claim) <= margin and difference < 1e-3):

@@ -1,4 +1,4 @@
-//! A transformer on the CPU, tuned from parts of 1, against the same training at fixed splits.
+//! A transformer on the CPU, tuned from micro-batches of 1, against the same training at fixed sizes.
 //! They take turns of a few steps, so that all meet the same drift of the machine.
 
 #[path = "../examples/common/language_model.rs"]
@@ -89,7 +89,7 @@ fn main() -> Result<(), BoxError> {
         Tuner::open(&results, job.store(Store::Sqlite))?.on(&device).gpu(Gpu::None).quiet();
     tuner.train(|run| {
         for (step, batch) in (1..).zip(run.batches(batches.iter())) {
-            tuned.step(batch, |model, loss| Ok(accumulate(&*run, model, &[1; BATCH], loss)?.0))?;
+            tuned.step(batch, |model, loss| Ok(accumulate(run, model, &[1; BATCH], loss)?.0))?;
             if step % TURN == 0 {
                 run.set_aside(|| {
                     fixed.iter_mut().zip(FIXED).try_for_each(|(training, size)| {
@@ -115,7 +115,7 @@ fn main() -> Result<(), BoxError> {
     let saved = times[0] - seconds;
     let share = saved / (times[0] - times.into_iter().fold(f64::MAX, f64::min));
     println!(
-        "parts of {FIXED:?}: {times:.1?} s\ntuned: {seconds:.1} s, in parts of {:?}",
+        "micro-batches of {FIXED:?}: {times:.1?} s\ntuned: {seconds:.1} s, in micro-batches of {:?}",
         summary.micro_batch_size()
     );
     println!(

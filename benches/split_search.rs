@@ -1,5 +1,5 @@
-//! The experiment on the micro-batch size, on random jobs whose parts have an overhead, a price for
-//! each new shape, kinks and a limit of memory. The truth is the same steps at each fixed size.
+//! The experiment on the micro-batch size, on random jobs whose micro-batches have an overhead, a
+//! price for each new shape, kinks and a limit of memory. The truth is the same steps at each size.
 //!
 //! The optional arguments are the first job's seed and the number of jobs. One job is shown in full.
 #[allow(dead_code)]
@@ -20,7 +20,7 @@ struct SplitJob {
     has_root: bool,
     batch: usize,
     own: usize,
-    /// A part of n samples takes `hypot(n, knee)`, times its size's kink.
+    /// A micro-batch of n samples takes `hypot(n, knee)`, times its size's kink.
     knee: f64,
     kinks: Vec<f64>,
     /// Above this size, each doubling costs this share more.

@@ -1,5 +1,6 @@
-//! Cuts the energy of GPU training. Within a run it finds the best **power limit** by measuring
-//! short windows of your own loop. Across the runs of a job it finds the best **batch size**.
+//! Cuts the energy of GPU training. Within a run it finds the best **power limit** and
+//! **micro-batch size**, by measuring short windows of your own loop. Across the runs of a job it
+//! finds the best **batch size**.
 //!
 //! ```
 //! use leanburn::{Job, SimulatedGpu, Target, Tuner};
@@ -29,7 +30,7 @@
 //! # Ok::<(), leanburn::BoxError>(())
 //! ```
 //!
-//! A job with no target tunes the power limit alone. The features `burn` and `cli` are on by
+//! A job with no target or tolerance keeps its batch size. The features `burn` and `cli` are on by
 //! default, and each adds the module of its name.
 
 #![warn(missing_docs, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
@@ -67,7 +68,6 @@ pub use pipeline::{Pipeline, Prefetch, Runner, Stages};
 pub use tuner::batches::{BatchSource, Batches};
 pub use tuner::entry::Tuner;
 pub use tuner::run::{Epoch, Run};
-pub use tuner::steps::Steps;
 pub use tuning::savings::interval::Interval;
 pub use tuning::savings::summary::Summary;
 pub use types::budget::Budget;

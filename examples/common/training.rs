@@ -141,12 +141,12 @@ impl Setup {
             let steps = batches.len() as f64;
             for (step, batch) in epoch.batches(batches).enumerate() {
                 let rate = rate_at((number - 1) as f64 + (step as f64 + 0.5) / steps);
-                trainee.step(Some(epoch.as_ref()), batch?, rate)?;
+                trainee.step(Some(epoch.run()), batch?, rate)?;
             }
             let loss = trainee.take_loss()?;
             let accuracy = accuracy(&trainee.model.valid(), validation_batches(&self.validation))?;
-            epoch.log("loss", loss);
-            epoch.log("learning_rate", rate_at(number as f64 - 0.5 / steps));
+            epoch.run().log("loss", loss);
+            epoch.run().log("learning_rate", rate_at(number as f64 - 0.5 / steps));
             checkpoints.save(&trainee, Score { epoch: number, top_1: accuracy.top_1 })?;
             epoch.report(if loss.is_finite() { accuracy.top_1 } else { f64::NAN })?;
             say(format_args!("epoch {number}: loss {loss:.4}, {accuracy}"));

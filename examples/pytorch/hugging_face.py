@@ -1,6 +1,6 @@
 """Fine-tunes a language model on a text file with the Trainer. The line marked `# tuner` is all it takes.
 
-    python3 examples/pytorch/hugging_face.py README.md --model distilbert/distilgpt2
+    python3 examples/pytorch/hugging_face.py LICENSE-APACHE --accumulate 8
 """
 
 import argparse
@@ -23,6 +23,7 @@ def main() -> None:
     parser.add_argument("text", type=Path)
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a name on the hub, or a folder")
     parser.add_argument("--steps", type=int, default=40)
+    parser.add_argument("--accumulate", type=int, help="batches of 1 in a step, which the tuner may then join")
     parser.add_argument("--untuned", action="store_true", help="leave the callback out, to compare")
     args = parser.parse_args()
 
@@ -34,7 +35,7 @@ def main() -> None:
         "checkpoints",
         max_steps=args.steps,
         per_device_train_batch_size=1,
-        gradient_accumulation_steps=2,
+        gradient_accumulation_steps=args.accumulate or 2,
         eval_strategy="steps",
         eval_steps=0.5,
         logging_steps=0.25,
@@ -44,7 +45,7 @@ def main() -> None:
     model = AutoModelForCausalLM.from_pretrained(args.model)
     trainer = Trainer(model, settings, train_dataset=samples[4:], eval_dataset=samples[:4])
     if not args.untuned:
-        trainer.add_callback(LeanburnCallback("fine-tune"))  # tuner
+        trainer.add_callback(LeanburnCallback("fine-tune", micro_batch_size=1 if args.accumulate else None))  # tuner
     trainer.train()
 
 

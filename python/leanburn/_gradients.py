@@ -26,20 +26,22 @@ class Accumulator:
         if obstacle := self.checks.obstacle():
             run._part_size.rule_out(obstacle)
 
-    def backward(self, batch: Any, loss_of: LossOf, weigh: Callable[[Any], Any] | None, scaler: Any) -> Any:
+    def backward(self, batch: Any, loss_of: LossOf, weights: Any, scaler: Any) -> Any:
         """As `Run.accumulate`."""
         samples = _batches.length(batch)
         if isinstance(batch, list) and len(batch) == self._run.local_batch_size > max(samples, 4):
             raise Error("the batch is a list of samples. Stack them, or give `range(samples)` and pick them yourself.")
+        given = torch.ones(samples) if weights is None else torch.as_tensor(weights)
+        if given.shape != (samples,):
+            raise Error(f"`weights` has the shape {list(given.shape)}. Give one number for each of {samples} samples.")
+        counts = given.tolist()
+        counts, total = (counts, sum(counts)) if any(counts) else ([1] * samples, samples)
 
         def parts_at(size: int) -> list[Part]:
-            parts = [_batches.rows(batch, start, start + size) for start in range(0, samples, size)]
-            weights = [float(weigh(part)) for part in parts] if weigh else []
-            if not any(weights):
-                weights = [_batches.length(part) for part in parts]
+            shares = {start: sum(counts[start : start + size]) / total for start in range(0, samples, size)}
             # One with no weight has no mean loss. Sharded ranks wait for each other in every part.
-            total, keeps_all = sum(weights), self.checks.is_unsupported
-            return [(part, weight / total) for part, weight in zip(parts, weights) if weight or keeps_all]
+            starts = [start for start, share in shares.items() if share or self.checks.is_unsupported]
+            return [(_batches.rows(batch, start, start + size), shares[start]) for start in starts]
 
         if self.checks.is_unsupported:
             return _backward(parts_at(self._run._part_size.own()), loss_of, scaler)
@@ -69,7 +71,7 @@ class Accumulator:
             return gradients_of(parts)
 
         with self._unsynchronised():
-            loss, found = self._run.in_parts(gradients)
+            loss, found = self._run.with_micro_batch_size(gradients)
         used = [parameter for parameter, gradient in zip(parameters, found) if gradient is not None]
         scale = scaler.scale(torch.ones_like(loss)) if scaler else 1.0
         loss = _KnownGradients.apply(loss, scale, [gradient for gradient in found if gradient is not None], *used)

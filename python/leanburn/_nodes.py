@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from . import _frameworks
+from . import _flags, _frameworks
 from ._link import Error, Link, warn
 
 # All ranks make these requests, at the same steps. Any other is rank 0's alone.
@@ -65,7 +65,7 @@ class Node:
 @contextlib.contextmanager
 def attended(program: str, flags: dict[str, object], ranks: int | None) -> Iterator[tuple[Node, list[Any]]]:
     """Gives this rank's node, and all that the others say of themselves. `ranks` is None if it is to have none."""
-    words = [f"--{name.replace('_', '-')}={flags[name]}" for name in ("gpu", "power_control") if name in flags]
+    words = _flags.words({name: flags[name] for name in ("gpu", "power_control") if name in flags})
     process = None
     if ranks is not None:
         words = [program, "node", f"--ranks={ranks}", *words]

@@ -56,15 +56,14 @@ class Run:
         self.max_steps: int | None = settings["max_steps"]
         """The most steps, if the job has a bound."""
         self.epochs_done: int = settings["epochs_done"]
-        """Those from before it was resumed."""
+        """The epochs that have ended. At the start it is 0, unless the run was resumed."""
         self.steps_done: int = settings["steps_done"]
-        """Those from before it was resumed, up to its last report."""
+        """The steps in those epochs, or up to the last report."""
         self.outcome: str | None = None
         """How the run ended, once the loop has: "reached", "stopped_early" and so on."""
         self.keep_model = True
         """After the loop, whether to save the model. It is false if the tuner gave the run up."""
         self._settings, self._epoch = settings, self.epochs_done
-        self._steps_left = (self.max_steps or sys.maxsize) - self.steps_done
         self._steps: Steps | None = None
         self._part_size = PartSize(self, settings.get("micro_batch_size"))
         self._accumulator: Accumulator | None = None
@@ -94,7 +93,7 @@ class Run:
         """The samples to compute at once in this step. Read it after fetching the batch: it changes between steps."""
         return self._part_size.now()
 
-    def in_parts(self, gradients: Callable[[int], Result]) -> Result:
+    def with_micro_batch_size(self, gradients: Callable[[int], Result]) -> Result:
         """Calls `gradients` with the micro-batch size, and again with your own if it fails at another.
 
         So it must start from no gradients, wait for no other rank, and leave the optimizer's step to its caller.
@@ -105,21 +104,21 @@ class Run:
         self,
         model: Any,
         batch: Any,
-        loss_of: Callable[[Any], Any],
+        loss: Callable[[Any], Any],
         *,
-        weigh: Callable[[Any], Any] | None = None,
+        weights: Any = None,
         scaler: Any = None,
     ) -> Any:
-        """Does what `loss_of(batch).backward()` does in PyTorch, in parts of the micro-batch size. Returns the loss.
+        """Does what `loss(batch).backward()` does in PyTorch, one micro-batch at a time. Returns the loss.
 
-        `loss_of` gives a part's mean loss, and may be called again for the same samples. If that is a mean over
-        tokens, `weigh` gives the part's number of them. `scaler` is your `GradScaler`, if you have one.
+        `loss` gives a micro-batch's mean loss, and may be called again for the same samples. If that is a mean
+        over tokens, `weights` has each sample's number of them. `scaler` is your `GradScaler`, if you have one.
         """
         if self._accumulator is None or self._accumulator.model is not model:
             from ._gradients import Accumulator
 
             self._accumulator = Accumulator(self, model)
-        return self._accumulator.backward(batch, loss_of, weigh, scaler)
+        return self._accumulator.backward(batch, loss, weights, scaler)
 
     def learning_rate(self, base: float) -> float:
         """`base`, the rate that suits --batch-size, scaled to this run's size."""
@@ -145,7 +144,7 @@ class Run:
                         break
                     self._is_granted = False
                     self._steps = steps = Steps(self, None)
-                    step, last, (stop, asked_at) = 0, self._steps_left, steps.begin()
+                    step, last, (stop, asked_at) = 0, self._steps_left(), steps.begin()
                 if asked_at:
                     asked_at = steps.fetched(asked_at)
                 steps.done = step = step + 1
@@ -229,8 +228,11 @@ class Run:
             self._next_run(new_model=True, same_settings=True)
         self._has_begun = True
 
+    def _steps_left(self) -> int:
+        return (self.max_steps or sys.maxsize) - self.steps_done
+
     def _has_steps_left(self) -> bool:
-        return self.outcome is None and self._steps_left > (self._steps.done if self._steps else 0)
+        return self.outcome is None and self._steps_left() > (self._steps.done if self._steps else 0)
 
     def _next_run(self, *, new_model: bool, same_settings: bool = False) -> bool:
         """Ends this run, and becomes the next one if there is one."""
@@ -247,6 +249,7 @@ class Run:
 
     def _next_epoch(self, *, by_steps: bool) -> bool:
         self._end_steps()
+        self.epochs_done = self._epoch
         answer = (self._ask_when_idle if self._place[0] == 0 else self._ask)("epoch", by_steps=by_steps)
         if answer is None:
             is_granted = by_steps or self._epoch < self.max_epochs
@@ -258,6 +261,7 @@ class Run:
 
     def _report(self, metric: float) -> None:
         self._end_steps()
+        self.epochs_done = self._epoch
         self._ask_when_idle("report", metric=_finite(metric), infinite=math.isinf(metric))
 
     def _note_error(self, error: BaseException) -> None:
@@ -278,7 +282,7 @@ class Run:
     def _end_steps(self) -> None:
         if self._steps is not None:
             self._steps.end()
-            self._steps_left -= self._steps.done
+            self.steps_done += self._steps.done
         self._steps, self._is_mid_steps = None, False
 
 
@@ -293,14 +297,6 @@ class Epoch:
     def batches(self, loader: Iterable[Batch_co]) -> Batches[Batch_co]:
         """Wraps the training batches, once in each epoch. Iterate over validation batches directly."""
         return Batches(self, loader)
-
-    def add_work(self, amount: int) -> None:
-        """As `Run.add_work`."""
-        self._run.add_work(amount)
-
-    def set_aside(self) -> contextlib.AbstractContextManager[None]:
-        """As `Run.set_aside`."""
-        return self._run.set_aside()
 
     def report(self, metric: SupportsFloat) -> None:
         """Ends the epoch with its validation metric. Only rank 0's counts."""

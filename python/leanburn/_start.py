@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import IO, Any, TypeVar
 
-from . import _frameworks, _nodes
+from . import _flags, _frameworks, _nodes
 from ._link import Error
 from ._run import Run
 
@@ -112,7 +113,7 @@ def _attended(job: str, flags: dict[str, object], tries: str) -> Iterator[Run]:
     (rank, ranks), group = _frameworks.place(), _frameworks.process_group()
     if ranks > 1 and group is None:
         raise Error("there are several ranks and no process group. Call `init_process_group` before `tune`.")
-    flags = {name: _text(value) for name, value in flags.items() if value is not None and value is not False}
+    flags = _flags.given(flags)
     with contextlib.ExitStack() as stack:
         node: _nodes.Node | None = None
         others: list[Any] = []
@@ -149,10 +150,6 @@ def _attended(job: str, flags: dict[str, object], tries: str) -> Iterator[Run]:
                 run._link.close()
 
 
-def _text(value: object) -> object:
-    return ",".join(map(str, value)) if isinstance(value, (list, tuple, range)) else value
-
-
 def _first_run(address: tuple[str, str], node: _nodes.Node | None) -> Run:
     try:
         return Run(address, node=node)
@@ -163,8 +160,7 @@ def _first_run(address: tuple[str, str], node: _nodes.Node | None) -> Run:
 @contextlib.contextmanager
 def _command(job: str, flags: dict[str, object], tries: str, other_nodes: list[Any]) -> Iterator[tuple[str, str]]:
     words = [_program(), "run", "--for-parent", tries] + ["--other-nodes"] * bool(other_nodes)
-    for name, value in {"job": job, **flags}.items():
-        words.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}"))
+    words += _flags.words({"job": job, **flags})
     # In a session of its own, Ctrl-C reaches the script alone, which then tells it.
     with subprocess.Popen(
         words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
@@ -177,7 +173,9 @@ def _command(job: str, flags: dict[str, object], tries: str, other_nodes: list[A
         assert process.stderr is not None
         line = process.stdout.readline()
         if not line:
-            message = process.stderr.read().decode(errors="replace").split("\n\nUsage:")[0].strip()
+            message = process.stderr.read().decode(errors="replace")
+            # The command's usage, and its tip on `--`, mean nothing for a keyword.
+            message = re.split(r"\n\nUsage:|\n +tip: to pass", message)[0].strip()
             raise Error(message.removeprefix("leanburn: ").removeprefix("error: "))
         relay = threading.Thread(target=_relay, args=(process.stderr,), daemon=True)
         relay.start()

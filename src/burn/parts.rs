@@ -18,8 +18,8 @@ const HEADROOM: u64 = 2;
 /// Two splits agree if their losses differ by less than this share. The second is for a random loss.
 const TOLERANCES: (f64, f64) = (2e-3, 0.1);
 
-/// Splits a batch into parts of the [micro-batch size](Run::micro_batch_size), and returns the whole
-/// batch's gradients and mean loss. `run` is a `Run` or an `Epoch`.
+/// Splits a batch into micro-batches of [the size of the moment](Run::micro_batch_size), and returns the whole
+/// batch's gradients and mean loss.
 ///
 /// `weights` has what each sample counts for in the loss: 1, or its tokens for a loss per token. `loss`
 /// gives the mean loss of a range of the samples. It may be called again for the same ones, so it should
@@ -30,19 +30,19 @@ const TOLERANCES: (f64, f64) = (2e-3, 0.1);
 ///
 /// If the weights add up to 0, or the step fails at your own size.
 pub fn accumulate<M: Module>(
-    run: &impl AsRef<Run>,
+    run: &Run,
     model: &M,
     weights: &[usize],
     mut loss: impl FnMut(Range<usize>) -> Tensor<1>,
 ) -> Result<(GradientsParams, Tensor<1>), BoxError> {
-    let (run, total) = (run.as_ref(), weights.iter().sum::<usize>() as f64);
+    let total = weights.iter().sum::<usize>() as f64;
     if !std::mem::replace(&mut lock(&run.checks).has_seen_layers, true) {
         let mut layers = Layers::default();
         model.visit(&mut layers);
         layers.has_batch_norm.then(|| run.rule_out(Obstacle::BatchNorm));
     }
     let own = run.own_micro_batch_size();
-    run.in_parts(|mut size| {
+    run.with_micro_batch_size(|mut size| {
         let checks = *lock(&run.checks);
         let is_new = size > checks.largest.0;
         if is_new && size != own && !has_room(checks.largest.1.saturating_mul(size as u64)) {

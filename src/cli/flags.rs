@@ -49,7 +49,7 @@ pub struct Flags {
     #[allow(rustdoc::broken_intra_doc_links)]
     gpu: Option<Gpu>,
 
-    /// observe profiles, then returns to the limit found, and off sets nothing
+    /// observe profiles, then returns to the original limit, and off sets nothing
     #[arg(id = "leanburn_power_control", long = "power-control", value_name = "MODE", default_value_t, ignore_case = true, value_parser = one_of::<PowerControl>(PowerControl::NAMES))]
     power_control: PowerControl,
 

@@ -56,14 +56,10 @@ fn show(
         }
     }
     let Some(latest) = runs.last() else { return Ok(()) };
-    let aim = if series.target.is_empty() {
-        ", with no target".to_owned()
-    } else {
-        quality::goal(series)
-    };
+    let aim = if series.target.is_empty() { ", with no target" } else { "" };
     let (probes, models) =
         (runs.iter().filter(|run| run.is_probe).count(), baseline::models(&runs).len());
-    say(format_args!("{} on {}{aim}", series.job, series.hardware));
+    say(format_args!("{} {}{aim}", series.job, quality::subject(series)));
     say(format_args!(
         "{} from {} and {}",
         count(models, "model"),

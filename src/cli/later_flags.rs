@@ -91,7 +91,7 @@ fn add_one(command: Command, flag: Arg) -> Command {
     while !is_free(&name) {
         name.insert_str(0, "leanburn-");
     }
-    command.arg(flag.long(name))
+    command.arg(flag.long(name).display_order(None))
 }
 
 #[cfg(test)]

@@ -48,9 +48,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     let (events, ranks) = (console::warnings(), usize::from(args.ranks));
     let bus = events.clone();
+    // The leading node's simulated GPU stands for all, so this one has nothing to measure or set.
+    let is_simulated = matches!(args.gpu, Gpu::Simulated(_));
     let mut monitor = device::open(&Request {
-        // The leading node's simulated GPU stands for all.
-        gpu: if matches!(args.gpu, Gpu::Simulated(_)) { &Gpu::None } else { &args.gpu },
+        gpu: if is_simulated { &Gpu::None } else { &args.gpu },
         subject: Subject::Script(&[]),
         mode: device::allowed_control(args.power_control)?,
         seed: (0, 0),
@@ -93,7 +94,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 last = now;
             }
             Call::Set { limit_w } => {
-                wanted = limit_w.map(Watts);
+                wanted = limit_w.map(Watts).filter(|_| !is_simulated);
                 wanted
                     .or(hardware.found_limit)
                     .into_iter()

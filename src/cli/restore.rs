@@ -63,7 +63,7 @@ fn restore(state: &StateDir, card: &Card, may_set: bool) -> Result<Option<String
         ));
     }
     Ok(Some(match limiter::recover(card, &claim)? {
-        Recovery::NothingToDo => format!("{card}: already at the limit found."),
+        Recovery::NothingToDo => format!("{card}: already at the original limit."),
         Recovery::Restored { from, to } => {
             format!("{card}: restored from {} to {}.", Watts::from(from), Watts::from(to))
         }

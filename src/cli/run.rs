@@ -131,6 +131,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return Ok(exit_as(&missing));
     }
     let must_reach = job.target.filter(|_| job.policy != Policy::Sweep);
+    let has_budget = job.budget.is_some();
+    // `leanburn.train` returns the closest model, as the Rust library does.
+    let takes_closest = has_budget && args.for_parent.as_deref() == Some("again");
     let other_nodes = args
         .other_nodes
         .then(|| serde_json::from_reader(std::io::stdin().lock()))
@@ -179,11 +182,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                      `run.epochs()` and call `epoch.report` in each, or leave --target out."
                 )));
             }
-            (Ok(Some(outcome)), Some(target)) if outcome != Outcome::Reached => {
+            (Ok(Some(outcome)), Some(target)) if outcome != Outcome::Reached && !takes_closest => {
                 sum_up(&tuner);
+                let bound =
+                    if has_budget { "the budget" } else { "its maximum of epochs or steps" };
                 return Err(Error::not_reached(format!(
-                    "no run reached a metric of {target} within the budget. Raise it, or ease the \
-                     target."
+                    "no run reached a metric of {target} within {bound}. Raise it, or ease the target."
                 )));
             }
             (Ok(_), _) => {}

@@ -106,7 +106,7 @@ fn describe_run(event: &Event) -> String {
     let number = |field| event.get(field).and_then(Value::as_f64);
     let mut line = format!("run {}: batch {}", text("run"), text("batch_size"));
     if let Some(size) = number("micro_batch_size") {
-        line += &format!(" in parts of {size}");
+        line += &format!(" in micro-batches of {size}");
     }
     if let Some(limit) = number("power_limit_w") {
         line += &format!(" at {limit:.0} W");

@@ -28,6 +28,7 @@ macro_rules! sources {
 const PACKAGE: &[(&str, &str)] = sources!(
     "__init__.py",
     "_batches.py",
+    "_flags.py",
     "_follower.py",
     "_frameworks.py",
     "_gradients.py",

@@ -36,13 +36,15 @@ pub fn table(rows: &[Row]) -> Vec<Vec<String>> {
     let largest =
         rows.iter().filter_map(|row| row.spent).fold(0.0, |most, spent| spent.0.max(most));
     let (unit, size) = if largest < Joules::KWH.0 { ("kJ", 1e3) } else { ("kWh", Joules::KWH.0) };
+    // Adding 0 turns -0 into 0.
+    let decimal = |hundredths: f64| format!("{:.2}", hundredths / 100.0 + 0.0);
     let line = |labels: [&str; 3], spent: Option<Joules>, saved: Option<[Joules; 3]>| {
         let hundredths = saved.map(|saved| saved.map(|energy| 100.0 * energy.0 / size));
         let figures = [
             spent.map(|spent| format!("{:.2}", spent.0 / size)),
-            hundredths.map(|[estimate, ..]| format!("{:.2}", estimate / 100.0)),
+            hundredths.map(|[estimate, ..]| decimal(estimate.round())),
             hundredths.map(|[_, low, high]| {
-                format!("{:.2} to {:.2}", low.floor() / 100.0, high.ceil() / 100.0)
+                format!("{} to {}", decimal(low.floor()), decimal(high.ceil()))
             }),
         ];
         [labels.map(String::from), figures.map(or_dash)].concat()

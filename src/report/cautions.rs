@@ -28,7 +28,13 @@ struct Kind {
     remedy: &'static str,
 }
 
-const KINDS: [Kind; 11] = [
+const KINDS: [Kind; 12] = [
+    Kind {
+        warnings: &[WarningKind::WrongDirection],
+        shows_in: |_, _| false,
+        title: "The metric seems to run the wrong way",
+        remedy: "Give --lower-is-better for a loss, and leave it out for an accuracy.",
+    },
     Kind {
         warnings: &[WarningKind::LimitNotRestored],
         shows_in: |_, _| false,
@@ -87,8 +93,8 @@ const KINDS: [Kind; 11] = [
             2 * brief > windows.count()
         },
         title: "Windows too brief",
-        remedy: "Under 0.3 s they are noisy, so the limit is less sure. Use more data in an \
-                 epoch, or longer windows.",
+        remedy: "Under 0.3 s they are noisy, so the limit is less sure. For longer windows, use \
+                 more data in an epoch, or in a loop by steps report less often.",
     },
     Kind {
         warnings: &[WarningKind::NoEnergy, WarningKind::NoDevice],

@@ -165,7 +165,7 @@ impl Section {
             )
         };
         Section {
-            subject: format!("on {}{}", series.hardware, quality::goal(series)),
+            subject: quality::subject(series),
             banner: findings
                 .runs
                 .iter()

@@ -2,18 +2,23 @@
 
 use crate::tuning::savings::findings::Findings;
 use crate::tuning::savings::summary::Summary;
+use crate::types::reading::Hardware;
 use crate::types::record::{Outcome, Series};
 use crate::types::text::{count, figure};
 
 /// The most runs that a sentence names.
 const RUNS_NAMED: usize = 5;
 
-/// ", to a metric of at least 0.9", or nothing for a job with no goal.
-pub fn goal(series: &Series) -> String {
+/// "on NVIDIA A40 x1, to a metric of at least 0.9".
+pub fn subject(series: &Series) -> String {
+    let hardware = match series.hardware.as_str() {
+        Hardware::UNMETERED => "with no energy meter".to_owned(),
+        name => format!("on {name}"),
+    };
     match series.parsed_target() {
-        Some(target) => format!(", to a metric of {target}"),
-        None if series.is_schedule() => format!(", on a {}", series.target),
-        None => String::new(),
+        Some(target) => format!("{hardware}, to a metric of {target}"),
+        None if series.is_schedule() => format!("{hardware}, on a {}", series.target),
+        None => hardware,
     }
 }
 
@@ -25,19 +30,25 @@ pub fn final_metric(summary: &Summary, batch_size: usize) -> Option<String> {
 pub fn point(findings: &Findings) -> Option<String> {
     let (summary, latest) = (&findings.summary, findings.latest());
     let at = |size: usize| {
-        let models = count(summary.final_metrics.get(&size)?.1, "model");
-        Some(format!("{} at batch size {size} (its last {models})", final_metric(summary, size)?))
+        let models = match summary.final_metrics.get(&size)?.1 {
+            1 => "one model".to_owned(),
+            many => format!("the mean of {many} models"),
+        };
+        Some(format!("{} at batch size {size} ({models})", final_metric(summary, size)?))
     };
     let (tuned, untuned) = (summary.tuned.batch_size, summary.untuned.batch_size);
     let mut text = match at(untuned).filter(|_| tuned != untuned) {
         Some(untuned) => format!("the final metric is {}, against {untuned}.", at(tuned)?),
-        None if summary.final_metrics.len() == 1 && tuned == 1 => {
+        None if summary.final_metrics.len() == 1 && (tuned == 1 || summary.models == 1) => {
             format!("the final metric is {}.", final_metric(summary, tuned)?)
         }
         None => format!("the final metric is {}.", at(tuned)?),
     };
     if let Some(tolerance) = latest.tolerance {
         text += &format!(" The tolerance is {}.", figure(tolerance, 4));
+        if summary.sizes_compared == 1 && summary.models > 2 {
+            text += " No other size has been tried, and `leanburn history` says why.";
+        }
         text.extend(shortfalls(summary).map(|sentence| format!(" {sentence}")));
     } else if latest.outcome == Some(Outcome::Reached)
         && !latest.has_taken_all_steps()

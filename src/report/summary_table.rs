@@ -14,14 +14,16 @@ impl fmt::Display for Summary {
             writeln!(f, "{label:<25}{size:>10}{limit:>13}{energy:>16}{time:>16}")
         };
         row("", "batch size", "power limit", ["energy".into(), "time".into()])?;
-        for (label, one) in
-            [("One model, not tuned*", &self.untuned), ("One model, tuned*", &self.tuned)]
-        {
-            let limit = limit_or_dash(one.limit);
-            row(label, &one.batch_size.to_string(), &limit, amounts(one.per_model))?;
+        if self.models > 0 {
+            for (label, one) in
+                [("One model, not tuned*", &self.untuned), ("One model, tuned*", &self.tuned)]
+            {
+                let limit = limit_or_dash(one.limit);
+                row(label, &one.batch_size.to_string(), &limit, amounts(one.per_model))?;
+            }
+            row("  change", "", "", estimates(self.per_model_change))?;
+            row("  95% interval", "", "", cells(self.per_model_change, wording::range))?;
         }
-        row("  change", "", "", estimates(self.per_model_change))?;
-        row("  95% interval", "", "", cells(self.per_model_change, wording::range))?;
         let untuned_total = self.untuned_total;
         let models = count(self.models, "model");
         row(&format!("{models}, not tuned*"), "", "", amounts(untuned_total))?;

@@ -74,13 +74,19 @@ pub fn of(findings: &Findings, rates: Rates) -> Verdict {
         (Some(now), _) => format!("about {} (estimated).", both(now)),
         (None, _) => "unknown, since no epoch has been measured.".to_owned(),
     };
-    let mut points = vec![("One model now", now)];
-    points.extend(quality::point(findings).map(|text| ("Quality", text)));
-    points.extend([("Net in total", net(findings, rates)), spent]);
-    points.extend(why(findings).map(|why| ("Why", why)));
-    points.extend(wording::tie(summary.tuned.batch_size, &summary.ties).map(|text| ("Tie", text)));
-    points.extend(unapplied(findings).map(|text| ("Not applied", text)));
-    points.extend(doubt(findings).map(|text| ("Less sure", text)));
+    // What it saved and how sure that is come first.
+    let tie = wording::tie(summary.tuned.batch_size, &summary.ties);
+    let points = [
+        ("So far", Some(net(findings, rates))),
+        ("Next model", Some(now)),
+        ("Tie", tie),
+        ("Less sure", doubt(findings)),
+        ("Not applied", unapplied(findings)),
+        ("Quality", quality::point(findings)),
+        (spent.0, Some(spent.1)),
+        ("Why", why(findings)),
+    ];
+    let points = points.into_iter().filter_map(|(label, text)| Some((label, text?))).collect();
     Verdict { headline, points }
 }
 
@@ -99,7 +105,7 @@ fn unapplied(findings: &Findings) -> Option<String> {
             (better.limit?, wording::change(change), wording::intervals(change));
         (!change.saving().holds_zero()).then(|| format!(
 "the windows favour {limit:.0}, for {words} ({intervals}), but the latest run stayed at the \
-             limit found. Train with --power-control tune, and with permission to set the limit."
+             original limit. Train with --power-control tune, and with permission to set the limit."
 ))
     });
     let is_pinned = latest.series.target.is_empty() && latest.outcome == Some(Outcome::Completed);
@@ -151,7 +157,7 @@ fn why(findings: &Findings) -> Option<String> {
     });
     let of_limit = (limits > 1 && findings.unapplied().is_none()).then(|| {
         match curve.is_some_and(|curve| curve.run.power_limit == curve.run.found_limit) {
-            true => format!("of {limits} limits measured, the one found was kept"),
+            true => format!("of {limits} limits measured, the original one was kept"),
             false => format!("of {limits} limits measured, this one has the lowest {aim}"),
         }
     });
@@ -192,6 +198,9 @@ fn net(findings: &Findings, rates: Rates) -> String {
             count(summary.models, "model"),
             wording::intervals(change)
         ),
+        Payback::Paid if summary.tuned.is(&summary.untuned) => {
+            format!("{over}. Tuning has saved {size}, in the time that it spent at other settings.")
+        }
         Payback::Paid => format!("{over}. Tuning has saved {size}."),
         Payback::AfterModels(models) => {
             format!(
@@ -259,7 +268,8 @@ pub fn figures(findings: &Findings, rates: Rates) -> Vec<Figures> {
 }
 
 fn setting(one: Configuration, has_size: bool) -> String {
-    let parts = one.micro_batch_size.map_or(String::new(), |size| format!(" in parts of {size}"));
+    let parts =
+        one.micro_batch_size.map_or(String::new(), |size| format!(" in micro-batches of {size}"));
     match one.limit {
         Some(limit) if !has_size => format!("a limit of {limit:.0}"),
         None if !has_size => "no change".to_owned(),

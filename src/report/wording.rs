@@ -4,9 +4,12 @@ use crate::tuning::savings::interval::{Change, Interval};
 
 pub const NOT_SHOWN: &str = "no saving shown yet";
 
-/// "-12%". Only a change that rounds to nothing has no sign of its own.
+/// "-12%", or "-0.3%" where a whole number would lose the sign.
 pub fn percent(share: f64) -> String {
-    format!("{:+}%", (100.0 * share).round() as i64)
+    match ((100.0 * share).round() as i64, (1000.0 * share).round() / 10.0) {
+        (0, tenths) if tenths != 0.0 => format!("{tenths:+}%"),
+        (whole, _) => format!("{whole:+}%"),
+    }
 }
 
 /// "-15% to -9%". The ends are rounded outwards, so the words never claim more than the figures.
@@ -24,11 +27,9 @@ pub fn range(interval: Interval) -> String {
 
 /// "40% less energy and 5% more time".
 pub fn estimates(energy: Option<f64>, time: f64) -> String {
-    let change = |share: f64, what: &str| match (100.0 * share).round() {
-        0.0 => format!("no more {what}"),
-        percent => {
-            format!("{}% {} {what}", percent.abs(), if share < 0.0 { "less" } else { "more" })
-        }
+    let change = |share: f64, what: &str| match percent(share).trim_start_matches(['+', '-']) {
+        "0%" => format!("no more {what}"),
+        size => format!("{size} {} {what}", if share < 0.0 { "less" } else { "more" }),
     };
     energy.map_or(String::new(), |share| change(share, "energy") + " and ") + &change(time, "time")
 }
@@ -48,4 +49,15 @@ pub fn intervals(change: Change) -> String {
 pub fn tie(chosen: usize, ties: &[usize]) -> Option<String> {
     let others = Vec::from_iter(ties.iter().map(usize::to_string)).join(", ");
     (!ties.is_empty()).then(|| format!("batch size {chosen} is in a tie with {others}: the runs so far cannot tell their costs apart."))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_change_keeps_its_sign() {
+        assert_eq!([-0.124, -0.003, -0.0001, 0.006].map(percent), ["-12%", "-0.3%", "+0%", "+1%"]);
+        assert_eq!(estimates(Some(-0.4), 0.003), "40% less energy and 0.3% more time");
+    }
 }

@@ -36,7 +36,7 @@ impl Run {
     /// let mut tuner = leanburn::Tuner::open(&results, job)?.gpu(leanburn::SimulatedGpu::v100());
     /// tuner.train(|run| {
     ///     for batch in run.batches(std::iter::repeat([1.0; 64])) {
-    ///         let gradient = run.in_parts(|size| {
+    ///         let gradient = run.with_micro_batch_size(|size| {
     ///             Ok(batch.chunks(size).map(|part| part.iter().sum::<f64>() / 64.0).sum::<f64>())
     ///         })?;
     ///         assert_eq!(gradient, 1.0);
@@ -50,7 +50,7 @@ impl Run {
     /// # Errors
     ///
     /// If `gradients` fails at your own size.
-    pub fn in_parts<T>(
+    pub fn with_micro_batch_size<T>(
         &self,
         mut gradients: impl FnMut(usize) -> Result<T, BoxError>,
     ) -> Result<T, BoxError> {

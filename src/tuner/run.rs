@@ -1,6 +1,7 @@
 //! The handles that the user's training closure holds.
 
 use std::fmt;
+use std::iter::FusedIterator;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
@@ -11,7 +12,7 @@ use super::handle::Handle;
 use super::parts::SplitChecks;
 use super::steps::{self, Steps};
 use crate::events::Events;
-use crate::types::error::{BoxError, Result};
+use crate::types::error::Result;
 use crate::types::job::Job;
 use crate::types::record::{Outcome, RunRecord};
 use crate::types::units::Usage;
@@ -103,7 +104,8 @@ impl Run {
         Ok(number.map(|number| Epoch { run: self, number }))
     }
 
-    /// Wraps the batches of a loop that has no epochs. The source may be endless.
+    /// Wraps the batches of a loop that has no epochs. The source may be endless: the batches end with
+    /// it, or when the run is over.
     ///
     /// ```
     /// # let results = tempfile::tempdir()?;
@@ -123,7 +125,7 @@ impl Run {
     pub fn batches<Kind, Source: BatchSource<Kind>>(
         &self,
         source: Source,
-    ) -> Steps<'_, Source::Iter> {
+    ) -> impl FusedIterator<Item = <Source::Iter as Iterator>::Item> {
         Steps::new(&self.handle, source.open(self.batch_size()).iter)
     }
 
@@ -197,25 +199,18 @@ impl Run {
     }
 }
 
-impl AsRef<Run> for Run {
-    fn as_ref(&self) -> &Run {
-        self
-    }
-}
-
-impl AsRef<Run> for Epoch<'_> {
-    fn as_ref(&self) -> &Run {
-        self.run
-    }
-}
-
 impl fmt::Debug for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Run").field("batch_size", &self.batch_size()).finish_non_exhaustive()
     }
 }
 
-impl Epoch<'_> {
+impl<'run> Epoch<'run> {
+    /// The run that it is part of, for [`Run::log`], [`Run::set_aside`] and the like.
+    pub fn run(&self) -> &'run Run {
+        self.run
+    }
+
     /// The epoch's number within its run, from 1.
     pub fn number(&self) -> usize {
         self.number
@@ -227,43 +222,6 @@ impl Epoch<'_> {
         source: Source,
     ) -> Batches<'_, Source::Iter> {
         Batches::new(&self.run.handle, source.open(self.run.batch_size()))
-    }
-
-    /// As [`Run::micro_batch_size`].
-    pub fn micro_batch_size(&self) -> usize {
-        self.run.micro_batch_size()
-    }
-
-    /// As [`Run::in_parts`].
-    ///
-    /// # Errors
-    ///
-    /// If `gradients` fails at your own size.
-    pub fn in_parts<T>(
-        &self,
-        gradients: impl FnMut(usize) -> Result<T, BoxError>,
-    ) -> Result<T, BoxError> {
-        self.run.in_parts(gradients)
-    }
-
-    /// As [`Run::add_work`].
-    pub fn add_work(&self, amount: u64) {
-        self.run.add_work(amount);
-    }
-
-    /// As [`Run::set_aside`].
-    pub fn set_aside<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.run.set_aside(work)
-    }
-
-    /// As [`Run::log`].
-    pub fn log(&self, name: &str, value: impl Into<f64>) {
-        self.run.log(name, value);
-    }
-
-    /// As [`Run::usage`].
-    pub fn usage(&self) -> Usage {
-        self.run.usage()
     }
 
     /// Ends the epoch with its validation metric. NaN ends the run as [`Outcome::Diverged`], and so

@@ -1,7 +1,6 @@
 //! The iterator of a loop that counts steps and has no epochs. To the state machine, the steps
 //! between two reports of a metric are an epoch of unknown length.
 
-use std::fmt;
 use std::iter::FusedIterator;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -11,9 +10,6 @@ use super::handle::Handle;
 use crate::types::error::Result;
 use crate::types::reading::Position;
 
-/// A run's batches, from [`Run::batches`](crate::Run::batches). They end with their source, or when
-/// the run is over.
-#[must_use]
 pub struct Steps<'run, I> {
     /// `None` once they have ended.
     iter: Option<I>,
@@ -110,12 +106,6 @@ impl<I: Iterator> FusedIterator for Steps<'_, I> {}
 impl<I> Drop for Steps<'_, I> {
     fn drop(&mut self) {
         self.end(false);
-    }
-}
-
-impl<I> fmt::Debug for Steps<'_, I> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Steps").finish_non_exhaustive()
     }
 }
 

@@ -1,6 +1,7 @@
 //! Every decision. Nothing here touches a clock, file, thread or GPU, or writes a sentence, and
 //! randomness comes from a seed. [`recurrence`] is the state machine that the rest serves.
 
+mod accounts;
 pub mod action;
 pub mod blocks;
 pub mod cost;

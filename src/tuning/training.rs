@@ -1,9 +1,8 @@
-//! The state of one training run: its epochs, its totals and its outcome.
+//! The state of one training run: its epochs and its outcome.
 
+use super::accounts::Accounts;
 use super::action::{Action, Actions};
-use super::blocks::effect::Effect;
 use super::cost::CostModel;
-use super::epoch_usage::{EpochUsage, LatestEpochs};
 use super::experiment::Experiment;
 use super::policy::{Progress, StopRule};
 use super::profiler::{Profiler, StepsTaken};
@@ -18,7 +17,7 @@ use crate::types::record::{EpochRecord, Outcome, Profile, RunRecord, Update};
 use crate::types::refusal::Refusal;
 use crate::types::setting::{Obstacle, Setting};
 
-use crate::types::units::{Joules, Seconds, Usage};
+use crate::types::units::{Seconds, Usage};
 use crate::types::warning::{Notice, Warning, WarningKind};
 
 /// Memory that will run out in training does so within this many steps.
@@ -62,14 +61,8 @@ pub struct Training {
     record: RunRecord,
     stopping: Stopping,
     profiler: Profiler,
-    start: Mark,
-    /// The epochs and usage of the process that this run was resumed from.
-    earlier: (usize, Usage),
-    /// What that would have taken untuned, with the sd of that.
-    earlier_untuned: (Usage, Usage),
-    last_epoch_end: Mark,
+    accounts: Accounts,
     epoch: Option<OpenEpoch>,
-    latest_epochs: LatestEpochs,
     /// Where the run got its outcome.
     end: Option<Mark>,
     refusal: Option<Refusal>,
@@ -100,25 +93,18 @@ impl Training {
         (record.found_limit, record.top_power) = (hardware.found_limit, hardware.top_power);
         (record.eta, record.max_slowdown, record.max_steps) =
             (job.eta, job.max_slowdown, job.max_steps);
-        let earlier = if record.usage.time.0 > 0.0 { record.usage } else { Usage::ZERO };
+        let accounts = Accounts::new(&record, now.mark);
         let experiment = Experiment::new(job, setup.mode, &record, &now.device, profile);
-        let run_start = now.mark.time - earlier.time;
+        let run_start = accounts.run_start();
         Training {
             is_mid_steps: false,
             is_cancelled: false,
             job: job.clone(),
             stopping: Stopping { target: job.target, max_epochs: job.max_epochs, rule },
             profiler: Profiler::new(experiment, &record, run_start, setup.window, now.device),
-            earlier: (record.epochs, earlier),
-            earlier_untuned: record
-                .untuned
-                .zip(record.untuned_sd)
-                .unwrap_or((earlier, Usage::ZERO)),
+            accounts,
             record,
-            last_epoch_end: now.mark.clone(),
-            start: now.mark,
             epoch: None,
-            latest_epochs: LatestEpochs::default(),
             end: None,
             refusal: None,
             unsaved_epochs: Vec::new(),
@@ -141,7 +127,7 @@ impl Training {
 
     /// The usage of the run and of its open epoch, up to `now`.
     pub fn usage_until(&self, now: &Mark) -> (Usage, Usage) {
-        (self.earlier.1.plus(now.since(&self.start)), now.since(&self.last_epoch_end))
+        self.accounts.usage_until(now)
     }
 
     /// The number of the epoch that now begins, or `None` if the run is over.
@@ -311,15 +297,16 @@ impl Training {
         };
         let largest = (obstacle == Obstacle::OutOfMemory).then(|| size - 1);
         self.profiler.rule_out(largest, at, now, actions);
-        actions.extend(largest.is_none().then_some(Action::Warn(Notice::SplitKept(obstacle))));
+        actions.extend(largest.is_none().then_some(Action::Warn(Notice::MicroBatchKept(obstacle))));
     }
 
     /// Closes the open epoch, and gives the run its outcome if it is over.
     pub fn end_epoch(&mut self, metric: Option<f64>, now: Reading, actions: &mut Actions) {
         let Some(usage) = self.close_epoch(metric, now.clone()) else { return };
         self.is_mid_steps = false;
-        let is_first =
-            self.record.curve.len() == 1 && self.earlier.0 == 0 && self.job.varies_size();
+        let is_first = self.record.curve.len() == 1
+            && self.accounts.earlier_epochs() == 0
+            && self.job.varies_size();
         if metric.is_some_and(|metric| is_first && self.stopping.rule.precedent.is_resumed(metric))
         {
             self.set_apart(Notice::ResumedByScript, actions);
@@ -351,7 +338,7 @@ impl Training {
     /// Time has passed. Saving the usage so far keeps a kill from losing it.
     pub fn tick(&mut self, now: &Mark) {
         if self.record.outcome.is_none() && !self.is_over {
-            self.take_usage(now);
+            self.accounts.take_usage(&mut self.record, &self.profiler, now);
             self.has_news = true;
         }
     }
@@ -372,7 +359,7 @@ impl Training {
         let whole_steps = self.record.steps;
         if self.close_epoch(None, now.clone()).is_none() {
             self.profiler.pass(None, &now);
-            self.take_totals(&now);
+            self.accounts.take_totals(&mut self.record, &self.profiler, &now);
         } else if outcome == Outcome::Failed
             || self.record.warnings.contains(WarningKind::Cancelled)
         {
@@ -386,8 +373,8 @@ impl Training {
     /// What follows the last epoch runs at the limit found, so it is the same as without tuning.
     fn wind_down(&mut self, now: &Reading, actions: &mut Actions) {
         self.profiler.finish(actions);
-        self.take_totals(now);
-        self.estimate_epoch();
+        self.accounts.take_totals(&mut self.record, &self.profiler, now);
+        self.accounts.estimate_epoch(&mut self.record, &self.profiler);
         self.end = Some(now.mark.clone());
         actions.push_back(Action::Apply(Setting::at(self.record.found_limit)));
     }
@@ -404,7 +391,8 @@ impl Training {
         }
         actions.push_back(Action::Restore);
         // A resumed run that has not trained since, as when its checkpoint would not load.
-        let is_untouched = self.earlier.0 > 0 && self.record.epochs == self.earlier.0;
+        let is_untouched =
+            self.record.epochs > 0 && self.record.epochs == self.accounts.earlier_epochs();
         if has_failed && is_untouched && self.epoch.is_none() && self.record.outcome.is_none() {
             actions.push_back(Action::GiveBack);
         } else {
@@ -426,6 +414,14 @@ impl Training {
 
     fn quality_notice(&self) -> Option<Notice> {
         let run = &self.record;
+        // A loss that is taken for an accuracy meets its target at once.
+        if let (Some(target), &[(1, metric)]) = (run.series.parsed_target(), &run.curve[..])
+            && !target.lower_is_better
+            && target.value > 0.0
+            && metric > 2.0 * target.value
+        {
+            return Some(Notice::FarPastTarget { metric });
+        }
         let tolerance = run.tolerance.filter(|_| run.gave_a_model())?;
         let Some(metric) = run.final_metric else { return Some(Notice::NoMetric) };
         let quality = |point: &(usize, f64)| run.series.quality(point.1);
@@ -445,10 +441,7 @@ impl Training {
     }
 
     pub(super) fn revise(&mut self, energy_at: &dyn Fn(Seconds) -> Option<Vec<EnergyTotal>>) {
-        // These are only filled in, since the epochs that were saved must add up to the run.
-        for mark in [&mut self.start, &mut self.last_epoch_end] {
-            mark.energy = mark.energy.take().or_else(|| energy_at(mark.meter_time));
-        }
+        self.accounts.revise(energy_at);
         self.profiler.revise(energy_at);
     }
 
@@ -468,65 +461,18 @@ impl Training {
     }
 
     /// Returns the epoch's usage, or `None` if none was open.
-    fn close_epoch(&mut self, metric: Option<f64>, mut now: Reading) -> Option<Usage> {
+    fn close_epoch(&mut self, metric: Option<f64>, now: Reading) -> Option<Usage> {
         let OpenEpoch { steps, data_wait, .. } = self.epoch.take()?;
-        now.mark.keep_above(&self.last_epoch_end);
-        let usage = now.mark.since(&self.last_epoch_end);
-        self.record.epochs += 1;
-        let all_steps =
-            self.record.steps.unwrap_or(0) + steps.as_ref().map_or(0, |steps| steps.end.step);
-        self.record.steps = Some(all_steps);
-        if self.record.is_by_steps() {
-            self.record.samples = Some(
-                (all_steps / self.record.epochs).max(1).saturating_mul(self.record.batch_size),
-            );
-        }
-        self.record.curve.extend(metric.map(|metric| (self.record.epochs, metric)));
+        let (run, profiler) = (&mut self.record, &mut self.profiler);
+        let epoch = self.accounts.close_epoch(run, profiler, steps.as_ref(), now);
+        let usage = epoch.usage;
+        run.curve.extend(metric.map(|metric| (run.epochs, metric)));
         if let Some(metric) = metric.filter(|metric| metric.is_finite()) {
             self.note_metric(metric);
         }
-        self.profiler.pass(None, &now);
-        self.take_totals(&now);
-        if let Some(steps) = &steps {
-            // The first epoch also holds the building of the model, which is not paid again.
-            let rest = if self.record.epochs == self.earlier.0 + 1 {
-                now.mark.since(&steps.end_mark)
-            } else {
-                usage.less(steps.usage)
-            };
-            if self.record.epochs == 1 {
-                self.record.start_up = Some(usage.less(steps.usage).less(rest));
-            }
-            self.note_epoch(steps, rest.plus(steps.aside), &now.device);
-        }
-        self.unsaved_epochs.push(EpochRecord {
-            run: self.record.number,
-            epoch: self.record.epochs,
-            steps: steps.as_ref().map_or(0, |steps| steps.end.step),
-            usage,
-            steps_usage: steps.as_ref().map_or(usage.scaled(0.0), |steps| steps.usage),
-            metric,
-            data_wait,
-            power_limit: steps.as_ref().and_then(|steps| steps.limit),
-            energy_source: now.device.source_of(usage),
-            device_energy: now.mark.device_energy_since(&self.last_epoch_end).unwrap_or_default(),
-        });
-        (self.last_epoch_end, self.has_news) = (now.mark, true);
+        self.unsaved_epochs.push(EpochRecord { metric, data_wait, ..epoch });
+        self.has_news = true;
         Some(usage)
-    }
-
-    fn take_usage(&mut self, now: &Mark) {
-        self.record.usage = self.usage_until(now).0;
-        self.record.cost = CostModel::of_run(&self.record).of(self.record.usage);
-        let (saving, (earlier, earlier_sd)) =
-            (self.profiler.experiment.saving(), self.earlier_untuned);
-        let untuned = earlier.plus(now.since(&self.start)).plus(saving.usage());
-        let sd = |earlier: f64, part: usize| earlier.hypot(saving.variance[part].sqrt());
-        let energy_sd =
-            untuned.energy.and(earlier_sd.energy).map(|earlier| Joules(sd(earlier.0, 1)));
-        self.record.untuned = Some(untuned);
-        self.record.untuned_sd =
-            Some(Usage { time: Seconds(sd(earlier_sd.time.0, 0)), energy: energy_sd });
     }
 
     /// With no goal there is no telling which way is better.
@@ -539,64 +485,5 @@ impl Training {
             run.best_metric = Some(metric);
         }
         run.final_metric = Some(metric);
-    }
-
-    fn take_totals(&mut self, now: &Reading) {
-        self.take_usage(&now.mark);
-        let (run, device) = (&mut self.record, &now.device);
-        run.energy_source = device.source_of(run.usage);
-        run.is_reliable = device.is_reliable && !device.has_missed(run.usage);
-        let chosen = self.profiler.chosen();
-        (run.power_limit, run.micro_batch_size) =
-            (device.limit.and(chosen.limit), chosen.micro_batch_size);
-        run.start_micro_batch_size = self.profiler.experiment.own_micro_batch_size();
-    }
-
-    fn note_epoch(&mut self, steps: &StepsTaken, rest: Usage, device: &DeviceState) {
-        // Reports may come at any intervals, so a run by steps keeps what one step takes.
-        let units = if self.record.is_by_steps() { steps.end.step as f64 } else { 1.0 };
-        let scale = steps.end.samples as f64 / steps.samples as f64 / units;
-        let is_whole = steps
-            .parts
-            .iter()
-            .map(|part| part.1)
-            .chain([rest])
-            .all(|usage| !device.has_missed(usage));
-        if steps.samples > 0 && is_whole {
-            let parts = steps.parts.iter().map(|&(setting, usage)| (setting, usage.scaled(scale)));
-            if let Some(pause) = self
-                .latest_epochs
-                .add(EpochUsage { parts: parts.collect(), rest: rest.scaled(1.0 / units) })
-            {
-                self.record.paused =
-                    Some(self.record.paused.unwrap_or(Usage::ZERO).plus(pause.scaled(units)));
-            }
-            self.estimate_epoch();
-        }
-    }
-
-    /// Moves the latest epochs along the curve, to the chosen setting and to the limit found.
-    fn estimate_epoch(&mut self) {
-        let experiment = &self.profiler.experiment;
-        let (chosen, (time_variance, draw_variance)) = experiment.effect(self.profiler.chosen());
-        let run = &self.record;
-        let units = if run.is_by_steps() {
-            run.steps.unwrap_or(0) as f64 / run.epochs.max(1) as f64
-        } else {
-            1.0
-        };
-        let epoch_at = |effect: Effect| {
-            Some(
-                self.latest_epochs
-                    .mean(|setting| effect.less(experiment.effect(setting).0))?
-                    .scaled(units),
-            )
-        };
-        let Some(untuned) = epoch_at(Effect::default()) else { return };
-        let energy = untuned.energy.map(|energy| energy * (time_variance + draw_variance).sqrt());
-        self.record.untuned_epoch_sd =
-            Some(Usage { time: untuned.time * time_variance.sqrt(), energy });
-        (self.record.epoch_usage, self.record.untuned_epoch_usage) =
-            (epoch_at(chosen), Some(untuned));
     }
 }

@@ -84,7 +84,7 @@ impl fmt::Display for Value {
 
 /// Something that happened: a name, a timestamp and typed fields.
 ///
-/// `docs/integration.md` lists the events that the tuner sends. Their names start with
+/// `docs/rust.md` lists the events that the tuner sends. Their names start with
 /// `leanburn.`, and a field whose value is unknown is left out.
 ///
 /// ```

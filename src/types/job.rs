@@ -17,7 +17,7 @@ const DEFAULT_DOUBLINGS: u32 = 3;
 /// A named training task, and what to optimise for it.
 ///
 /// A job needs a batch size to [start at](Job::start_at). With no [target](Job::target) or
-/// [tolerance](Job::tolerance) it keeps that size and tunes the power limit alone. [`Tuner::open`](crate::Tuner::open) checks it.
+/// [tolerance](Job::tolerance) it keeps that size. [`Tuner::open`](crate::Tuner::open) checks it.
 ///
 /// ```
 /// use leanburn::{Job, Target};
@@ -159,7 +159,7 @@ impl Job {
     }
 
     /// Chooses the power limit for least energy, such that the whole run, exploring included, takes at
-    /// most `factor` times as long as at the limit found: 1.1 allows 10%. Batch sizes are still
+    /// most `factor` times as long as at the original limit: 1.1 allows 10%. Batch sizes are still
     /// compared by [`eta`](Job::eta).
     pub fn max_slowdown(self, factor: f64) -> Job {
         Job { max_slowdown: Some(factor), ..self }

@@ -50,7 +50,7 @@ pub enum PowerControl {
     /// Search for the best limit and train at it.
     #[default]
     Tune,
-    /// Search for the best limit, but train at the limit found.
+    /// Search for the best limit, but train at the original limit.
     Observe,
     /// Measure only, and set nothing at all.
     Off,

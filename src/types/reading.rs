@@ -16,6 +16,9 @@ pub struct Hardware {
 }
 
 impl Hardware {
+    /// The name where only time is measured.
+    pub const UNMETERED: &str = "unmetered";
+
     pub fn unmetered(name: impl Into<String>) -> Hardware {
         Hardware { name: name.into(), devices: 1, found_limit: None, top_power: None }
     }

@@ -34,6 +34,8 @@ pub enum Reason {
     Repeat,
     LearningReference,
     CheckingReference,
+    WrongDirection,
+    NoisyMetric,
     NextStep {
         from: usize,
     },
@@ -83,6 +85,12 @@ impl fmt::Display for Reason {
             }
             Reason::CheckingReference => {
                 "a check of the starting size's final metric, since the data may have changed"
+            }
+            Reason::WrongDirection => {
+                "the metric only gets worse in training. Give --lower-is-better for a loss alone"
+            }
+            Reason::NoisyMetric => {
+                "the final metric varies too much between runs to judge another size. Raise the tolerance"
             }
             Reason::NextStep { from } => {
                 &format!("a trial: it is one step on from {from}, and likely to be cheaper")

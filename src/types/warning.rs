@@ -39,6 +39,7 @@ pub enum WarningKind {
     LimitOverridden,
     LimitRecovered,
     LoaderLength,
+    MicroBatchKept,
     NeverConnected,
     NoDevice,
     NoDraw,
@@ -59,7 +60,6 @@ pub enum WarningKind {
     Shared,
     ShortEpoch,
     SizeFailed,
-    SplitKept,
     Spool,
     Throttled,
     UnconfirmedGpu,
@@ -91,6 +91,7 @@ named!(WarningKind, "a kind of warning", {
     LimitOverridden => "limit_overridden",
     LimitRecovered => "limit_recovered",
     LoaderLength => "loader_length",
+    MicroBatchKept => "micro_batch_kept",
     NeverConnected => "never_connected",
     NoDevice => "no_device",
     NoDraw => "no_draw",
@@ -111,7 +112,6 @@ named!(WarningKind, "a kind of warning", {
     Shared => "shared",
     ShortEpoch => "short_epoch",
     SizeFailed => "size_failed",
-    SplitKept => "split_kept",
     Spool => "spool",
     Throttled => "throttled",
     UnconfirmedGpu => "unconfirmed_gpu",
@@ -170,7 +170,8 @@ pub enum Notice {
     NoSteps { batch_size: usize },
     OtherTask { share: f64 },
     ResumedByScript,
-    SplitKept(Obstacle),
+    MicroBatchKept(Obstacle),
+    FarPastTarget { metric: f64 },
     WrongDirection,
 }
 
@@ -200,6 +201,14 @@ impl From<Notice> for Warning {
                 WarningKind::WrongDirection,
                 "the metric only got worse as the model trained, so the batch size stays. Give \
                  --lower-is-better for a loss, and leave it out for an accuracy.",
+            ),
+            Notice::FarPastTarget { metric } => Warning::new(
+                WarningKind::WrongDirection,
+                format!(
+                    "the first metric, {}, is over twice the target, so the run has ended. If it \
+                     is a loss, give --lower-is-better or `Target::at_most`.",
+                    figure(metric, 4)
+                ),
             ),
             Notice::DefaultCap { epochs } => Warning::new(
                 WarningKind::DefaultCap,
@@ -240,7 +249,7 @@ impl From<Notice> for Warning {
                 "the metric starts where the interrupted run left off, so the training seems to go \
                  on from a checkpoint. Its epochs will not guide the choice of a batch size.",
             ),
-            Notice::SplitKept(obstacle) => {
+            Notice::MicroBatchKept(obstacle) => {
                 let cause = match obstacle {
                     Obstacle::OutOfMemory => "no other size fits in memory.",
                     Obstacle::BatchNorm => {
@@ -249,7 +258,7 @@ impl From<Notice> for Warning {
                     }
                     Obstacle::Loss => {
                         "the loss of the same samples changes with the split. If it is a mean over \
-                         tokens, weigh the parts by their tokens. One that compares samples cannot \
+                         tokens, give each sample's tokens as `weights`. One that compares samples cannot \
                          be split freely."
                     }
                     Obstacle::Error => {
@@ -261,7 +270,7 @@ impl From<Notice> for Warning {
                     }
                 };
                 Warning::new(
-                    WarningKind::SplitKept,
+                    WarningKind::MicroBatchKept,
                     format!("the micro-batch size stays as you gave it: {cause}"),
                 )
             }

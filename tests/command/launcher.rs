@@ -410,12 +410,13 @@ fn an_infinite_metric_does_not_end_a_job_with_no_target() {
 fn a_script_counts_its_work_and_sets_spans_aside() {
     let source = "
 import leanburn, time
-for epoch in leanburn.connect().epochs():
+run = leanburn.connect()
+for epoch in run.epochs():
     for step in epoch.batches(range(150)):
-        epoch.add_work(7)
+        run.add_work(7)
         time.sleep(0.01)
-        with epoch.set_aside(), epoch.set_aside(): time.sleep(step == 50)
-    with epoch.set_aside(): pass";
+        with run.set_aside(), run.set_aside(): time.sleep(step == 50)
+    with run.set_aside(): pass";
     let site = Site::new();
     site.leanburn("run --job job --gpu none --max-epochs 1 -- python3 -c").arg(source).ok();
     let window = &site.table("windows")[0];

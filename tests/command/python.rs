@@ -113,10 +113,11 @@ fn a_run_that_a_scheduler_ended_is_resumed() {
     let source = "
 import itertools, leanburn, os
 run = leanburn.connect()
-print(run.number, run.steps_done, flush=True)
-for step in run.batches(itertools.count(run.steps_done + 1)):
+print(run.number, first := run.steps_done, flush=True)
+for step in run.batches(itertools.count(first + 1)):
     if step % 100 == 0: run.report(step)
-    if step == 250 and not run.steps_done: os._exit(143)";
+    assert (run.steps_done, run.epochs_done) == (step // 100 * 100, step // 100)
+    if step == 250 and not first: os._exit(143)";
     let launch = || site.python("--max-steps 400 --resume", source).output;
     assert_eq!([launch(), launch()], ["1 0\n", "1 200\n"]);
     let runs = site.table("runs");
@@ -205,4 +206,47 @@ fn the_lightning_callback_changes_no_loss_on_two_ranks_with_or_without_the_launc
         untuned
     );
     assert_eq!(column(&site.table("epochs"), "steps"), ["94", "94"]);
+}
+
+#[test]
+fn a_missed_target_is_an_error_only_without_a_budget() {
+    let source = |call: &str| {
+        format!(
+            "
+import leanburn
+flags = dict(gpu='sim', batch_size=8, max_epochs=2, target=0.9)
+def train(run):
+    for epoch in run.epochs():
+        list(epoch.batches(range(9)))
+        epoch.report(0.5)
+    return 'closest'
+{call}"
+        )
+    };
+    let kept = plain(
+        &Site::new(),
+        &source("print(leanburn.train('job', train, budget='2runs', **flags))"),
+    );
+    assert_eq!(kept.output, "closest\n");
+    assert!(
+        !kept.errors.contains("error") && !kept.errors.contains("One model"),
+        "{}",
+        kept.errors
+    );
+    let missed =
+        plain(&Site::new(), &source("with leanburn.tune('job', **flags) as run: train(run)"));
+    assert_says(missed.errors, &["within its maximum of epochs"]);
+}
+
+#[test]
+fn a_loss_that_is_taken_for_an_accuracy_is_told_of() {
+    let site = Site::new();
+    let source = "
+import leanburn
+with leanburn.tune('job', gpu='sim', batch_size=8, target=0.1) as run:
+    for epoch in run.epochs():
+        list(epoch.batches(range(9)))
+        epoch.report(1 / epoch.number)";
+    assert_says(plain(&site, source).errors, &["over twice the target", "--lower-is-better"]);
+    assert_says(site.leanburn("report").ok().output, &["seems to run the wrong way"]);
 }

@@ -159,7 +159,7 @@ fn sizes_that_differ_by_luck_are_a_tie_and_show_no_saving() {
         "results/job/runs.csv",
         format!("{HEADER},target\n{}", String::from_iter((1..).zip(runs).map(row))),
     );
-    assert_says(report(&site), &["Net in total: no saving shown yet", "64 is in a tie with 32"]);
+    assert_says(report(&site), &["So far: no saving shown yet", "64 is in a tie with 32"]);
     let verdict = verdict(&site);
     let [low, estimate, high] =
         ["low", "estimate", "high"].map(|end| verdict["net_energy_change"][end].as_f64().unwrap());
@@ -193,4 +193,10 @@ fn the_estimates_and_the_json_agree_on_the_choice() {
         assert_eq!(row.number("final_metric"), 1.0);
     }
     assert_eq!(site.table("runs")[0].number("best_metric"), 1.0);
+}
+
+#[test]
+fn a_saving_with_no_change_of_setting_is_explained() {
+    let site = after(&["--batch-size 128 --max-epochs 3 --max-slowdown 1.02"]);
+    assert_says(report(&site), &["the same as without tuning", "spent at other settings"]);
 }

@@ -100,6 +100,18 @@ fn if_one_node_cannot_set_its_limit_none_does() {
 }
 
 #[test]
+fn a_node_accepts_any_limit_if_the_gpu_is_simulated() {
+    let machine = Machine::new(1);
+    let line = format!(
+        r#"echo '{{"type": "set", "limit_w": 150}}' | '{}' node --gpu sim --ranks 1"#,
+        env!("CARGO_BIN_EXE_leanburn")
+    );
+    let (_, text) = run(machine.command("sh").args(["-c", &line]));
+    assert_says(text, &[r#""not_set":0.0"#]);
+    assert!(machine.calls("set").is_empty());
+}
+
+#[test]
 fn a_lost_node_leaves_no_limit_and_hangs_nobody() {
     let machines = [Machine::new(1), Machine::new(1)];
     let Some([mut first, second]) = start(&machines) else { return };

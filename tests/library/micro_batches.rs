@@ -15,7 +15,7 @@ fn sizes_taken(
     gradients: impl Fn(usize, usize) -> Result<(), BoxError>,
 ) -> leanburn::Result<Vec<usize>> {
     tuner.train(|run| {
-        let take = |step| run.in_parts(|size| gradients(step, size).map(|()| size));
+        let take = |step| run.with_micro_batch_size(|size| gradients(step, size).map(|()| size));
         run.batches(0..).map(take).collect()
     })
 }
@@ -36,7 +36,7 @@ fn the_first_run_saves_with_no_control_of_the_limit_and_its_claim_holds_the_trut
     assert!(sizes[0] == 2 && summary.micro_batch_size() >= Some(32), "{summary}");
     assert!(std::collections::BTreeSet::from_iter(sizes).len() <= 6);
     assert_eq!(column(&table(&tuned, "runs"), "start_micro_batch_size"), ["2"]);
-    assert_says(table(&untuned, "runs")[0].text("warnings"), &["split_kept"]);
+    assert_says(table(&untuned, "runs")[0].text("warnings"), &["micro_batch_kept"]);
 }
 
 #[test]
@@ -90,11 +90,11 @@ fn a_batch_size_that_ran_out_of_memory_whole_is_tried_again_in_parts() {
         let train = |_| {
             tuner.train(|run| {
                 while let Some(epoch) = run.next_epoch()? {
-                    for _ in epoch.batches(0..51_200 / epoch.as_ref().batch_size()) {
+                    for _ in epoch.batches(0..51_200 / epoch.run().batch_size()) {
                         let fits = |size| {
                             if size > 128 { Err("CUDA out of memory".into()) } else { Ok(()) }
                         };
-                        epoch.as_ref().in_parts(fits)?;
+                        epoch.run().with_micro_batch_size(fits)?;
                     }
                     epoch.report(1.0)?;
                 }

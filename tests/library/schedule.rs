@@ -166,3 +166,19 @@ fn a_metric_that_runs_the_wrong_way_keeps_the_starting_size() {
     assert!(train(&mut tuner, 4, |_, share| 1.0 - share).iter().all(|model| model.0 == 16));
     assert_says(heard.warnings().concat(), &["--lower-is-better"]);
 }
+
+#[test]
+fn it_says_why_it_tries_no_other_size() {
+    let reasons = |metric: &mut dyn FnMut(f64, f64) -> f64| {
+        let results = results();
+        train(&mut open(&results, job()), 3, metric);
+        column(&table(&results, "runs"), "reason").concat()
+    };
+    assert_says(reasons(&mut |_, share| 1.0 - share), &["--lower-is-better"]);
+    let mut luck = 0.03;
+    let mut noisy = |_, share: f64| {
+        luck *= if share == 1.0 { -0.5 } else { 1.0 };
+        rise(share) + luck
+    };
+    assert_says(reasons(&mut noisy), &["Raise the tolerance"]);
+}

@@ -111,10 +111,12 @@ fn a_window_has_the_work_counted_in_it_and_not_what_was_set_aside() {
         simulated(&results, power_job(1)).gpu(Gpu::None).window_steps(1, 10).train(|run| {
             let epoch = run.next_epoch()?.unwrap();
             for step in epoch.batches(0..30_u32) {
-                epoch.add_work(step.into());
+                epoch.run().add_work(step.into());
                 if step == 10 {
-                    epoch.set_aside(|| {
-                        epoch.set_aside(|| std::thread::sleep(std::time::Duration::from_secs(1)))
+                    epoch.run().set_aside(|| {
+                        epoch
+                            .run()
+                            .set_aside(|| std::thread::sleep(std::time::Duration::from_secs(1)))
                     });
                 }
             }

@@ -55,8 +55,8 @@ def train(case, rank, ranks, run=None):
         optimizer.zero_grad()
         if run:
             size = run.micro_batch_size
-            weigh = None if case in ("unweighed_bf16", "waiting") else lambda part: (part["labels"] >= 0).sum()
-            run.accumulate(model, batch, loss_of, weigh=weigh, scaler=scaler)
+            tokens = None if case in ("unweighed_bf16", "waiting") else (batch["labels"] >= 0).sum(1)
+            run.accumulate(model, batch, loss_of, weights=tokens, scaler=scaler)
             sizes.append(size)
         else:
             (scaler.scale(loss_of(batch)) if scaler else loss_of(batch)).backward()
@@ -90,7 +90,7 @@ def check(rank, ranks):
         if rank == 0:
             with open(f"results/{job}/runs.csv") as file:
                 (row,) = csv.DictReader(file)
-            assert ("split_kept" in row["warnings"]) == (case in kept), row
+            assert ("micro_batch_kept" in row["warnings"]) == (case in kept), row
             os.write(1, f"passed {job}\n".encode())
 
 

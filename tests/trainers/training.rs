@@ -200,7 +200,7 @@ fn the_micro_batch_size_is_tuned_with_group_normalisation_and_kept_with_batch_no
         let windows = column(&table(&results, "windows"), "micro_batch_size");
         (
             windows.iter().any(|size| size != "1"),
-            table(&results, "runs")[0].text("warnings").contains("split_kept"),
+            table(&results, "runs")[0].text("warnings").contains("micro_batch_kept"),
         )
     };
     assert_eq!(trained(Architecture::Resnet8gn), (true, false));

@@ -60,7 +60,7 @@ impl Device for Gpus {
 /// `None` if the work is on the CPU, and its energy is wanted.
 pub fn open(request: &Request) -> Result<Option<Box<dyn Device>>> {
     let in_use = in_use::find(request)?;
-    let (timer, hardware) = (timer(request, &in_use), Hardware::unmetered("unmetered"));
+    let (timer, hardware) = (timer(request, &in_use), Hardware::unmetered(Hardware::UNMETERED));
     let mut gpus = Gpus { limiter: None, timer, meter: None, hardware };
     if let Some(obstacle) = &in_use.obstacle {
         // With no driver there is no GPU to train on, and the CPU's energy is the training's.

@@ -316,7 +316,7 @@ pub fn state_fault(error: &io::Error) -> Fault {
     let folder = StateDir::path();
     Fault::new(
         Kind::Lasting,
-        format!("{} cannot hold the record of the limit found: {error}", folder.display()),
+        format!("{} cannot hold the record of the original limit: {error}", folder.display()),
         format!("Set {} to a folder that only you can write to", limit_record::VARIABLE),
     )
 }

@@ -1,8 +1,5 @@
 //! From windows to comparisons of two settings.
 
-use std::collections::BTreeMap;
-
-use crate::tuning::gaussian::Gaussian;
 use crate::types::record::WindowRecord;
 use crate::types::units::{Seconds, Usage, Watts};
 
@@ -95,20 +92,4 @@ fn compare(first: &[Observation], second: &[Observation]) -> Option<Comparison> 
 /// The time for a unit of work.
 pub fn pace(window: &WindowRecord) -> Seconds {
     window.usage.time * (1.0 / window.amount())
-}
-
-/// Takes each comparison with its value and variance. Those of the same two levels are pooled first.
-pub fn condition<'a>(
-    mut prior: Gaussian,
-    values: impl Iterator<Item = (&'a Comparison, f64, f64)>,
-) -> Gaussian {
-    let mut pooled: BTreeMap<(usize, usize), (f64, f64)> = BTreeMap::new();
-    for (comparison, value, variance) in values {
-        let (sum, precision) = pooled.entry((comparison.other, comparison.base)).or_default();
-        (*sum, *precision) = (*sum + value / variance, *precision + 1.0 / variance);
-    }
-    for ((other, base), (sum, precision)) in pooled {
-        prior.observe_difference(other, base, sum / precision, 1.0 / precision);
-    }
-    prior
 }

@@ -7,6 +7,7 @@
 pub mod comparison;
 pub mod effect;
 pub mod noise;
+pub mod posterior;
 
 use super::windows::Sizing;
 use crate::types::setting::Setting;

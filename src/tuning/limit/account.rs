@@ -11,6 +11,7 @@ use super::constants::{HARMLESS_SD, LEAST_IDLE_DEFICIT, PAUSE_MODEL_SD};
 use super::curve::Curve;
 use crate::tuning::blocks::comparison::Comparison;
 use crate::tuning::blocks::effect::{Effect, Saving};
+use crate::tuning::blocks::posterior::Posterior;
 use crate::types::units::{Seconds, Usage};
 
 /// Past this many, the older half is converted for good, which bounds the time of an estimate.
@@ -69,11 +70,12 @@ impl Account {
     /// of the stretch, which is taken to be uniform.
     pub fn close(&mut self, mut comparison: Comparison, curve: &Curve) {
         let limit = comparison.other;
-        let (noise, doubt) = (curve.noise.of_comparison(&comparison), curve.variances(limit, 0));
+        let (noise, doubt) =
+            (curve.posterior.noise.of_comparison(&comparison), curve.variances(limit, 0));
         let halve = |value: &mut f64, expected: f64, variance: f64| {
             let jump = *value - expected;
             let is_change =
-                curve.is_tried[limit] && jump.powi(2) > 16.0 * (variance + HARMLESS_SD.powi(2));
+                curve.is_tried()[limit] && jump.powi(2) > 16.0 * (variance + HARMLESS_SD.powi(2));
             *value -= if is_change { jump / 2.0 } else { 0.0 };
             if is_change { jump.powi(2) / 12.0 } else { 0.0 }
         };
@@ -132,7 +134,7 @@ impl Account {
     fn convert_closed(&self, curve: &Curve, stretches: &[(Stretch, Control)]) -> Estimate {
         let mut conversion = Conversion::new(self.settled, curve);
         for (stretch, Control { comparison, change_variances }) in stretches {
-            let noise = curve.noise.of_comparison(comparison);
+            let noise = curve.posterior.noise.of_comparison(comparison);
             let (time_variance, draw_variance) =
                 (noise.0 + change_variances.0, noise.1 + change_variances.1);
             // The half variances make exp(-x) unbiased.
@@ -208,7 +210,7 @@ impl<'a> Conversion<'a> {
     }
 
     fn finish(mut self) -> Estimate {
-        let Curve { time, draw, .. } = self.curve;
+        let Posterior { time, draw, .. } = &self.curve.posterior;
         let of_curve = [
             time.variance_of(&self.weights[0]),
             time.variance_of(&self.weights[1]) + draw.variance_of(&self.weights[1]),

@@ -1,13 +1,13 @@
-//! The posterior of how time and draw follow the limit: two Gaussian processes over the limits.
+//! How time and draw follow the limit: the priors, and what the posterior says of other work.
 
 use super::constants::{
     BEND_SD, BURST_SD, DRAW_SLOPE, FULL_LOAD_SHARE, HEADROOM, IDLE_SHARE, KINK_SD, LIMIT_STEP,
     PAUSE_MODEL_SD, TIME_CURVATURE, TIME_SLOPE,
 };
 use crate::tuning::blocks::WINDOWS_KEPT;
-use crate::tuning::blocks::comparison::{self, Observation, condition};
+use crate::tuning::blocks::comparison::{self, Observation};
 use crate::tuning::blocks::effect::Effect;
-use crate::tuning::blocks::noise::Noise;
+use crate::tuning::blocks::posterior::Posterior;
 use crate::tuning::gaussian::Gaussian;
 use crate::types::record::WindowRecord;
 use crate::types::units::{Usage, Watts};
@@ -26,11 +26,7 @@ pub struct Curve {
     pub limits: Vec<Watts>,
     /// At the limit found, summed over the devices.
     pub found_draw: Watts,
-    /// Whether each limit has been compared with another.
-    pub is_tried: Vec<bool>,
-    pub(super) noise: Noise,
-    pub(super) time: Gaussian,
-    pub(super) draw: Gaussian,
+    pub(super) posterior: Posterior,
     devices: f64,
 }
 
@@ -42,42 +38,15 @@ impl Curve {
             latest.iter().filter_map(|window| Observation::of(window, limits)).collect();
         let at_found = observations.iter().rev().filter(|one| one.level == 0).take(LATEST_AT_FOUND);
         let found_draw = Usage::total(at_found.map(|one| one.window.usage)).power()?;
-        let comparisons = comparison::comparisons(&observations);
-        let mut is_tried = vec![false; limits.len()];
-        comparisons.iter().for_each(|one| (is_tried[one.base], is_tried[one.other]) = (true, true));
+        let draw_prior = draw_prior(limits, found_draw * (1.0 / devices as f64));
+        // The time's prior rests on the draw's posterior: a limit that does not bind slows nothing.
+        let time_prior = |draw: &Gaussian| time_prior(draw, limits.len());
+        let posterior = Posterior::fit(limits.len(), &observations, &draw_prior, time_prior);
+        Some(Curve { limits: limits.to_vec(), found_draw, posterior, devices: devices as f64 })
+    }
 
-        let device_draw = found_draw * (1.0 / devices as f64);
-        let posteriors = |noise: &Noise| {
-            let variances: Vec<_> =
-                comparisons.iter().map(|one| noise.of_comparison(one)).collect();
-            let pairs = || comparisons.iter().zip(&variances);
-            let draw = condition(
-                draw_prior(limits, device_draw),
-                pairs().map(|(one, v)| (one, one.log_draw, v.1)),
-            );
-            // The time's prior rests on the draw's posterior: a limit that does not bind slows nothing.
-            let time = condition(
-                time_prior(&draw, limits.len()),
-                pairs().map(|(one, v)| (one, one.log_time, v.0)),
-            );
-            (time, draw)
-        };
-        // The noise is measured around the curve, and the curve is fitted given the noise.
-        let mut noise = Noise::of(&[], |_| (0.0, 0.0));
-        let (mut time, mut draw) = posteriors(&noise);
-        for _ in 0..2 {
-            noise = Noise::of(&observations, |limit| (time.mean(limit), draw.mean(limit)));
-            (time, draw) = posteriors(&noise);
-        }
-        Some(Curve {
-            limits: limits.to_vec(),
-            found_draw,
-            is_tried,
-            noise,
-            time,
-            draw,
-            devices: devices as f64,
-        })
+    pub fn is_tried(&self) -> &[bool] {
+        &self.posterior.is_tried
     }
 
     pub fn index_of(&self, limit: Watts) -> Option<usize> {
@@ -87,12 +56,12 @@ impl Curve {
     /// On the training steps. A limit cannot make them quicker, but the mean is left free to say so,
     /// since cutting it off at 0 would bias it.
     pub fn effect(&self, limit: usize) -> Effect {
-        Effect { log_time: self.time.mean(limit), log_draw: self.draw.mean(limit) }
+        self.posterior.effect(limit)
     }
 
     /// The variances of the log time and the log draw at one limit against another.
     pub fn variances(&self, limit: usize, against: usize) -> (f64, f64) {
-        (self.time.variance_between(limit, against), self.draw.variance_between(limit, against))
+        self.posterior.variances(limit, against)
     }
 
     /// On work that loads the card fully, by the prior. That is what a changed job may become.
@@ -119,13 +88,13 @@ impl Curve {
 
     /// The draw of the steps at a limit, and that of an idle card, both summed over the devices.
     pub fn draws(&self, limit: usize) -> (Watts, Watts) {
-        let busy = self.found_draw * self.draw.mean(limit).exp();
+        let busy = self.found_draw * self.effect(limit).log_draw.exp();
         (busy, Watts((self.limits[0].0 * self.devices * IDLE_SHARE).min(0.7 * busy.0)))
     }
 
     /// The highest limit that is sure to bind, or the lowest that has been tried if that is lower.
     pub fn frontier(&self) -> Watts {
-        let tried = self.limits.iter().zip(&self.is_tried).filter(|(_, is_tried)| **is_tried);
+        let tried = self.limits.iter().zip(self.is_tried()).filter(|(_, is_tried)| **is_tried);
         let lowest_tried = tried.map(|(limit, _)| limit.0).fold(self.limits[0].0, f64::min);
         Watts(lowest_tried.min(self.found_draw.0 / self.devices / HEADROOM))
     }

@@ -120,8 +120,9 @@ impl Design {
     ) -> Design {
         let Outlook { steps, steps_ahead, runs, sizing, step_time } = outlook;
         let other_share = other_share(account);
-        let variance_steps =
-            |windows: usize| curve.noise.at(sizing.profiled(windows)).0 * sizing.visit(windows);
+        let variance_steps = |windows: usize| {
+            curve.posterior.noise.at(sizing.profiled(windows)).0 * sizing.visit(windows)
+        };
         let wanted_share =
             |windows| variance_steps(windows) / (WANTED_SD.powi(2) * (steps + steps_ahead) * runs);
         let unbounded =
@@ -225,7 +226,8 @@ impl Planner<'_> {
     fn challenger(&self, leader: usize, visit_windows: usize) -> Option<usize> {
         let Outlook { steps, steps_ahead, runs, sizing, .. } = self.outlook;
         let horizon = steps_ahead + (runs - 1.0) * (steps + steps_ahead);
-        let noise = self.curve.noise.at(sizing.profiled(visit_windows)).0 / LOOKAHEAD_BLOCKS;
+        let noise =
+            self.curve.posterior.noise.at(sizing.profiled(visit_windows)).0 / LOOKAHEAD_BLOCKS;
         let leader_cost = self.cost(leader, 0.0);
         let net_value = |limit: usize| {
             let deviation = self.objective.deviation(self.curve, limit, leader);
@@ -261,7 +263,7 @@ fn overall(curve: &Curve, limit: usize, other_share: f64) -> Effect {
 }
 
 fn within_tried(curve: &Curve) -> impl Iterator<Item = usize> {
-    0..=curve.is_tried.iter().rposition(|&is_tried| is_tried).unwrap_or(0)
+    0..=curve.is_tried().iter().rposition(|&is_tried| is_tried).unwrap_or(0)
 }
 
 /// The lower limits that may be tried. The next one down always may, however far it is.

@@ -218,8 +218,8 @@ impl LimitExperiment {
         let is_due =
             is_tuning && (until_control <= 0.0 || self.cusum.0 > 1.0 || unverified < visit);
 
-        let untried =
-            (1..self.limits.len()).find(|&limit| self.tries_every_limit && !curve.is_tried[limit]);
+        let untried = (1..self.limits.len())
+            .find(|&limit| self.tries_every_limit && !curve.is_tried()[limit]);
         let may_try = |&limit: &usize| self.may_explore(curve, limit, visit, outlook);
         let challenger = design.challenger.filter(may_try);
         let pair = match (untried, challenger) {
@@ -387,14 +387,14 @@ impl LimitExperiment {
     /// After a change, the blocks from before it are forgotten.
     fn watch_for_change(&mut self, control: &Comparison, curve: &Curve) {
         let (noise, doubt) =
-            (curve.noise.of_comparison(control), curve.variances(control.other, 0));
+            (curve.posterior.noise.of_comparison(control), curve.variances(control.other, 0));
         let expected = curve.effect(control.other);
         let standardised =
             |residual: f64, variance: f64| residual.abs() / (variance + HARMLESS_SD.powi(2)).sqrt();
         let of_limit = standardised(control.log_time - expected.log_time, noise.0 + doubt.0)
             .max(standardised(control.log_draw - expected.log_draw, noise.1 + doubt.1));
         let of_level = standardised((control.draw / curve.found_draw).ln(), noise.1);
-        let residual = of_level.max(if curve.is_tried[control.other] { of_limit } else { 0.0 });
+        let residual = of_level.max(if curve.is_tried()[control.other] { of_limit } else { 0.0 });
         let since = if self.cusum.0 > 0.0 { self.cusum.1 } else { self.blocks };
         self.cusum = ((self.cusum.0 + residual.min(CUSUM_CLIP) - CUSUM_DRIFT).max(0.0), since);
         if self.cusum.0 > CUSUM_THRESHOLD {

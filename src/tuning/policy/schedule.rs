@@ -71,7 +71,10 @@ impl<'a> Schedule<'a> {
             .reference
             .first()
             .is_some_and(|run| run.warnings.contains(WarningKind::WrongDirection));
-        if self.reference.len() < REFERENCE_COUNT.0 || is_upside_down {
+        if is_upside_down {
+            return Some(Plan::unstopped(start, Reason::WrongDirection));
+        }
+        if self.reference.len() < REFERENCE_COUNT.0 {
             return Some(Plan::unstopped(start, Reason::LearningReference));
         }
         let since_check =
@@ -88,6 +91,9 @@ impl<'a> Schedule<'a> {
                 stop: self.stop_rule(size, best),
                 ..Plan::unstopped(size, Reason::NextStep { from: best })
             },
+            None if best == start && !self.is_cautious() && !self.is_safe(0.0, 1.0) => {
+                Plan::unstopped(best, Reason::NoisyMetric)
+            }
             None => Plan::unstopped(best, Reason::WithinTolerance),
         })
     }

@@ -20,8 +20,8 @@ const METRICS_AVERAGED: usize = 4;
 
 /// The best configuration found for a job, against not tuning. It displays as a table.
 ///
-/// Not tuning means the starting batch size, in your own parts, at the limit found. Figures per model are estimates:
-/// the start-up, and the mean epochs that a size has taken times one epoch at the limit.
+/// Not tuning means the starting batch size and your own micro-batch size, at the original limit. Figures
+/// per model are estimates: the start-up, and the mean epochs that a size has taken times one epoch at the limit.
 ///
 /// ```
 /// use leanburn::{Job, SimulatedGpu, Tuner, Watts};

@@ -5,9 +5,9 @@
 //! as long at any size. A size's first steps count as they are, with whatever they compiled.
 
 use super::constants::DRIFT_SD;
-use super::curve::Curve;
 use crate::tuning::blocks::comparison::{Comparison, Observation};
 use crate::tuning::blocks::effect::{Effect, Saving};
+use crate::tuning::blocks::posterior::Posterior;
 use crate::types::reading::Position;
 use crate::types::units::{Seconds, Usage, Watts};
 
@@ -92,7 +92,7 @@ impl Account {
     }
 
     /// What a new shape has added to its first steps on average, in steps at the user's size.
-    pub fn shape_price(&self, curve: &Curve) -> f64 {
+    pub fn shape_price(&self, curve: &Posterior) -> f64 {
         let own = &self.levels[0].timed;
         let price = |(level, Level { first, .. }): (usize, &Level)| {
             let usual = own.time_for(first)? * curve.effect(level).log_time.exp();
@@ -103,7 +103,7 @@ impl Account {
     }
 
     /// On the steps and the unmarked pauses among them, with the variances of its two logs.
-    pub fn overall(&self, curve: &Curve, level: usize) -> (Effect, (f64, f64)) {
+    pub fn overall(&self, curve: &Posterior, level: usize) -> (Effect, (f64, f64)) {
         let Level { later, .. } = &self.levels[level];
         let ((effect, variances), (steps, doubt)) =
             (self.effect(curve, level), self.steps_time(curve, level));
@@ -119,7 +119,7 @@ impl Account {
         )
     }
 
-    pub fn saving(&self, curve: &Curve) -> Saving {
+    pub fn saving(&self, curve: &Posterior) -> Saving {
         let own = &self.levels[0].timed;
         // The sizes share their controls, so their errors add up.
         let (mut amount, mut deviations) = ([0.0; 2], [0.0; 2]);
@@ -147,7 +147,7 @@ impl Account {
     }
 
     /// The part of a size's later spans that was steps, with its sd.
-    fn steps_time(&self, curve: &Curve, level: usize) -> (Seconds, Seconds) {
+    fn steps_time(&self, curve: &Posterior, level: usize) -> (Seconds, Seconds) {
         let Level { later, timed, .. } = &self.levels[level];
         let Some(by_windows) = timed.time_for(later) else { return (later.time, later.time * 0.5) };
         let untimed = (1.0 - timed.steps / later.steps.max(1.0)).max(0.0);
@@ -159,7 +159,7 @@ impl Account {
     }
 
     /// On the steps. The curve gives only the difference from the size that each control had.
-    fn effect(&self, curve: &Curve, level: usize) -> (Effect, (f64, f64)) {
+    fn effect(&self, curve: &Posterior, level: usize) -> (Effect, (f64, f64)) {
         let expected = curve.effect(level);
         if level == 0 || self.controls.is_empty() {
             return (expected, curve.variances(level, 0));
@@ -168,8 +168,9 @@ impl Account {
         let weight =
             |(comparison, steps): &(Comparison, f64)| (comparison.steps * steps.max(1.0)).sqrt();
         let total: f64 = self.controls.iter().map(weight).sum();
-        let (mut effect, mut variances, mut of_curve) =
-            (expected, [DRIFT_SD.powi(2), 0.0], [0.0; 2]);
+        let (mut effect, mut of_curve) = (expected, [0.0; 2]);
+        let mut variances = self.heterogeneity(curve);
+        variances[0] = variances[0].max(DRIFT_SD.powi(2));
         for control @ (comparison, _) in &self.controls {
             let (share, then) = (weight(control) / total, curve.effect(comparison.other));
             let (noise, doubt) =
@@ -185,5 +186,58 @@ impl Account {
         }
         let [time, draw] = [0, 1].map(|part| variances[part] + of_curve[part].powi(2));
         (effect, (time, draw))
+    }
+
+    /// The variance of the effect itself from one control to the next, in log time and log draw. It is
+    /// large if the job has changed, and the controls do not tell when. DerSimonian and Laird's estimate.
+    fn heterogeneity(&self, curve: &Posterior) -> [f64; 2] {
+        [0, 1].map(|part| {
+            let residual = |(comparison, _): &(Comparison, f64)| {
+                let (then, noise) =
+                    (curve.effect(comparison.other), curve.noise.of_comparison(comparison));
+                [
+                    (comparison.log_time - then.log_time, 1.0 / noise.0),
+                    (comparison.log_draw - then.log_draw, 1.0 / noise.1),
+                ][part]
+            };
+            let sum = |term: &dyn Fn((f64, f64)) -> f64| -> f64 {
+                self.controls.iter().map(residual).map(term).sum()
+            };
+            let precision = sum(&|(_, weight)| weight);
+            let mean = sum(&|(value, weight)| weight * value) / precision;
+            let excess = sum(&|(value, weight)| weight * (value - mean).powi(2))
+                - (self.controls.len() as f64 - 1.0);
+            let scale = precision - sum(&|(_, weight)| weight * weight) / precision;
+            if self.controls.len() > 1 { (excess / scale).max(0.0) } else { 0.0 }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn controls_that_disagree_widen_the_interval_to_hold_either_of_them() {
+        let curve = crate::tuning::split::curve::fit(&[1, 8], &[], true);
+        let deviation = |log_times: [f64; 4]| {
+            let mut account = Account::new(2);
+            for log_time in log_times {
+                let (draw, steps) = (Watts(200.0), 50.0);
+                let control = Comparison {
+                    base: 0,
+                    other: 1,
+                    log_time,
+                    log_draw: 0.0,
+                    draw,
+                    steps,
+                    roughness: 0.0,
+                };
+                account.add_control(control, 1000.0);
+            }
+            account.effect(&curve, 1).1.0.sqrt()
+        };
+        assert!(deviation([-0.8; 4]) < 0.03);
+        assert!(deviation([-0.8, -0.8, 0.0, 0.0]) > 0.4 / 1.96);
     }
 }

@@ -37,5 +37,5 @@ pub const WANTED_SD: f64 = 0.02;
 pub const LONGEST_GAP_SHARE: f64 = 0.5;
 /// The steps at the best size are timed after each further share of the run.
 pub const SURVEY_SHARE: f64 = 0.1;
-/// The sd of the change in a size's effect between control blocks.
+/// The sd of the change in a size's effect between control blocks, at the least.
 pub const DRIFT_SD: f64 = 0.015;

@@ -8,10 +8,11 @@ use super::constants::{
     LONGEST_BLOCK_SHARE, LONGEST_GAP_SHARE, LONGEST_STRIDE, LOSS_BUDGET, MOST_SHAPES, SURVEY_SHARE,
     VISIT_WINDOWS, WANTED_SD,
 };
-use super::curve::Curve;
+use super::curve;
 use super::sizes;
 use crate::tuning::blocks::comparison::{self, Observation};
 use crate::tuning::blocks::effect::{Effect, Saving};
+use crate::tuning::blocks::posterior::Posterior;
 use crate::tuning::blocks::{Place, Task, Visit, WINDOWS_KEPT, lowest, noise};
 use crate::tuning::cost::CostModel;
 use crate::tuning::gaussian::mean_positive_part;
@@ -31,7 +32,7 @@ pub struct SplitExperiment {
     may_be_slower: bool,
     /// Where there is no meter, they have a draw of 1 W.
     windows: Vec<WindowRecord>,
-    curve: Curve,
+    curve: Posterior,
     account: Account,
     leader: usize,
     /// A size that has had its first steps, and is to be compared next.
@@ -72,7 +73,7 @@ impl SplitExperiment {
             cost_model: CostModel { eta, top_power: run.top_power },
             may_be_slower: run.max_slowdown.is_none(),
             windows: Vec::new(),
-            curve: Curve::fit(&sizes, &[], run.top_power.is_some()),
+            curve: curve::fit(&sizes, &[], run.top_power.is_some()),
             account: Account::new(sizes.len()),
             sizes,
             leader: 0,
@@ -216,7 +217,7 @@ impl SplitExperiment {
                 .for_each(|one| self.account.add_control(one, steps - self.last_control));
             self.last_control = steps;
         }
-        self.curve = Curve::fit(&self.sizes, &observations, has_meter);
+        self.curve = curve::fit(&self.sizes, &observations, has_meter);
         (self.block, self.last_survey) = (None, steps);
         self.choose_leader();
     }
