@@ -42,11 +42,15 @@ fn assert_opens_whole(site: &Site, exported: &Path) {
 
     // A new run follows the old ones, and starts from their windows: its first is part of a comparison.
     site.toy(&format!("{FLAGS} --policy fixed")).ok();
-    let is_first = |window: &&Row| (window.text("run"), window.text("block")) == ("7", "1");
+    let runs = site.table("runs");
+    let number = runs.len().to_string();
+    let is_first = |window: &&Row| (window.text("run"), window.text("block")) == (&number, "1");
     let windows = site.table("windows");
     let limits: BTreeSet<_> =
         windows.iter().filter(is_first).map(|window| window.text("power_limit_w")).collect();
-    assert_eq!((site.table("runs").len(), limits.len()), (7, 2));
+    let earlier = parse_csv(&fs::read_to_string(exported.join("runs.csv")).unwrap()).len();
+    // In SQLite one more was running, and has now been abandoned.
+    assert_eq!((runs.len(), limits.len()), (earlier + 1 + usize::from(site.store.is_empty()), 2));
 }
 
 #[test]
@@ -132,7 +136,8 @@ fn a_migration_of_postgresql_needs_the_owner_and_survives_a_kill() {
     let grants = format!(
         "SET search_path = leanburn; CREATE ROLE guest LOGIN PASSWORD '{PASSWORD}';
          GRANT USAGE ON SCHEMA leanburn TO guest;
-         GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA leanburn TO guest"
+         GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA leanburn TO guest;
+        "
     );
     blocker.batch_execute(&grants).unwrap();
     let guest = Site::on(&server.url().replace("//me:", "//guest:"));
