@@ -63,6 +63,19 @@ impl Postgres {
         format!("postgresql://me:{PASSWORD}@127.0.0.1:{}/postgres", self.port)
     }
 
+    /// The same as `url`, as libpq's variables.
+    pub fn variables(&self) -> [(&str, String); 5] {
+        let port = self.port.to_string();
+        [
+            ("PGHOST", "127.0.0.1"),
+            ("PGPORT", &port),
+            ("PGUSER", "me"),
+            ("PGPASSWORD", PASSWORD),
+            ("PGDATABASE", "postgres"),
+        ]
+        .map(|(name, value)| (name, value.to_owned()))
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }

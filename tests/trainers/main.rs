@@ -9,7 +9,6 @@ mod image_folder;
 mod learner;
 mod model_files;
 mod models;
-mod readme;
 mod training;
 
 use std::sync::Arc;

@@ -4,7 +4,7 @@ import gzip
 import sys
 from pathlib import Path
 
-SOURCE = Path(__file__).parent.parent / "datasets" / "fashion-mnist"
+SOURCE = Path(__file__).parent
 SIDE, PADDED_SIDE, IMAGES_IN_A_FILE = 28, 32, 64
 
 
