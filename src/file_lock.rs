@@ -19,24 +19,15 @@ pub enum Attempt {
     Unsupported,
 }
 
-/// Where there are no locks, the caller goes on without one.
-pub fn wait_for(file: &File, kind: Kind) {
-    set(file, kind, libc::F_OFD_SETLKW);
-}
-
 pub fn attempt(file: &File, kind: Kind) -> Attempt {
-    set(file, kind, libc::F_OFD_SETLK)
-}
-
-fn set(file: &File, kind: Kind, command: libc::c_int) -> Attempt {
     // SAFETY: it is plain numbers, and zeros mean the whole file.
     let mut lock: libc::flock = unsafe { std::mem::zeroed() };
     lock.l_type = match kind {
         Kind::Shared => libc::F_RDLCK as _,
         Kind::Exclusive => libc::F_WRLCK as _,
     };
-    // SAFETY: the file is open, and these commands take that struct.
-    while unsafe { libc::fcntl(file.as_raw_fd(), command, &raw const lock) } != 0 {
+    // SAFETY: the file is open, and this command takes that struct.
+    while unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &raw const lock) } != 0 {
         match io::Error::last_os_error().raw_os_error() {
             Some(libc::EINTR) => {}
             Some(libc::EAGAIN | libc::EACCES) => return Attempt::Busy,

@@ -50,6 +50,7 @@ mod history;
 #[cfg(feature = "cli")]
 mod launcher;
 mod lock;
+mod patience;
 mod pipeline;
 mod replay;
 mod report;

@@ -18,6 +18,11 @@ pub fn write(path: &Path, contents: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
+/// Whether the folder takes a new file, and has room for a byte in it.
+pub fn can_write_in(folder: &Path) -> bool {
+    tempfile::tempfile_in(folder).and_then(|mut file| file.write_all(b"\n")).is_ok()
+}
+
 pub fn unwritable(path: &Path, error: &io::Error) -> Error {
     Error::storage(format!(
         "cannot write {}: {error}. Make it writable, or choose another folder.",

@@ -4,11 +4,13 @@
         for batch in run.batches(loader):
             ...
 
-The `leanburn` command decides everything. This package only tells it where the loop is.
+The `leanburn` command makes the choices. This package tells it where the loop is, and keeps the
+training going if the command fails.
 """
 
-from ._link import Error
-from ._run import Batches, Epoch, Run, Usage
+from ._errors import Error
+from ._loop import Usage
+from ._run import Batches, Epoch, Run
 from ._start import connect, train, tune
 
 __all__ = ["Batches", "Epoch", "Error", "Run", "Usage", "connect", "train", "tune"]

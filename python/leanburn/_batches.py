@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ._link import Error
+from ._errors import Error
 
 IGNORED_LABEL = -100
 

@@ -4,51 +4,74 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Generator
-from typing import Any, cast
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
-from ._link import Error
-from ._start import is_launched, tune
+from ._errors import Error
+from ._launcher import is_launched
+from ._start import attend
+
+_trainings = itertools.count()
+
+
+@dataclass(frozen=True)
+class TrainerSizes:
+    """A trainer's own sizes. Each is None if its loader does not tell."""
+
+    batch: int | None
+    micro_batch: int | None
+    are_searched: bool = False
+    """Whether the trainer chooses them by itself, so that they may differ from the user's arguments."""
 
 
 class Follower:
-    def __init__(self, job: str, flags: dict[str, object], batch_size: int | None, is_resumed: bool) -> None:
+    def __init__(self, job: str, flags: dict[str, object], sizes: TrainerSizes, *, is_resumed: bool) -> None:
         self._stack, self._pause = contextlib.ExitStack(), contextlib.ExitStack()
+        own_sizes = {"batch_size": sizes.batch, "micro_batch_size": sizes.micro_batch}
         # The trainer has its batch size by now.
-        own = {"batch_size": batch_size, "policy": "fixed", "resume": is_resumed}
-        self.run = self._stack.enter_context(tune(job, **{**own, **flags}))
-        wanted = self.run._settings["batch_size"]
-        if is_launched() and None not in (wanted, batch_size) and wanted != batch_size:
-            raise Error(
-                f"the run has batch size {wanted}, and the trainer has {batch_size} over all ranks and accumulated "
-                "parts. Give the trainer `leanburn.connect().local_batch_size`, divided by its accumulation."
-            )
-        self._steps = cast(Generator[None, None, None], self.run.batches(itertools.repeat(None)))
-        self._last = self.run.usage()
+        flags = {"batch_size": sizes.batch, "policy": "fixed", "resume": is_resumed, **flags}
+        # A later training of this process may well have other sizes than the arguments were written for.
+        may_differ = sizes.are_searched | (next(_trainings) > 0)
+        if may_differ:
+            flags |= {name: size for name, size in own_sizes.items() if size and flags.get(name)}
+        with contextlib.ExitStack() as unless_begun:
+            self.loop = unless_begun.enter_context(attend(job, flags, "once", **own_sizes))
+            mismatch = self._mismatch(sizes)
+            if mismatch is not None and may_differ and is_launched():
+                # The launcher's first run was chosen before the trainer had its sizes.
+                self.loop.fail(KeyboardInterrupt())
+                self.loop.next_run(new_model=True, same_settings=True, **own_sizes)
+            elif mismatch is not None:
+                raise Error(mismatch)
+            self._stack.push(unless_begun.pop_all())
+        self._steps = self.loop.batches(itertools.repeat(None), is_trainers=True)
+        self._last = self.loop.usage()
 
     def begin_step(self) -> None:
         self.resume()
         next(self._steps, None)
 
     def replace(self, owner: object, name: str, method: Callable[..., Any]) -> None:
-        """Until the run ends."""
+        """Puts `method` in the place of one of the trainer's, until the run ends."""
         earlier = vars(owner).get(name)
         setattr(owner, name, method)
         self._stack.callback(lambda: delattr(owner, name) if earlier is None else setattr(owner, name, earlier))
 
     def is_over(self) -> bool:
-        return not self.run._has_steps_left()
+        """Whether the trainer is to stop. Only a job with a goal is ever stopped."""
+        return self.loop.plan.goal is not None and not self.loop.has_steps_left()
 
     def pause(self) -> None:
-        """Until the next step."""
-        self._pause.enter_context(self.run.set_aside())
+        """Keeps what follows out of the windows, until the next step."""
+        self._pause.enter_context(self.loop.set_aside())
 
     def resume(self) -> None:
         self._pause.close()
 
     def figures(self) -> dict[str, float]:
-        """For the trainer's logger. The power is the mean since the last call."""
-        now, last = self.run.usage(), self._last
+        """The usage, for the trainer's logger. The power is the mean since the last call."""
+        now, last = self.loop.usage(), self._last
         self._last, power = now, None
         if now.energy_j is not None and last.energy_j is not None and now.time_s > last.time_s:
             power = (now.energy_j - last.energy_j) / (now.time_s - last.time_s)
@@ -56,11 +79,23 @@ class Follower:
         return {f"leanburn_{name}": value for name, value in known.items() if value is not None and now.time_s}
 
     def end(self, error: BaseException | None = None) -> None:
-        self.resume()
-        if error is None:
-            self.run._is_mid_steps = False
-        else:
-            self.run.fail(error)
-        self.run._end_steps()
-        # After an error, this rank must not wait for the others.
-        self._stack.__exit__(type(error) if error else None, error, error.__traceback__ if error else None)
+        with self._stack:
+            if error is not None:
+                self.loop.fail(error)
+            self.loop.end_steps(is_finished=error is None)
+            self.resume()
+
+    def _mismatch(self, sizes: TrainerSizes) -> str | None:
+        plan = self.loop.plan
+        if is_launched() and plan.batch_size and sizes.batch and plan.batch_size != sizes.batch:
+            return (
+                f"the run has batch size {plan.batch_size}, and the trainer has {sizes.batch} over all ranks and "
+                "accumulated parts. Give the trainer `leanburn.connect().local_batch_size`, divided by its accumulation."
+            )
+        size = self.loop.micro_batch_size
+        if size.is_tuned() and sizes.micro_batch and size.own() != min(sizes.micro_batch, size.batch()):
+            return (
+                f"micro_batch_size is {size.own()}, and the trainer's batches have {sizes.micro_batch} samples on each "
+                "device. Give it the trainer's size, from which the tuner starts."
+            )
+        return None

@@ -6,19 +6,10 @@ import contextlib
 import gc
 import os
 import sys
-from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
-_OUT_OF_MEMORY = (
-    "out of memory",
-    "outofmemory",
-    "resource_exhausted",
-    "resourceexhausted",
-    "_status_alloc_failed",
-    "can't allocate memory",
-    "memoryerror",
-)
+from . import _torch_internals
+from ._ranks import Store
 
 
 def process_group() -> Any:
@@ -39,6 +30,36 @@ def place() -> tuple[int, int]:
     return rank, ranks
 
 
+def store() -> Store | None:
+    """The store that the ranks share, if they have a process group."""
+    group = process_group()
+    return None if group is None else _torch_internals.default_store(group)
+
+
+def attempt() -> str:
+    """Tells torchrun's restarts of the ranks apart, since its store outlives them."""
+    return os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+
+
+class Largest:
+    """Finds the largest of the ranks' numbers. Every rank calls it at the same step."""
+
+    def __init__(self) -> None:
+        self._group: Any = None
+
+    def of(self, value: int) -> int:
+        distributed = process_group()
+        if distributed is None or distributed.get_world_size() == 1:
+            return value
+        if self._group is None:
+            timeout = _torch_internals.group_timeout(distributed)
+            # A group of its own on the CPU neither waits for the GPUs nor mixes with the training's messages.
+            self._group = distributed.new_group(backend="gloo", **({"timeout": timeout} if timeout else {}))
+        tensor = sys.modules["torch"].tensor(value, device="cpu")
+        distributed.all_reduce(tensor, distributed.ReduceOp.MAX, group=self._group)
+        return int(tensor)
+
+
 def gpu_count() -> int:
     return len(_torch_gpus()) or len({
         device for array in _jax_arrays() for device in array.devices() if device.platform == "gpu"
@@ -55,7 +76,7 @@ def wait_for_gpus() -> None:
 
 
 def free_memory() -> None:
-    """What a failed step has left behind."""
+    """Frees what a failed step has left behind."""
     gc.collect()
     if _torch_gpus():
         sys.modules["torch"].cuda.empty_cache()
@@ -75,43 +96,3 @@ def _torch_gpus() -> list[int]:
     except RuntimeError:
         # A pluggable allocator keeps no statistics.
         return [cuda.current_device()]
-
-
-def watch_unwinding(note: Callable[[BaseException], None]) -> None:
-    """Calls `note` with the error that is leaving the loop, even if it is then caught.
-
-    A generator is not told why it is closed. So the frames above it are traced for a single event:
-    the error's arrival in a caller, or the first line of its handler.
-    """
-    if sys.gettrace() is not None:
-        return
-    frames: list[FrameType] = []
-
-    def trace(_frame: FrameType, event: str, argument: Any) -> None:
-        if event == "return" and argument is None:
-            return
-        sys.settrace(None)
-        for traced in frames:
-            traced.f_trace = None
-        frames.clear()
-        error = argument[1] if event == "exception" else sys.exc_info()[1]
-        if error is not None:
-            note(error)
-
-    frame = sys._getframe(1).f_back
-    while frame is not None:
-        frames.append(frame)
-        frame.f_trace, frame = trace, frame.f_back
-    if frames:
-        sys.settrace(lambda *_: None)
-
-
-def is_out_of_memory(error: BaseException | None) -> bool:
-    # A chain of causes may be a loop.
-    for _ in range(20):
-        if error is None:
-            break
-        if any(sign in f"{type(error).__name__} {error}".lower() for sign in _OUT_OF_MEMORY):
-            return True
-        error = error.__cause__ or error.__context__
-    return False

@@ -4,32 +4,33 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from . import _batches
-from ._link import Error
+from . import _batches, _torch_internals
+from ._errors import Error
 from ._split_checks import LossOf, Part, SplitChecks
-
-if TYPE_CHECKING:
-    from ._run import Run
+from .settings.micro_batch_size import MicroBatchSize
 
 
 class Accumulator:
     """The parts' gradients are kept aside until all have succeeded, so a failed size leaves no trace."""
 
-    def __init__(self, run: Run, model: Any) -> None:
-        self.model, self._run, self.checks = model, run, SplitChecks(model)
+    def __init__(self, size: MicroBatchSize, model: Any) -> None:
+        self._model, self._size, self.checks = model, size, SplitChecks(model)
         self._parallel = [module for module in model.modules() if isinstance(module, DistributedDataParallel)]
         if obstacle := self.checks.obstacle():
-            run._part_size.rule_out(obstacle)
+            size.rule_out(obstacle)
+
+    def is_for(self, size: MicroBatchSize, model: Any) -> bool:
+        return size is self._size and model is self._model
 
     def backward(self, batch: Any, loss_of: LossOf, weights: Any, scaler: Any) -> Any:
         """As `Run.accumulate`."""
         samples = _batches.length(batch)
-        if isinstance(batch, list) and len(batch) == self._run.local_batch_size > max(samples, 4):
+        if isinstance(batch, list) and len(batch) == self._size.batch() > max(samples, 4):
             raise Error("the batch is a list of samples. Stack them, or give `range(samples)` and pick them yourself.")
         given = torch.ones(samples) if weights is None else torch.as_tensor(weights)
         if given.shape != (samples,):
@@ -44,15 +45,15 @@ class Accumulator:
             return [(_batches.rows(batch, start, start + size), shares[start]) for start in starts]
 
         if self.checks.is_unsupported:
-            return _backward(parts_at(self._run._part_size.own()), loss_of, scaler)
+            return _backward(parts_at(self._size.own()), loss_of, scaler)
         loss = self.loss(parts_at, loss_of, scaler)
         (scaler.scale(loss) if scaler else loss).backward()
         return loss.detach()
 
     def loss(self, parts_at: Callable[[int], list[Part]], loss_of: LossOf, scaler: Any) -> Any:
         """The weighted sum of the parts' losses. Its `backward` only hands their gradients to the model."""
-        parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        own = self._run._part_size.own()
+        parameters = [parameter for parameter in self._model.parameters() if parameter.requires_grad]
+        own = self._size.own()
 
         def of_copy(part: Any) -> Any:
             # The function may change its batch, which may be needed again.
@@ -71,15 +72,12 @@ class Accumulator:
             return gradients_of(parts)
 
         with self._unsynchronised():
-            loss, found = self._run.with_micro_batch_size(gradients)
+            loss, found = self._size.take(gradients)
         used = [parameter for parameter, gradient in zip(parameters, found) if gradient is not None]
         scale = scaler.scale(torch.ones_like(loss)) if scaler else 1.0
         loss = _KnownGradients.apply(loss, scale, [gradient for gradient in found if gradient is not None], *used)
         for parallel in self._parallel:
-            if parallel.require_backward_grad_sync:
-                # What DDP does at the end of a forward pass.
-                parallel.require_forward_param_sync = True
-                parallel.reducer.prepare_for_backward([loss] if parallel.find_unused_parameters else [])
+            _torch_internals.end_forward(parallel, loss)
         return loss
 
     @contextlib.contextmanager
@@ -87,11 +85,7 @@ class Accumulator:
         """No rank waits for another inside, so one of them may fail at any point."""
         with contextlib.ExitStack() as stack:
             for parallel in self._parallel:
-                # What DDP does at the start of a forward pass.
-                parallel.reducer._rebuild_buckets()
-                if parallel.will_sync_module_buffers():
-                    parallel._sync_buffers()
-                parallel.require_forward_param_sync = False
+                _torch_internals.begin_forward(parallel)
                 stack.enter_context(parallel.no_sync())
             yield
 
@@ -114,19 +108,14 @@ class _KnownGradients(torch.autograd.Function):  # type: ignore[misc]
 
 @contextlib.contextmanager
 def _gradients_set_aside(parameters: list[Any]) -> Iterator[None]:
-    """And their hooks, which are for the whole gradient."""
+    """Lets a block compute gradients from none, with no hook called, and then puts back the earlier ones."""
     earlier = [parameter.grad for parameter in parameters]
-    kinds = ("_backward_hooks", "_post_accumulate_grad_hooks")
-    hooks = [(ones, dict(ones)) for parameter in parameters for kind in kinds if (ones := getattr(parameter, kind, ()))]
     for parameter in parameters:
         parameter.grad = None
-    for registered, _ in hooks:
-        registered.clear()
     try:
-        yield
+        with _torch_internals.without_gradient_hooks(parameters):
+            yield
     finally:
-        for registered, kept in hooks:
-            registered.update(kept)
         for parameter, gradient in zip(parameters, earlier):
             parameter.grad = gradient
 

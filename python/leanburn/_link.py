@@ -1,66 +1,139 @@
-"""The connection to the `leanburn` command. docs/launcher.md describes its protocol."""
+"""The connection to the `leanburn` command. docs/launcher.md describes its protocol.
+
+Every wait is counted in slices, so that a suspension of the whole job does not use up its patience.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
+import signal
 import socket
-import sys
+import struct
+import threading
 from typing import Any
 
 PROTOCOL = 1
+# How many seconds of silence the command is allowed.
+PATIENCE = 15.0
+SLICE = 0.1
+# The answers to these come only once rank 0 has got that far, which may take any time.
+_DEFERRED = ("epoch", "next_run")
+_PING_PERIOD = 10
+
+Answer = dict[str, Any]
 
 
-class Error(RuntimeError):
-    """The `leanburn` command cannot be reached, or has refused something."""
+class LostError(Exception):
+    """The command cannot be used any more. The message says why."""
 
 
-class Link:
-    """One request, then one answer. If the launcher goes away, every answer is None."""
+class Lines:
+    """JSON objects over a socket, one on each line."""
 
-    def __init__(self, path: str) -> None:
-        self._process = os.getpid()
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.settimeout(None)
-        self._socket.connect(path)
-        self._answers = self._socket.makefile("rb")
-        self._is_open = True
+    def __init__(self, connected: socket.socket) -> None:
+        connected.settimeout(SLICE)
+        self._socket, self._unread = connected, b""
 
-    def is_ours(self) -> bool:
-        """A forked loader worker has a copy of the socket, and must keep off it."""
-        return os.getpid() == self._process
-
-    def ask(self, kind: str, **fields: object) -> dict[str, Any] | None:
-        if not self._is_open or not self.is_ours():
-            return None
-        # It stays closed if an interrupt comes between the request and its answer.
-        self._is_open = False
-        # If this fails, the launcher may still have said why before it left.
+    def send(self, line: object) -> None:
+        # If this fails, the other end may still have said why before it left.
         with contextlib.suppress(OSError):
-            self._socket.sendall(json.dumps({"type": kind, **fields}).encode() + b"\n", socket.MSG_NOSIGNAL)
+            self._socket.sendall(json.dumps(line).encode() + b"\n", socket.MSG_NOSIGNAL)
+
+    def receive(self, patience: float) -> Answer | None:
+        """The next object, or None if none comes in time."""
+        slices = round(patience / SLICE)
         try:
-            line = self._answers.readline()
-        except OSError:
-            line = b""
-        if not line.endswith(b"\n"):
-            warn("the launcher has gone. Training goes on untuned and unrecorded.")
-            return None
-        answer: dict[str, Any] = json.loads(line)
-        if "error" in answer:
-            raise Error(f"{answer['error']}.")
-        self._is_open = True
-        return answer
+            while b"\n" not in self._unread:
+                try:
+                    more = self._socket.recv(65536)
+                except socket.timeout:
+                    if (slices := slices - 1) <= 0:
+                        return None
+                    continue
+                if not more:
+                    raise LostError("has gone")
+                self._unread += more
+            line, _, self._unread = self._unread.partition(b"\n")
+            return dict(json.loads(line))
+        except (OSError, ValueError, TypeError):
+            raise LostError("has gone") from None
+
+    def wake_peer(self) -> None:
+        """Lets the other end's process go on if it has been stopped, so that it can put the limit back."""
+        with contextlib.suppress(OSError):
+            process = struct.unpack("3i", self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+            if process > 0:
+                os.kill(process, signal.SIGCONT)
 
     def close(self) -> None:
-        self._is_open = False
-        if self.is_ours():
-            # A fork may hold the socket too.
-            with contextlib.suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)
-        self._answers.close()
+        # A fork may hold the socket too, and another thread may be waiting on it.
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def __del__(self) -> None:
         self._socket.close()
 
 
-def warn(message: str) -> None:
-    print(f"leanburn: warning: {message}", file=sys.stderr)
+class Link:
+    """Requests and their answers. Any thread or signal handler may ask, and an interrupt does no harm."""
+
+    def __init__(self, address: str) -> None:
+        connection = socket.socket(socket.AF_UNIX)
+        self._lines = Lines(connection)
+        self._ids, self._reading = itertools.count(), threading.RLock()
+        self._answers: dict[int, Answer] = {}
+        self._lines_heard = 0
+        self._loss: str | None = None
+        try:
+            connection.connect("\0" + address[1:] if address.startswith("@") else address)
+        except OSError:
+            self._loss = "cannot be reached"
+
+    def ask(self, kind: str, fields: Answer, patience: float = PATIENCE) -> Answer:
+        """Raises `LostError` from the first fault on."""
+        number, heard, silent_slices = next(self._ids), self._lines_heard, 0
+        self._lines.send({"type": kind, "id": number, **fields})
+        while (answer := self._answers.pop(number, None)) is None:
+            if self._loss is not None:
+                raise LostError(self._loss)
+            self._read(number)
+            if kind in _DEFERRED and heard != self._lines_heard:
+                heard, silent_slices = self._lines_heard, 0
+            silent_slices += heard == self._lines_heard
+            heard = self._lines_heard
+            if silent_slices * SLICE > patience:
+                self._loss = f"has not answered for {patience:.0f} s"
+            elif kind in _DEFERRED and silent_slices == _PING_PERIOD:
+                self._lines.send({"type": "ping"})
+        return answer
+
+    def detach(self) -> None:
+        """Tells the command, should it ever read this, that the training goes on without it."""
+        self._lines.send({"type": "detach"})
+        self.close()
+        self._lines.wake_peer()
+
+    def close(self) -> None:
+        self._loss = self._loss or "has ended"
+        self._lines.close()
+
+    def _read(self, awaited: int) -> None:
+        """Waits up to one slice for a line, which may be another thread's answer."""
+        if not self._reading.acquire(timeout=SLICE):
+            return
+        try:
+            line = None if awaited in self._answers else self._lines.receive(SLICE)
+            if line is None:
+                return
+            self._lines_heard += 1
+            if "error" in line:
+                self._loss = self._loss or f"has turned the script away ({line['error']})"
+            elif "id" in line:
+                self._answers[line.pop("id")] = line
+        except LostError as error:
+            self._loss = self._loss or str(error)
+        finally:
+            self._reading.release()

@@ -1,4 +1,4 @@
-"""A run on several nodes. Rank 0 has the command, and the ranks bring it the other nodes' news."""
+"""A run on several nodes. Rank 0 has the command, and the first rank on each other node brings its news."""
 
 from __future__ import annotations
 
@@ -8,188 +8,138 @@ import json
 import os
 import socket
 import subprocess
-import sys
-import time
-from collections.abc import Iterator
 from typing import Any
 
-from . import _flags, _frameworks
-from ._link import Error, Link, warn
+from . import _flags
+from ._command import (
+    PATIENCE_AFTER_A_FAULT,
+    PATIENCE_AT_END,
+    PATIENCE_AT_START,
+    Command,
+)
+from ._errors import warn
+from ._link import PATIENCE, Answer, LostError
+from ._ranks import EndedError, Ranks
 
-# All ranks make these requests, at the same steps. Any other is rank 0's alone.
-_MEETINGS = ("hello", "epoch", "steps", "edge", "rule_out", "next_run", "meet")
-_NEWS = ("energy_j", "correction_j", "unmetered", "throttled", "shared", "not_set")
-# After a failure, the other ranks have this many seconds to fail too.
-_PATIENCE = 10.0
+_NEWS = ("energy_j", "correction_j", "shared_s", "unmetered", "throttled", "shared", "not_set")
 _LOST = {"unmetered": 1.0, "not_set": 1.0}
 
 
-def owners(program: str, flags: dict[str, object]) -> dict[int, int]:
-    """The first rank on each set of GPUs, with the number of ranks there. Every rank calls it."""
-    variables, gpus = os.environ, []
-    node = socket.gethostname(), *(variables.get(name) for name in ("SLURMD_NODENAME", "GROUP_RANK", "NODE_RANK"))
-    if "SLURM_PROCID" in variables and flags.get("gpu") in (None, "auto"):
-        # Slurm may show each task only its own GPUs, and all under the same index.
-        found = subprocess.run([program, "doctor", "--format=json"], capture_output=True, check=False).stdout
-        gpus = [gpu["uuid"] for gpu in json.loads(found or "{}").get("gpus", []) if gpu.get("cuda_index") is not None]
-    places = collections.defaultdict(list)
-    for rank, place in enumerate(_gathered((node, frozenset(gpus)))):
-        places[place].append(rank)
-    seen = [(node, gpu) for node, gpus in places for gpu in gpus]
-    if len(set(seen)) < len(seen):
-        raise Error("two tasks on a node share some GPUs and not others. Give them the same GPUs, or each its own.")
-    return {ranks[0]: len(ranks) for ranks in places.values()}
+class Nodes:
+    """Every rank has one, and makes the same calls in the same order."""
 
-
-class Node:
-    """The `leanburn node` beside this rank, if this rank is the first on its GPUs."""
-
-    def __init__(self, program: str, process: subprocess.Popen[bytes] | None) -> None:
-        self._program, self._process, self._is_lost = program, process, False
-
-    def read(self) -> Any:
-        return json.loads(self._process.stdout.readline() or "null") if self._process and self._process.stdout else {}
-
-    def call(self, kind: str, **fields: object) -> dict[str, float]:
-        if self._process and self._process.stdin:
-            with contextlib.suppress(OSError):
-                self._process.stdin.write(json.dumps({"type": kind, **fields}).encode() + b"\n")
-        answer: dict[str, float] | None = self.read()
-        if answer is None and not self._is_lost:
-            self._is_lost = True
-            warn("this node's `leanburn node` was killed. Training goes on, with no limit and its energy unknown.")
-            subprocess.run([self._program, "restore"], stdout=subprocess.DEVNULL, check=False)
-        return _LOST if answer is None else answer
-
-
-@contextlib.contextmanager
-def attended(program: str, flags: dict[str, object], ranks: int | None) -> Iterator[tuple[Node, list[Any]]]:
-    """Gives this rank's node, and all that the others say of themselves. `ranks` is None if it is to have none."""
-    words = _flags.words({name: flags[name] for name in ("gpu", "power_control") if name in flags})
-    process = None
-    if ranks is not None:
-        words = [program, "node", f"--ranks={ranks}", *words]
-        process = subprocess.Popen(words, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
-    try:
-        node = Node(program, process)
-        described = _gathered(node.read())
-        if None in described:
-            raise Error(f"the GPUs of rank {described.index(None)} cannot be opened. Its own output says why.")
-        yield node, list(filter(None, described))
-    finally:
-        if process is not None:
-            # It puts the limit back first.
-            process.terminate()
-            process.communicate()
-
-
-class SharedLink:
-    """A link whose answers every rank gets. It uses the training's own process group, and so its timeout."""
-
-    def __init__(self, path: str, rank: int, node: Node) -> None:
-        self._path, self._node, self._process = path, node, os.getpid()
-        self._runs, self._has_failed = 0, False
-        self._link: Link | None = None
-        # If the command has gone, all ranks hear of it at the first meeting.
-        with contextlib.suppress(OSError):
-            self._link = None if rank else Link(path)
+    def __init__(self, ranks: Ranks, owners: dict[int, int], program: str | None, flags: dict[str, object]) -> None:
+        """`owners` has the first rank on each set of GPUs other than rank 0's, and the number of ranks there."""
+        self._ranks, self._owners = ranks, list(owners)
+        self._command: Command | None = None
         self._limit: float | None = None
-        self._report: dict[str, object] | None = None
+        description = None
+        if ranks.rank in owners:
+            ranks.start_beating()
+            words = _flags.words({name: flags[name] for name in ("gpu", "power_control") if name in flags})
+            try:
+                self._command = Command(program, ["node", f"--ranks={owners[ranks.rank]}", *words])
+                self._command.relay_messages()
+            except LostError as error:
+                self._lose(str(error))
+            description = self._receive(PATIENCE_AT_START)
+        described = ranks.gather("nodes", description, self._owners)
+        self.descriptions = [one or _unmetered(count) for one, count in zip(described, owners.values())]
+        """In rank 0, what the other nodes say of themselves."""
 
-    def is_ours(self) -> bool:
-        return os.getpid() == self._process
+    def news(self) -> dict[str, float]:
+        """In rank 0, what has happened on the other nodes since the last call."""
+        heard = [one or _LOST for one in self._ranks.gather("news", self._call("mark"), self._owners)]
+        return {name: sum(one.get(name, 0.0) for one in heard) for name in _NEWS}
 
-    def ask(self, kind: str, **fields: object) -> dict[str, Any] | None:
-        if not self.is_ours():
-            return None
-        if kind == "report":
-            # The epoch ends at the next meeting, where every node's energy is known.
-            self._report = fields
-            return {}
-        if kind not in _MEETINGS:
-            return self._fail(fields) if kind == "failure" else self._lead(kind, **fields)
-        if kind == "next_run":
-            if self._has_failed and not self._have_all_failed():
-                raise Error("another rank trains on, and cannot be called back")
-            self._runs, self._has_failed = self._runs + 1, False
-        _frameworks.wait_for_gpus()
-        news = self._node.call("mark")
-        answer, limit = self._shared(kind, fields, dict(zip(_NEWS, _summed([news.get(name, 0.0) for name in _NEWS]))))
-        if limit != self._limit:
-            self._limit = limit
-            if any(_summed([self._node.call("set", limit_w=limit).get("not_set", 0.0)])):
-                self._limit = None
-                self._node.call("set", limit_w=None)
-                self._lead("nodes_limit", not_set=True)
-        if kind in ("hello", "next_run"):
-            # A run has begun, and the nodes' energy counts from here.
-            self.ask("meet")
-        return answer
+    def set_limit(self, limit: float | None) -> bool:
+        """Sets it on every other node or on none, and returns which. None is the limit that each has found."""
+        if limit == self._limit:
+            return True
+        answers = self._ranks.gather("set", self._call("set", limit_w=limit), self._owners)
+        is_set = all(answer and not answer["not_set"] for answer in answers)
+        if self._ranks.rank == 0:
+            self._ranks.publish("is_set", is_set)
+        else:
+            is_set = False
+            with contextlib.suppress(EndedError):
+                is_set = bool(self._ranks.read("is_set"))
+        self._limit = limit if is_set else None
+        if not is_set:
+            self._call("set", limit_w=None)
+        return is_set
 
     def close(self) -> None:
-        if self._link is not None:
-            with contextlib.suppress(Error):
-                self._send_report()
-            self._link.close()
+        """Puts this node's limit back."""
+        self._ranks.stop_beating()
+        command, self._command = self._command, None
+        if command is not None:
+            command.end(PATIENCE_AT_END)
 
-    def _shared(
-        self, kind: str, fields: dict[str, object], news: dict[str, float]
-    ) -> tuple[dict[str, Any] | None, float | None]:
-        shared: list[Any] = [None]
+    def _call(self, kind: str, **fields: object) -> Answer | None:
+        if self._command is not None:
+            self._command.lines.send({"type": kind, **fields})
+        return self._receive(PATIENCE)
+
+    def _receive(self, patience: float) -> Answer | None:
+        if self._command is None:
+            return None
         try:
-            if kind != "hello":
-                self._lead("nodes", **news)
-            self._send_report()
-            answer = None if kind == "meet" else self._lead(kind, **fields)
-            shared[0] = answer, (self._lead("nodes_limit") or {}).get("limit_w")
-        except Error as error:
-            shared[0] = str(error)
-        _frameworks.process_group().broadcast_object_list(shared)
-        if isinstance(shared[0], str):
-            raise Error(shared[0])
-        return shared[0][0], shared[0][1]
+            answer = self._command.lines.receive(patience)
+            if answer is not None:
+                return answer
+            self._lose(f"has not answered for {patience:.0f} s")
+        except LostError as error:
+            self._lose(str(error))
+        return None
 
-    def _fail(self, fields: dict[str, object]) -> dict[str, Any] | None:
-        if not fields.get("may_recover") and not self._has_failed:
-            self._has_failed = True
-            if self._count("out_of_memory", int(fields["out_of_memory"] is True)):
-                fields["out_of_memory"] = True
-            self._count("failed", 1)
-        self._send_report()
-        return self._lead("failure", **fields)
-
-    def _have_all_failed(self) -> bool:
-        end = time.monotonic() + _PATIENCE
-        while self._count("failed", 0) < _frameworks.place()[1]:
-            if time.monotonic() > end:
-                return False
-            time.sleep(0.05)
-        return True
-
-    def _count(self, name: str, more: int) -> int:
-        """In the process group's store, since a failed rank cannot take part in a collective."""
-        with contextlib.suppress(AttributeError, RuntimeError, ValueError):
-            store = _frameworks.process_group().distributed_c10d._get_default_store()
-            return int(store.add(f"{self._path}/{self._runs}/{name}", more))
-        return 0
-
-    def _send_report(self) -> None:
-        report, self._report = self._report, None
-        if report is not None:
-            self._lead("report", **report)
-
-    def _lead(self, kind: str, **fields: object) -> dict[str, Any] | None:
-        return None if self._link is None else self._link.ask(kind, **fields)
+    def _lose(self, cause: str) -> None:
+        warn(f"this node's `leanburn` command {cause}. Training goes on, with no limit and its energy unknown.")
+        command, self._command = self._command, None
+        if command is not None:
+            command.end(PATIENCE_AFTER_A_FAULT)
 
 
-def _gathered(value: Any) -> list[Any]:
-    values = [None] * _frameworks.place()[1]
-    _frameworks.process_group().all_gather_object(values, value)
-    return values
+def find(ranks: Ranks, program: str | None, flags: dict[str, object]) -> Nodes | None:
+    """Finds out how the ranks are spread. It is None if all share rank 0's GPUs. Every rank calls it."""
+    if not ranks.can_share() or os.environ.get("LOCAL_WORLD_SIZE") == str(ranks.count):
+        return None
+    places = ranks.gather("places", _place(program, flags), list(range(ranks.count)))
+    if ranks.rank == 0:
+        ranks.publish("owners", owners := _owners(places))
+    else:
+        owners = "cannot tell which nodes the ranks are on"
+        with contextlib.suppress(EndedError):
+            owners = ranks.read("owners") or owners
+    if isinstance(owners, str):
+        raise LostError(owners)
+    return Nodes(ranks, dict(owners[1:]), program, flags) if len(owners) > 1 else None
 
 
-def _summed(values: list[float]) -> list[float]:
-    torch, distributed = sys.modules["torch"], _frameworks.process_group()
-    tensor = torch.tensor(values, dtype=torch.float64, device="cuda" if distributed.get_backend() == "nccl" else "cpu")
-    distributed.all_reduce(tensor)
-    return list(tensor.tolist())
+def _place(program: str | None, flags: dict[str, object]) -> list[Any]:
+    """This rank's node, and its GPUs if they may differ from those of other ranks there."""
+    node = [socket.gethostname(), *map(os.environ.get, ("SLURMD_NODENAME", "GROUP_RANK", "NODE_RANK"))]
+    if program is not None and "SLURM_PROCID" in os.environ and flags.get("gpu") in (None, "auto"):
+        # Slurm may show each task only its own GPUs, and all under the same index.
+        with contextlib.suppress(OSError, ValueError, subprocess.TimeoutExpired):
+            found = subprocess.run([program, "doctor", "--format=json"], capture_output=True, timeout=PATIENCE, check=False)
+            gpus = json.loads(found.stdout).get("gpus", [])
+            return [str(node), sorted(gpu["uuid"] for gpu in gpus if gpu.get("cuda_index") is not None)]
+    return [str(node), []]
+
+
+def _owners(places: list[Any]) -> list[tuple[int, int]] | str:
+    """The first rank in each place and the number of ranks there, or why the run cannot be measured."""
+    if None in places:
+        return f"was not started, since rank {places.index(None)} has not called `tune`"
+    by_place = collections.defaultdict(list)
+    for rank, (node, gpus) in enumerate(places):
+        by_place[node, tuple(gpus)].append(rank)
+    seen = [(node, gpu) for node, gpus in by_place for gpu in gpus]
+    if len(set(seen)) < len(seen):
+        return "cannot measure tasks that share some GPUs and not others (give them the same GPUs, or each its own)"
+    return [(ranks[0], len(ranks)) for ranks in by_place.values()]
+
+
+def _unmetered(ranks: int) -> Answer:
+    return {"name": "unmetered", "devices": 1, "ranks": ranks}

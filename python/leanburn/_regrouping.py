@@ -3,45 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from . import _batches
+from ._errors import Error
 from ._gradients import Accumulator
-from ._link import Error
-from ._parts import UnsplittableError
 from ._split_checks import LossOf, Part
-
-if TYPE_CHECKING:
-    from ._run import Run
+from .settings.micro_batch_size import MicroBatchSize, UnsplittableError
 
 
 class Regrouper:
-    """`size` is the trainer's own. At that size the trainer is left to itself."""
+    """`own_size` is the trainer's. At that size the trainer is left to itself."""
 
-    def __init__(self, run: Run, model: Any, size: int, pad_token: int = 0) -> None:
-        if run._part_size.own() != min(size, run.local_batch_size):
-            raise Error(
-                f"micro_batch_size is {run._part_size.own()}, and the trainer's batches have {size} samples on each "
-                "device. Give it the trainer's size, from which the tuner starts."
-            )
-        self._run, self._size, self._pad_token = run, size, pad_token
-        self._accumulator = Accumulator(run, model)
+    def __init__(self, setting: MicroBatchSize, model: Any, own_size: int, pad_token: int = 0) -> None:
+        self._setting, self._size, self._pad_token = setting, own_size, pad_token
+        self._accumulator = Accumulator(setting, model)
         self._held: list[Any] = []
-        self._is_off = self._accumulator.checks.is_unsupported
 
     def takes(self, batch: Any) -> bool:
         """Holds the batch back until the step's last, unless the trainer is to compute it."""
-        if self._held or (not self._is_off and self._run.micro_batch_size != self._run._part_size.own()):
+        if self._held or self._setting.now() != self._setting.own():
             self._held.append(batch)
         return bool(self._held)
-
-    def give_up(self) -> None:
-        """In every rank."""
-        if not self._is_off:
-            self._is_off = True
-            self._run._part_size.rule_out("unsupported")
 
     def no_loss(self) -> Any:
         """For the trainer's backward pass on a batch that is held back."""
@@ -58,7 +43,7 @@ class Regrouper:
         return self._accumulator.loss(lambda size: self._regrouped(held, size, is_sum=is_sum), loss_of, scaler)
 
     def _regrouped(self, held: list[Any], size: int, *, is_sum: bool) -> list[Part]:
-        if size == self._run._part_size.own():
+        if size == self._setting.own():
             return [(batch, 1.0) for batch in held]
         try:
             lengths = [_batches.length(batch) for batch in held]

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from . import _batches, _frameworks, _memory
-from ._parts import Obstacle, UnsplittableError
+from . import _batches, _frameworks, _memory, _torch_internals
+from .settings.micro_batch_size import Obstacle, UnsplittableError
 
 # A part of a batch, and the factor on its loss.
 Part = tuple[Any, float]
@@ -33,12 +33,13 @@ _SHARDED = ("FSDP", "FullyShardedDataParallel", "DeepSpeedEngine", "DTensor")
 class SplitChecks:
     def __init__(self, model: Any) -> None:
         self._modules, self._parameters = list(model.modules()), list(model.parameters())
-        self._norms = [module for module in self._modules if isinstance(module, torch.nn.modules.batchnorm._BatchNorm)]
+        self._norms = [module for module in self._modules if _torch_internals.is_kind(module, "_BatchNorm")]
         self.device = self._parameters[0].device
         self._bytes_per_input: float | None = None
         self._largest_input, self._has_compared = 0, False
         self.is_unsupported = any(
-            type(item).__name__.startswith(_SHARDED) or (isinstance(item, DistributedDataParallel) and item.static_graph)
+            type(item).__name__.startswith(_SHARDED)
+            or (isinstance(item, DistributedDataParallel) and (item.static_graph or not _torch_internals.can_drive(item)))
             for item in self._modules + self._parameters
         )
 
@@ -118,7 +119,9 @@ class SplitChecks:
         return torch.cuda.get_rng_state(self.device) if self.device.type == "cuda" else torch.get_rng_state()
 
     def _may_use_tf32(self) -> bool:
-        has_cudnn = any(isinstance(module, (torch.nn.modules.conv._ConvNd, torch.nn.RNNBase)) for module in self._modules)
+        has_cudnn = any(
+            _torch_internals.is_kind(module, "_ConvNd") or isinstance(module, torch.nn.RNNBase) for module in self._modules
+        )
         return self.device.type != "cpu" and (has_cudnn or torch.get_float32_matmul_precision() != "highest")
 
     @contextlib.contextmanager
@@ -137,11 +140,7 @@ def _inputs(part: Any) -> int:
 
 
 def _collectives() -> int:
-    """How many the default process group has begun."""
-    distributed = _frameworks.process_group()
-    with contextlib.suppress(AttributeError, RuntimeError):
-        return int(distributed.group.WORLD._get_sequence_number_for_group())
-    return 0
+    return _torch_internals.collectives_begun(_frameworks.process_group())
 
 
 def _parameters_of(loss: Any) -> set[Any]:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TypeVar
 
 from . import _frameworks
-
-if TYPE_CHECKING:
-    from ._run import Run
+from ._errors import is_out_of_memory, watch_unwinding
+from ._link import Answer
+from ._ranks import EndedError
+from ._session import Session
+from .settings.micro_batch_size import MicroBatchSize
 
 # One fetch in this many is timed. It is prime, so that it does not fall into step with workers.
 _STRIDE = 23
@@ -20,17 +22,25 @@ Batch_co = TypeVar("Batch_co", covariant=True)
 
 
 class Steps:
-    """The measuring of an epoch's steps, or of those between two reports."""
+    """The measuring of an epoch's steps, or of those between two reports.
 
-    def __init__(self, run: Run, length: int | None) -> None:
-        self._run, self._length = run, length
+    `before` is the number of steps that this process has taken earlier in the run, and `work` gives its work so far.
+    """
+
+    def __init__(
+        self, session: Session, size: MicroBatchSize, length: int | None, before: int, work: Callable[[], int]
+    ) -> None:
+        self._session, self._size, self._length, self._before, self._work = session, size, length, before, work
         self.done = 0
-        self.is_open = self._is_aside = False
+        """The batches that have been fetched. The loop sets it."""
+        self.is_open = False
+        self._has_ended = self._is_finished = False
+        self._asides = 0
         self._edge, self._next_timed = sys.maxsize, 3
         self._fetches: list[float] = []
 
     def take(self, source: Iterable[Batch_co]) -> Iterator[Batch_co]:
-        """If the measuring is ended early, the batches still come."""
+        """Gives every batch of `source`, even if the measuring is ended early."""
         step, (stop, asked_at) = 0, self.begin()
         try:
             for batch in source:
@@ -40,83 +50,107 @@ class Steps:
                 yield batch
                 if step == stop:
                     stop, asked_at = self.reach()
-            self._run._is_mid_steps = False
+            self.finish()
         except GeneratorExit:
-            _frameworks.watch_unwinding(self._run._note_error)
+            if self.is_open:
+                watch_unwinding(self.note_exit)
             raise
         finally:
             self.end()
 
     def begin(self) -> tuple[int, float]:
-        """Returns as `reach` does."""
-        self.is_open = self._run._is_mid_steps = self._run._steps is self
-        self._run._part_size.begin()
-        self._edge = self._next_edge("steps", steps=self._length, gpus=_frameworks.gpu_count())
+        """Starts measuring. Returns the step at which to call `reach`, and the time before the first fetch."""
+        with self._session.lock:
+            if not self._has_ended:
+                self.is_open = True
+                self._size.begin_steps()
+                self._decide(lambda: self._session.lead("steps", steps=self._length, gpus=_frameworks.gpu_count()))
         return self.reach()[0], perf_counter()
 
     def reach(self) -> tuple[int, float]:
         """Returns the step at which to call this again, and the time if the next fetch is to be timed."""
         if self.done == self._edge:
-            self._edge = self._next_edge("edge", step=self.done, work=self._run._work)
+            with self._session.lock:
+                self._edge = sys.maxsize
+                if self.is_open:
+                    self._decide(self._tell_of_edge)
         is_timed = self.done == self._next_timed
         self._next_timed += _STRIDE * is_timed
         return min(self._edge, self._next_timed), perf_counter() if is_timed else 0.0
 
     def fetched(self, asked_at: float) -> float:
+        """Notes how long a timed fetch took. Returns 0, since the next one is not timed."""
         waited = perf_counter() - asked_at
         # The first fetch, then the sum and the number of the others.
         first, later, count = self._fetches or (waited, -waited, -1)
         self._fetches = [first, later + waited, count + 1]
         return 0.0
 
-    def are_all_taken(self) -> bool:
-        """A loop may take every batch and never ask for more. Memory runs out in the first steps."""
-        return self.done == self._length and self.done > 3
+    def finish(self) -> None:
+        """The last step is over, so a later error is not one of a step."""
+        self._is_finished = True
+
+    def is_unfinished(self) -> bool:
+        return not self._is_finished
+
+    def note_exit(self, error: BaseException | None) -> None:
+        """Takes the error that has left the loop, which the script may yet catch, or None after a `break`."""
+        if error is None and self.done == self._length:
+            self.finish()
+        elif is_out_of_memory(error):
+            self._session.ask("failure", out_of_memory=True, in_steps=True, may_recover=True)
 
     @contextlib.contextmanager
     def set_aside(self) -> Iterator[None]:
-        if self._is_aside:
-            yield
-            return
-        self._tell("begin_aside", step=self.done)
-        self._is_aside = True
+        """Keeps a block out of the windows. Such blocks may nest, or overlap in several threads."""
+        self._count_aside(1, "begin_aside")
         try:
             yield
         finally:
-            self._end_aside()
+            self._count_aside(-1, "end_aside")
 
     def end(self) -> None:
-        if not self.is_open:
+        if not self._session.is_ours():
             return
-        is_exhausted = not self._run._is_mid_steps
-        first, later, count = self._fetches or (0.0, 0.0, 0)
-        mean = later / count if count else None
-        try:
-            self._end_aside()
-            self._run._ask_when_idle(
+        with self._session.lock:
+            was_open, self.is_open, self._has_ended = self.is_open, False, True
+            if not was_open:
+                return
+            first, later, count = self._fetches or (0.0, 0.0, 0)
+            # After an error the GPU may never finish, as when it waits for a rank that has died.
+            waits = self._is_finished
+            if self._asides:
+                self._session.lead("end_aside", waits=waits)
+            self._session.lead(
                 "steps_end",
+                waits=waits,
                 step=self.done,
-                work=self._run._work,
-                exhausted=is_exhausted,
+                work=self._work(),
+                exhausted=self._is_finished,
                 first_fetch_s=first,
-                mean_fetch_s=mean,
+                mean_fetch_s=later / count if count else None,
             )
-        except RuntimeError:
-            # The loop was left by an error, and one from waiting for the GPU would hide it.
-            if is_exhausted:
-                raise
-        finally:
-            self.is_open = False
 
-    def _end_aside(self) -> None:
-        if self._is_aside:
-            self._is_aside = False
-            self._tell("end_aside")
+    def _count_aside(self, change: int, kind: str) -> None:
+        if not self._session.is_ours():
+            return
+        with self._session.lock:
+            was_aside, self._asides = self._asides > 0, self._asides + change
+            if self.is_open and was_aside != (self._asides > 0):
+                self._session.lead(kind, step=self.done)
 
-    def _tell(self, kind: str, **fields: object) -> dict[str, Any] | None:
-        return self._run._ask_when_idle(kind, **fields) if self.is_open else None
+    def _tell_of_edge(self) -> Answer:
+        verdict = self._size.check_reads(self._before + self.done, self.done)
+        return {**(self._session.lead("edge", step=self.done, work=self._work()) or {}), **verdict}
 
-    def _next_edge(self, kind: str, **fields: object) -> int:
-        answer = self._run._part_size.follow(self._tell(kind, **fields))
+    def _decide(self, ask: Callable[[], Answer | None]) -> None:
+        """Takes the next edge and the micro-batch size from the command. Other ranks follow only if they must."""
+        answer = None
+        with contextlib.suppress(EndedError):
+            if self._size.is_tuned() or self._session.spans_nodes():
+                answer = self._session.meet("steps", lambda: ask() or {})
+            elif self._session.ranks.rank == 0:
+                answer = ask()
+        self._size.follow(answer or {})
         edge = (answer or {}).get("next_edge")
-        return sys.maxsize if edge is None else int(edge)
+        self._edge = sys.maxsize if edge is None else int(edge)

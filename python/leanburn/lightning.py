@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
-from collections.abc import Mapping
 from typing import Any
 
-from ._follower import Follower
-from ._regrouping import Regrouper
+from ._follower import Follower, TrainerSizes
+from ._lightning_internals import regroup
 
 # Lightning is published under two names, and a trainer takes only the callbacks of its own.
 if "pytorch_lightning" in sys.modules and "lightning" not in sys.modules:
@@ -27,16 +25,22 @@ class LeanburnCallback(Callback):  # type: ignore[misc]
         self._follower: Follower | None = None
         self._metric, self._logged_at = "val_loss", 0
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, as a checkpoint or a spawned rank gets, follows no run."""
+        return {**vars(self), "_follower": None}
+
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        # A search for the batch size catches errors, and starts again with no word to the callbacks.
+        self._end(KeyboardInterrupt())
         monitor = getattr(trainer.checkpoint_callback, "monitor", None)
         self._metric, self._logged_at = monitor or "val_loss", trainer.global_step
         falls = monitor is None or trainer.checkpoint_callback.mode == "min"
         flags = {"lower_is_better": falls and ("target" in self._flags or "tolerance" in self._flags), **self._flags}
         part = getattr(trainer.train_dataloader, "batch_size", None)
         batch_size = part and part * trainer.accumulate_grad_batches * trainer.world_size
-        self._follower = Follower(self._job, flags, batch_size, trainer.global_step > 0)
-        if self._follower.run._part_size.is_tuned():
-            _regroup(self._follower, trainer, part)
+        self._follower = Follower(self._job, flags, TrainerSizes(batch_size, part), is_resumed=trainer.global_step > 0)
+        if self._follower.loop.micro_batch_size.is_tuned():
+            regroup(self._follower, trainer, part)
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
         if self._follower is None:
@@ -62,7 +66,7 @@ class LeanburnCallback(Callback):  # type: ignore[misc]
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         # It may be logged in rank 0 alone, and every rank has to report.
         if self._follower is not None and trainer.strategy.broadcast(self._metric in trainer.callback_metrics):
-            self._follower.run.report(trainer.callback_metrics.get(self._metric, 0.0))
+            self._follower.loop.report(float(trainer.callback_metrics.get(self._metric, 0.0)))
             trainer.should_stop |= self._follower.is_over()
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
@@ -79,37 +83,3 @@ class LeanburnCallback(Callback):  # type: ignore[misc]
         follower, self._follower = self._follower, None
         if follower is not None:
             follower.end(error)
-
-
-def _regroup(follower: Follower, trainer: Any, size: int | None) -> None:
-    """Puts the loss of all of a step's batches in the place of its last one's, and 0 in that of the others."""
-    module, native = trainer.lightning_module, trainer.strategy.training_step
-    if (
-        size is None
-        or not module.automatic_optimization
-        or "dataloader_iter" in inspect.signature(module.training_step).parameters
-        # It computes a batch several times.
-        or any(type(optimizer).__name__ == "LBFGS" for optimizer in trainer.optimizers)
-    ):
-        follower.run._part_size.rule_out("unsupported")
-        return
-    regrouper = Regrouper(follower.run, trainer.strategy.model, size)
-
-    def training_step(batch: Any, *others: Any) -> Any:
-        if not regrouper.takes(batch):
-            output = native(batch, *others)
-            if isinstance(output, Mapping) and len(output) > 1:
-                # Hooks may read the rest, batch by batch.
-                regrouper.give_up()
-            return output
-        if trainer.fit_loop._should_accumulate():
-            return regrouper.no_loss()
-
-        def loss_of(part: Any) -> Any:
-            output = native(part, *others)
-            loss = output["loss"] if isinstance(output, Mapping) else output
-            return regrouper.no_loss() if loss is None else loss
-
-        return regrouper.loss(loss_of, getattr(trainer.precision_plugin, "scaler", None), is_sum=False)
-
-    follower.replace(trainer.strategy, "training_step", training_step)

@@ -23,6 +23,7 @@ pub fn devices(gpu: &Gpu) -> Result<Vec<Device>> {
     };
     let cards = card::all();
     let named = visible::named(&visible::list(Cuda::load().ok(), &cards), &cards, ids)?;
+    let named = named.map_err(|fault| Error::device(format!("{fault}.")))?;
     named.iter().map(|gpu| device_of(gpu, &cards)).collect()
 }
 

@@ -148,7 +148,7 @@ impl TunedStopping {
         let is_percent = matches!(metric.attributes(), MetricAttributes::Numeric(numeric) if numeric.unit.as_deref() == Some("%"));
         let run = run.handle();
         let wants_percent = run
-            .with(|driver| driver.machine.job().target)
+            .with(|driver| driver.job().target)
             .flatten()
             .is_some_and(|target| target.value > 1.0);
         let scale = if is_percent && !wants_percent { 0.01 } else { 1.0 };
@@ -167,7 +167,7 @@ impl EarlyStoppingStrategy for TunedStopping {
         let metric = store.find_metric(&self.metric, epoch, Aggregate::Mean, &Split::Valid);
         let is_over = self.run.with(|run| {
             run.end_epoch(metric.map(|metric| metric * self.scale)).is_err()
-                || run.machine.record().is_none_or(|record| record.outcome.is_some())
+                || run.record().is_none_or(|record| record.outcome.is_some())
         });
         is_over.unwrap_or(true)
             || self.other.as_ref().is_some_and(|other| {

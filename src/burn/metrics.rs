@@ -26,7 +26,7 @@ impl EnergyMetric {
     pub fn energy(run: &Run) -> EnergyMetric {
         let run = run.handle();
         let is_simulated =
-            run.with(|driver| driver.monitor.state().source) == Some(EnergySource::Simulated);
+            run.with(|driver| driver.device().source) == Some(EnergySource::Simulated);
         EnergyMetric { run, is_power: false, is_simulated, value: None }
     }
 

@@ -55,7 +55,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         std::fs::create_dir_all(&folder).map_err(|error| unwritable(&folder, &error))?;
         match args.format {
             Format::Csv => {
-                CsvFiles::rebuild(&folder, &history, job)?;
+                CsvFiles::new(&folder).rebuild(&history, job)?;
                 FILES
                     .iter()
                     .for_each(|table| say(folder.join(format!("{}.csv", table.name)).display()));

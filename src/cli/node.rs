@@ -1,6 +1,7 @@
 //! `leanburn node`: one node's meter and limit, at the call of the script that started it.
 //!
-//! It first describes the node. Then each line in gets one line out, until its input ends.
+//! It first describes the node. Then each line in gets one line out, until its input ends or
+//! has a line that is no call.
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -12,6 +13,8 @@ use super::output::say;
 use crate::device::nodes::{News, Node};
 use crate::device::{self, Request, Subject, Work};
 use crate::events::console;
+use crate::launcher::child::PASSED_ON;
+use crate::launcher::parent::Parent;
 use crate::types::reading::Mark;
 use crate::types::record::{Disturbance, EnergySource};
 use crate::{Gpu, PowerControl, Result, Watts};
@@ -25,6 +28,9 @@ pub struct Args {
     /// Those that train on these GPUs
     #[arg(long)]
     ranks: u16,
+    /// The id of the script's process
+    #[arg(long)]
+    parent: Option<u32>,
 }
 
 #[derive(Deserialize)]
@@ -38,13 +44,11 @@ enum Call {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    // SAFETY: these take plain numbers, and install no code of ours.
-    unsafe {
-        // The script's forks may hold the input open after it has died.
-        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM);
-        // Slurm sends these to every process of a step, and they are meant for the script.
-        libc::signal(libc::SIGUSR1, libc::SIG_IGN);
-        libc::signal(libc::SIGUSR2, libc::SIG_IGN);
+    let _alive = args.parent.map(|id| Parent(id).exit_with_it());
+    // A scheduler signals every process of a task, and only the script is to end for that. The limit
+    // still goes back at once.
+    for signal in PASSED_ON {
+        let _ = signal_hook::flag::register(signal, Arc::default());
     }
     let (events, ranks) = (console::warnings(), usize::from(args.ranks));
     let bus = events.clone();
@@ -71,6 +75,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }));
 
     let (mut last, mut wanted) = (monitor.mark(Work::default(), true), None);
+    let mut told_shared = state.shared_time;
     let calls = std::io::stdin().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
     for call in calls {
         let mut news = News::default();
@@ -91,6 +96,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 let disturbance = monitor.disturbance_since(last.meter_time);
                 news.shared = f64::from(disturbance == Some(Disturbance::Shared));
                 news.throttled = f64::from(disturbance == Some(Disturbance::Throttled));
+                let shared_time = monitor.state().shared_time;
+                news.shared_s = (shared_time - std::mem::replace(&mut told_shared, shared_time)).0;
                 last = now;
             }
             Call::Set { limit_w } => {

@@ -81,7 +81,8 @@ fn report(args: &Args, verdicts: &mut Vec<serde_json::Value>) -> Result<ExitCode
         return show(result_files::read(dir, &job)?, dir).map(|()| ExitCode::SUCCESS);
     }
 
-    let history = History::exists(dir, &Store::Auto).then(|| results.history()).transpose()?;
+    let is_stored = !History::at(dir, &Store::Auto)?.is_absent();
+    let history = is_stored.then(|| results.history()).transpose()?;
     let stored = history.as_ref().map(History::jobs).transpose()?.unwrap_or_default();
     let mut known = stored.clone();
     known.extend(results.folders().filter(|job| has_files(&dir.join(job))));

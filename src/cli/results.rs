@@ -22,16 +22,21 @@ pub struct Results {
 impl Results {
     /// The history, with all that waited on disk for it.
     pub fn history(&self) -> Result<History> {
-        if !History::exists(&self.dir, &Store::Auto) {
+        let mut history = History::at(&self.dir, &Store::Auto)?;
+        if history.is_absent() {
             let dir = self.dir.display();
             return Err(Error::input(format!(
                 "there is no {FILE_NAME} in {dir}. Train a job first, or give the folder that has \
                  it with --dir."
             )));
         }
-        let history = History::open(&self.dir, &Store::Auto, Access::Read)?;
+        history.prepare(Access::Read)?;
         for job in self.folders() {
-            history.deliver_unsent(&job).unwrap_or_else(warn);
+            history
+                .deliver_unsent(&job)
+                .unwrap_or_else(|error| vec![error])
+                .into_iter()
+                .for_each(warn);
         }
         Ok(history)
     }

@@ -1,15 +1,18 @@
 //! `leanburn run`.
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
+use std::rc::Rc;
 
 use super::flags::{Flags, one_of};
 use super::output::{complain, say, warn};
 use crate::launcher::child::{self, Ended};
+use crate::launcher::parent::Parent;
 use crate::launcher::script::{BATCH_SIZE, LEARNING_RATE, Script};
-use crate::launcher::{Launcher, Sequel};
+use crate::launcher::{Attended, Launcher};
 use crate::types::job::check_name;
 use crate::types::text::printable;
 use crate::{Error, Job, LrScaling, Outcome, Policy, Result, Tuner};
@@ -42,10 +45,14 @@ pub struct Args {
     probes: bool,
 
     /// For the Python package: attend the process that started this one, for one run or for as many as it takes
-    #[arg(long, hide = true, value_parser = ["once", "again"], conflicts_with_all = ["command", "probes"])]
+    #[arg(long, hide = true, value_parser = ["once", "again"], conflicts_with_all = ["command", "probes"], requires = "parent")]
     for_parent: Option<String>,
 
-    /// For the Python package: standard input describes the other nodes
+    /// For the Python package: the id of that process
+    #[arg(long, hide = true, requires = "for_parent")]
+    parent: Option<u32>,
+
+    /// For the Python package: a line on standard input describes the other nodes
     #[arg(long, hide = true, requires = "for_parent")]
     other_nodes: bool,
 
@@ -126,6 +133,25 @@ impl Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
+    let is_invited = Rc::new(Cell::new(false));
+    match train(args, Rc::clone(&is_invited)) {
+        // The script raises this. After any other end it trains by itself.
+        Err(error)
+            if args.parent.is_some()
+                && !is_invited.get()
+                && (error.is_invalid_input() || error.is_storage()) =>
+        {
+            say(serde_json::json!({ "refusal": error.to_string() }));
+            Ok(ExitCode::FAILURE)
+        }
+        ended => ended,
+    }
+}
+
+fn train(args: &Args, is_invited: Rc<Cell<bool>>) -> Result<ExitCode> {
+    let parent = args.parent.map(Parent);
+    // Until there is a run, there is nothing to put in order.
+    let starting = parent.map(Parent::exit_with_it);
     let job = args.job()?;
     if let Some(Err(missing)) = args.command.first().map(|program| child::check_exists(program)) {
         return Ok(exit_as(&missing));
@@ -136,53 +162,64 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let takes_closest = has_budget && args.for_parent.as_deref() == Some("again");
     let other_nodes = args
         .other_nodes
-        .then(|| serde_json::from_reader(std::io::stdin().lock()))
+        .then(|| {
+            serde_json::from_str(
+                &std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default(),
+            )
+        })
         .transpose()
         .map_err(|error| {
             Error::input(format!(
                 "the other nodes are not understood: {error}. Install the same leanburn on each."
             ))
         })?;
-    let mut tuner =
-        args.flags.open_as_is(job)?.for_script(args.probes, other_nodes.unwrap_or_default());
+    let mut tuner = args
+        .flags
+        .open_as_is(job.clone())?
+        .for_script(args.probes, other_nodes.unwrap_or_default());
     if args.resume {
         tuner = tuner.resume();
     }
-    let mut launcher = Launcher::open(Script {
+    let script = Script {
         command: args.command.clone(),
         learning_rate: args.learning_rate.unwrap_or(1.0),
         has_batch_size: args.flags.has_batch_size(),
-    })?;
-    let mut launches = args.flags.recurrences().unwrap_or(1);
-    if args.for_parent.is_some() {
-        let (socket, token) = launcher.invite();
-        say(serde_json::json!({ "socket": socket.to_string_lossy(), "token": token }));
-        launches = 1;
-    }
-    let mut same_settings = None;
-    while launches > 0 {
+    };
+    let invite = move |invitation| {
+        is_invited.set(true);
+        say(invitation);
+    };
+    let (mut launcher, mut launches) = match parent {
+        Some(parent) => (Launcher::for_parent(script, parent, invite)?, 1),
+        None => (Launcher::open(script)?, args.flags.recurrences().unwrap_or(1)),
+    };
+    drop(starting);
+    while launches > 0 && parent.is_none_or(Parent::is_alive) {
         if let Err(cancelled) = launcher.check_cancelled() {
             return Ok(exit_as(&cancelled));
         }
-        let own = same_settings.take().map(|settings| tuner.replace_repeat(Some(settings)));
         let trained = tuner.train(|run| launcher.launch(run));
-        own.into_iter().for_each(|own| _ = tuner.replace_repeat(own));
-        match launcher.sequel(trained.as_ref().err().map(ToString::to_string)) {
-            Ok(Sequel::TrainsAgain(settings)) => {
-                same_settings = settings;
+        // The script knows of its own failures, and of signals.
+        let refusal = trained.as_ref().err().filter(|error| error.training_error().is_none());
+        match launcher.next_job(&job, refusal.map(ToString::to_string)) {
+            Ok(Some(next)) => {
+                tuner.set_job(next);
                 continue;
             }
             Err(ended) if trained.is_ok() => return Ok(exit_as(&ended)),
             _ => launches -= 1,
         }
+        tuner.set_job(job.clone());
         match (trained, must_reach) {
-            (Ok(None), Some(target)) => {
+            (Ok(Attended::ToItsEnd(None)), Some(target)) => {
                 return Err(Error::not_reached(format!(
                     "the script ended before it reported a metric of {target}. Loop over all of \
                      `run.epochs()` and call `epoch.report` in each, or leave --target out."
                 )));
             }
-            (Ok(Some(outcome)), Some(target)) if outcome != Outcome::Reached && !takes_closest => {
+            (Ok(Attended::ToItsEnd(Some(outcome))), Some(target))
+                if outcome != Outcome::Reached && !takes_closest =>
+            {
                 sum_up(&tuner);
                 let bound =
                     if has_budget { "the budget" } else { "its maximum of epochs or steps" };
@@ -218,6 +255,10 @@ fn sum_up(tuner: &Tuner) {
     let mut errors = std::io::stderr();
     if let Some(summary) = tuner.summary() {
         let _ = writeln!(errors, "\n{summary}");
+    }
+    // The history's own warning has said why there can be no report.
+    if !tuner.is_recorded() {
+        return;
     }
     match tuner.write_report() {
         Ok(path) => _ = writeln!(errors, "Report: {}", printable(&path.display().to_string())),

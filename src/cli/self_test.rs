@@ -13,6 +13,7 @@ use crate::device::nvidia::cuda_load::{KERNEL_TIME, Load};
 use crate::device::nvidia::cuda_timer::{self, CudaTimer};
 use crate::device::nvidia::meter::NvmlMeter;
 use crate::device::nvidia::sampler::Sampler;
+use crate::device::nvidia::watchdog;
 use crate::device::nvidia::{read_loss, sensors};
 use crate::{Joules, Seconds, Watts};
 
@@ -79,6 +80,8 @@ pub fn run(
     length: Seconds,
     mut report: impl FnMut(Check),
 ) {
+    // The calls are timed, and the watchdog's threads would add to that.
+    watchdog::exempt_this_thread();
     let has_others = !card.processes().is_empty();
     let mut load = cuda.and_then(|cuda| Load::new(cuda, index));
     let (is_loaded, is_done) = (load.is_ok(), AtomicBool::new(false));
@@ -118,7 +121,7 @@ fn period(card: &Card) -> (Check, Option<Ticks>) {
         Err(fault) => return (Check::skipped(NAME, fault), None),
     };
     let began = host::now();
-    sampler.wait_for_start();
+    sampler.wait_for_start(host::now());
     for share in [0.5, 1.0] {
         sampler.mark(host::now());
         host::sleep_until(began + WARM_UP * share);

@@ -94,6 +94,16 @@ pub trait Meter {
     /// The training is in this many processes that this one has started.
     fn expect_children(&self, _count: usize) {}
 
+    /// How long other processes have used the devices, since some fixed moment.
+    fn shared_time(&self) -> Seconds {
+        Seconds(0.0)
+    }
+
+    /// The ids of the processes that hold memory on the devices, as the host numbers them.
+    fn processes(&self) -> Vec<u32> {
+        Vec::new()
+    }
+
     /// What has disturbed the devices since `since`.
     fn disturbance(&self, _since: Seconds) -> Option<Disturbance> {
         None

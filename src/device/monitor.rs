@@ -67,6 +67,7 @@ impl Monitor {
             source: meter.map_or(EnergySource::None, |meter| meter.source()),
             is_meter_away: meter.is_some_and(|meter| meter.energy_at(meter.now()).is_none()),
             meter_lag: meter.map_or(Seconds(0.0), |meter| meter.lag()),
+            shared_time: meter.map_or(Seconds(0.0), |meter| meter.shared_time()),
             is_reliable: self.is_reliable,
         }
     }
@@ -106,6 +107,11 @@ impl Monitor {
     /// What has disturbed the devices since a moment on the meter's clock.
     pub fn disturbance_since(&self, since: Seconds) -> Option<Disturbance> {
         self.device.meter()?.disturbance(since)
+    }
+
+    /// The ids of the processes that hold memory on the devices.
+    pub fn processes(&self) -> Vec<u32> {
+        self.device.meter().map(|meter| meter.processes()).unwrap_or_default()
     }
 
     /// The limit is kept between the lowest allowed and the one found.

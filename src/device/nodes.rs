@@ -36,6 +36,8 @@ pub struct News {
     pub energy_j: f64,
     /// What the meters have since learnt of the span before.
     pub correction_j: f64,
+    /// How long other processes have used the devices.
+    pub shared_s: f64,
     /// These count nodes.
     pub unmetered: f64,
     pub throttled: f64,
@@ -51,6 +53,7 @@ pub struct Nodes {
     /// The others' energy and this node's, over the spans in which both are known.
     compared: (Joules, Joules),
     disturbed: Option<(Seconds, Disturbance)>,
+    others_shared_time: Seconds,
 }
 
 impl Nodes {
@@ -59,7 +62,14 @@ impl Nodes {
         let compared = (PRIOR * devices as f64, PRIOR * local.hardware().devices.max(1) as f64);
         let start = local.meter().map_or(Seconds(0.0), |meter| meter.mark(true));
         let edges = vec![(start, EnergyTotal::default())];
-        let nodes = Nodes { local, others: others.to_vec(), edges, compared, disturbed: None };
+        let nodes = Nodes {
+            local,
+            others: others.to_vec(),
+            edges,
+            compared,
+            disturbed: None,
+            others_shared_time: Seconds(0.0),
+        };
         if nodes.local.meter().is_some() && nodes.meter().is_none() {
             let message = "only time is measured: another node has no energy meter. Its own warning says why.";
             warn(Warning::new(WarningKind::NoEnergy, message));
@@ -168,6 +178,7 @@ impl Device for Nodes {
             }
         }
         self.edges.push((now, total));
+        self.others_shared_time += Seconds(news.shared_s);
         let kinds = [(news.shared, Disturbance::Shared), (news.throttled, Disturbance::Throttled)];
         self.disturbed = kinds.into_iter().find(|kind| kind.0 > 0.0).map(|kind| (now, kind.1));
     }
@@ -207,6 +218,10 @@ impl Meter for Nodes {
     fn expect_children(&self, count: usize) {
         let own = count.saturating_sub(self.others.iter().map(|node| node.ranks).sum());
         self.local.meter().iter().for_each(|meter| meter.expect_children(own));
+    }
+
+    fn shared_time(&self) -> Seconds {
+        self.local.meter().map(Meter::shared_time).unwrap_or_default() + self.others_shared_time
     }
 
     fn disturbance(&self, since: Seconds) -> Option<Disturbance> {

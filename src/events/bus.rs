@@ -16,7 +16,7 @@ use crate::types::warning::{Warning, WarningKind};
 /// A user's handler that is this many events behind misses the next ones.
 const MOST_QUEUED: usize = 65_536;
 /// How long the end of a training waits for the tuner's own handlers, and for the user's.
-const PATIENCE_WITH_OURS: Duration = Duration::from_secs(30);
+const PATIENCE_WITH_OURS: Duration = Duration::from_secs(5);
 const PATIENCE_WITH_USERS: Duration = Duration::from_secs(2);
 
 /// Logs events and manages their handlers. Clones share one stream, and work from any thread.
@@ -106,12 +106,15 @@ impl Events {
 
     /// Emits a warning, unless one of its kind has gone out already.
     pub(crate) fn warn(&self, warning: Warning) {
-        use WarningKind::{HistoryIncomplete, LimitNotRestored, LimitRecovered};
+        use WarningKind::{BelowTolerance, HistoryIncomplete, LimitNotRestored, LimitRecovered};
         let (kind, mut state) = (warning.kind, lock(&self.0.state));
         state.raised.insert(kind);
         // Each of these needs acting on, or tells of another card.
         if state.warned.insert(kind)
-            || matches!(kind, HistoryIncomplete | LimitNotRestored | LimitRecovered)
+            || matches!(
+                kind,
+                BelowTolerance | HistoryIncomplete | LimitNotRestored | LimitRecovered
+            )
         {
             drop(state);
             self.emit(

@@ -21,6 +21,8 @@ pub struct StepCount {
     pub work: AtomicU64,
     /// The samples to compute at once in this step.
     pub micro_batch_size: AtomicUsize,
+    /// How often the loop has read that.
+    pub size_reads: AtomicUsize,
 }
 
 pub struct Console {

@@ -2,7 +2,7 @@
 //!
 //! Each connection has a thread that owns its leases, so they end when it does, and it holds up no other.
 
-mod accounts;
+pub mod accounts;
 mod energy;
 mod lease;
 mod metrics;

@@ -2,7 +2,10 @@
 
 mod lease;
 mod migration;
+mod owner;
+mod path_lock;
 mod reading;
+mod resuming;
 pub mod server;
 mod spool;
 mod sql;
@@ -10,7 +13,8 @@ mod sqlite;
 mod stored_job;
 mod writing;
 
-pub use lease::Lease;
+pub use lease::{Lease, is_any_held as is_any_run_alive};
+pub use path_lock::PathLock;
 pub use reading::Tally;
 pub use sql::{Access, PATIENCE, new_id};
 pub use stored_job::StoredJob;

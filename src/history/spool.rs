@@ -56,7 +56,11 @@ pub fn waiting(job_folder: &Path) -> Vec<String> {
 }
 
 /// `None` if the file has gone meanwhile, or is for another history.
-pub fn read(job_folder: &Path, run_id: &str, history_id: &str) -> Result<Option<Update>> {
+pub fn read(
+    job_folder: &Path,
+    run_id: &str,
+    is_ours: impl Fn(&str) -> bool,
+) -> Result<Option<Update>> {
     let path = path_of(job_folder, run_id);
     let origin = format!("file {}", path.display());
     let unsent: Unsent = match fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?))
@@ -79,7 +83,7 @@ pub fn read(job_folder: &Path, run_id: &str, history_id: &str) -> Result<Option<
         profile: record(&origin, unsent.profile)?,
         is_final: true,
     };
-    Ok((unsent.history == history_id).then_some(update))
+    Ok(is_ours(&unsent.history).then_some(update))
 }
 
 fn object(record: &impl Table) -> Object {

@@ -10,7 +10,7 @@ use crate::types::event::Value;
 use crate::types::tables::Table;
 
 /// How long to wait for a lock or a server.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
@@ -18,6 +18,8 @@ pub enum Access {
     Write,
     /// Leaves an earlier format as it is.
     Read,
+    /// The same, and checks all of it.
+    Check,
 }
 
 pub trait Database: Send {
@@ -32,13 +34,14 @@ pub trait Database: Send {
         take: &mut dyn FnMut(Row) -> Result<()>,
     ) -> Result<()>;
 
+    /// Sets how long each call waits for a lock or a server.
+    fn set_patience(&self, patience: Duration);
+
     /// Opens a transaction as the job's only writer.
-    fn begin(&self, job: &str, patience: Duration) -> Result<()>;
+    fn begin(&self, job: &str) -> Result<()>;
 
     /// Commits the transaction, or rolls it back.
-    fn end(&self, commits: bool) -> Result<()> {
-        self.run(if commits { "COMMIT" } else { "ROLLBACK" }, &[])
-    }
+    fn end(&self, commits: bool) -> Result<()>;
 
     /// Checks the format, and migrates in one transaction if `access` calls for it.
     fn prepare(&self, access: Access) -> Result<()>;

@@ -1,72 +1,80 @@
 //! Opens a history, and changes it.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::lease::{self, Lease, LeaseState};
 use super::server::{self, Address, Server};
 use super::spool;
-use super::sql::{self, Access, Cell, Database, Fields, PATIENCE, Row};
+use super::sql::{self, Access, Cell, Database, Fields, Row};
 use super::sqlite::SqliteFile;
 use super::stored_job::StoredJob;
 use crate::suspension::Deferred;
 use crate::types::error::{Error, Result};
 use crate::types::record::{EpochRecord, Outcome, RunRecord, Update, WindowRecord};
 use crate::types::store::Store;
-use crate::types::warning::WarningKind;
 
 pub const FILE_NAME: &str = "history.db";
 
 pub struct History {
-    dir: PathBuf,
+    pub(super) dir: PathBuf,
     pub(super) db: Box<dyn Database>,
     server: Option<Address>,
-    id: String,
+    /// `None` until it has been prepared.
+    id: Option<String>,
 }
 
 impl History {
-    /// The SQLite file, if that is the store, is in `dir`.
-    pub fn open(dir: &Path, store: &Store, access: Access) -> Result<History> {
+    /// Touches nothing yet. The SQLite file, if that is the store, is in `dir`.
+    pub fn at(dir: &Path, store: &Store) -> Result<History> {
         let server = Address::of(store)?;
         let db: Box<dyn Database> = match &server {
-            Some(address) => Box::new(Server::open(address.clone(), access)?),
-            None => Box::new(SqliteFile::open(&dir.join(FILE_NAME), access)?),
+            Some(address) => Box::new(Server::new(address.clone())),
+            None => Box::new(SqliteFile::new(&dir.join(FILE_NAME))),
         };
-        let mut history = History { dir: dir.to_owned(), db, server, id: String::new() };
-        history.id =
-            history.one("SELECT id FROM identity", &[], |row| row.get("id"))?.unwrap_or_default();
-        Ok(history)
+        Ok(History { dir: dir.to_owned(), db, server, id: None })
     }
 
-    pub fn exists(dir: &Path, store: &Store) -> bool {
-        Address::url_of(store).is_some() || dir.join(FILE_NAME).is_file()
+    /// Checks the format, and makes or migrates the history if `access` calls for that.
+    pub fn prepare(&mut self, access: Access) -> Result<()> {
+        self.db.prepare(access)?;
+        self.id = self.one("SELECT id FROM identity", &[], |row| row.get("id"))?;
+        Ok(())
+    }
+
+    /// What to call it in a message.
+    pub fn name(&self) -> &str {
+        self.db.name()
+    }
+
+    /// Sets how long each later call waits for a lock or a server.
+    pub fn set_patience(&self, patience: Duration) {
+        self.db.set_patience(patience);
+    }
+
+    /// Whether it is known that nothing has been stored yet.
+    pub fn is_absent(&self) -> bool {
+        self.server.is_none()
+            && std::fs::metadata(self.dir.join(FILE_NAME)).map_or_else(
+                |error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory),
+                |file| file.len() == 0,
+            )
     }
 
     /// Runs `work` as the job's only writer, and keeps all of its changes or none.
-    pub fn exclusively<T>(
-        &self,
-        job: &str,
-        patience: Duration,
-        work: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
+    pub fn exclusively<T>(&self, job: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let _no_suspension = Deferred::new();
-        self.db.begin(job, patience)?;
+        self.db.begin(job)?;
         let result = work().and_then(|result| self.db.end(true).map(|()| result));
         result.inspect_err(|_| drop(self.db.end(false)))
     }
 
     /// Marks a run as alive for as long as the result is held.
-    pub fn lease(&self, job: &str, run_id: &str) -> Result<Lease> {
-        let folder = self.dir.join(job);
+    pub fn lease(&self, job: &str, run_id: &str) -> io::Result<Lease> {
         let heartbeat =
             self.server.clone().map(|address| server::keep_alive(address, run_id.to_owned()));
-        Lease::take(&folder, run_id, heartbeat).map_err(|error| {
-            Error::storage(format!(
-                "cannot make a file in {}: {error}. Use a writable folder.",
-                folder.display()
-            ))
-        })
+        Lease::take(&self.dir.join(job), run_id, heartbeat)
     }
 
     pub fn put_run(&self, run: &RunRecord) -> Result<()> {
@@ -120,32 +128,38 @@ impl History {
     }
 
     pub fn keep_unsent(&self, update: &Update) -> io::Result<()> {
-        spool::keep(&self.dir.join(&update.run.series.job), &self.id, update)
+        let addressee = self.id.clone().unwrap_or_else(|| self.place());
+        spool::keep(&self.dir.join(&update.run.series.job), &addressee, update)
     }
 
     pub fn discard_unsent(&self, run: &RunRecord) {
         spool::discard(&self.dir.join(&run.series.job), &run.id);
     }
 
-    /// Saves what processes that have ended could not.
-    pub fn deliver_unsent(&self, job: &str) -> Result<()> {
-        let folder = self.dir.join(job);
-        let is_left = |id: &String| lease::state(&folder, id) != LeaseState::Held;
-        let read = |id: String| spool::read(&folder, &id, &self.id).transpose();
-        let mut updates: Vec<Update> = spool::waiting(&folder)
-            .into_iter()
-            .filter(is_left)
-            .filter_map(read)
-            .collect::<Result<_>>()?;
+    /// Saves what processes that have ended could not. Returns the faults of files that cannot be
+    /// read, which stay as they are.
+    pub fn deliver_unsent(&self, job: &str) -> Result<Vec<Error>> {
+        let (folder, place) = (self.dir.join(job), self.place());
+        let is_ours = |addressee: &str| addressee == place || Some(addressee) == self.id.as_deref();
+        let (mut updates, mut faults) = (Vec::new(), Vec::new());
+        for id in spool::waiting(&folder).iter().filter(|id| !lease::state(&folder, id).is_held()) {
+            spool::read(&folder, id, is_ours)
+                .map_or_else(|fault| faults.push(fault), |update| updates.extend(update));
+        }
         updates.sort_by_key(|update| update.run.number);
         if !updates.is_empty() {
             self.db.prepare(Access::Write)?;
         }
         for update in updates {
-            self.exclusively(job, PATIENCE, || self.save(&update))?;
+            self.exclusively(job, || self.save(&update))?;
             self.discard_unsent(&update.run);
         }
-        Ok(())
+        Ok(faults)
+    }
+
+    /// Stands for its id in records that wait for a history which could not be opened.
+    fn place(&self) -> String {
+        format!("at {}", if self.server.is_some() { self.name() } else { FILE_NAME })
     }
 
     pub fn forget_heartbeat(&self, run: &RunRecord) -> Result<()> {
@@ -153,7 +167,7 @@ impl History {
     }
 
     /// The job's runs whose process died before their end, oldest first.
-    pub fn dead_runs(&self, job: &str) -> Result<Vec<RunRecord>> {
+    pub(super) fn dead_runs(&self, job: &str) -> Result<Vec<RunRecord>> {
         let query = "SELECT * FROM runs WHERE job = ?1 AND outcome IS NULL ORDER BY run";
         let if_dead = |run| self.has_died(&run).map(|has_died| has_died.then_some(run)).transpose();
         self.all(query, &[job.into()], |row| row.record::<RunRecord>())?
@@ -162,47 +176,7 @@ impl History {
             .collect()
     }
 
-    /// The job's latest run, as it stood after its last whole epoch, if an error ended it early.
-    pub fn failed_run(&self, job: &str) -> Result<Option<RunRecord>> {
-        // A failure is tried again at the starting size, and that run may have got less far.
-        let query = "SELECT * FROM runs WHERE job = ?1 AND recurrence = (SELECT MAX(recurrence) FROM runs WHERE job = ?1) \
- ORDER BY CASE WHEN outcome IN ('reached', 'completed') AND is_probe = 0 THEN 0 WHEN outcome IN ('failed', 'abandoned') THEN 1 ELSE 2 END, \
- epochs DESC LIMIT 1";
-        let latest = self.one(query, &[job.into()], |row| row.record::<RunRecord>())?;
-        let was_ended = |run: &RunRecord| {
-            run.outcome == Some(Outcome::Failed)
-                || (run.outcome == Some(Outcome::Abandoned)
-                    && run.warnings.contains(WarningKind::Cancelled))
-        };
-        Ok(latest.filter(was_ended).and_then(at_last_whole_epoch))
-    }
-
-    /// The same for the latest run of a Slurm task that has been requeued, and so is known to have ended.
-    pub fn run_of_task(&self, job: &str, task: &str) -> Result<Option<RunRecord>> {
-        let query = "SELECT * FROM runs WHERE job = ?1 AND id LIKE ?2 ORDER BY run DESC LIMIT 1";
-        let latest = self.one(query, &[job.into(), format!("{task}-%").into()], |row| {
-            row.record::<RunRecord>()
-        })?;
-        let was_ended = |run: &RunRecord| {
-            matches!(run.outcome, None | Some(Outcome::Failed | Outcome::Abandoned))
-                && lease::state(&self.dir.join(job), &run.id) != LeaseState::Held
-        };
-        Ok(latest.filter(was_ended).and_then(at_last_whole_epoch))
-    }
-
-    /// Stores the run as going on, without what it has of any later epoch than its own last.
-    pub fn reopen(&self, run: &RunRecord) -> Result<()> {
-        let key = [run.series.job.as_str().into(), run.number.into(), run.epochs.into()];
-        for table in ["epochs", "windows"] {
-            self.db.run(
-                &format!("DELETE FROM {table} WHERE job = ?1 AND run = ?2 AND epoch > ?3"),
-                &key,
-            )?;
-        }
-        self.put_run(run)
-    }
-
-    /// Ends them, and returns them.
+    /// Ends the runs whose process died, and returns them.
     pub fn abandon_dead_runs(&self, job: &str) -> Result<Vec<RunRecord>> {
         let mut dead = self.dead_runs(job)?;
         for run in &mut dead {
@@ -219,7 +193,7 @@ impl History {
         }
         let folder = self.dir.join(&run.series.job);
         Ok(match lease::state(&folder, &run.id) {
-            LeaseState::Held => false,
+            LeaseState::Held | LeaseState::HeldElsewhere => false,
             LeaseState::NotHere if self.server.is_some() => {
                 self.one(server::HEARD_LATELY, &[run.id.as_str().into()], |_| Ok(()))?.is_none()
             }
@@ -251,13 +225,6 @@ impl History {
     ) -> Result<Option<T>> {
         Ok(self.all(query, values, read)?.pop())
     }
-}
-
-fn at_last_whole_epoch(mut run: RunRecord) -> Option<RunRecord> {
-    run.epochs = run.epochs.saturating_sub(run.warnings.remove(WarningKind::BrokenEpoch).into());
-    run.warnings.remove(WarningKind::Cancelled);
-    (run.is_by_steps() || (1..run.max_epochs).contains(&run.epochs))
-        .then_some(RunRecord { outcome: None, ..run })
 }
 
 pub(super) fn profile_key(run: &RunRecord) -> Fields {

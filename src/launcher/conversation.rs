@@ -8,8 +8,9 @@ use std::os::unix::net::UnixStream;
 
 use serde_json::{Value, json};
 
-use super::protocol::{NextRun, Request, VERSION};
+use super::protocol::{Line, NextRun, Request};
 use super::ranks::{Ranks, Role};
+use super::settings;
 use crate::tuner::data_wait::DataWait;
 use crate::tuner::driver::{Driver, NO_EDGE};
 use crate::tuner::run::Run;
@@ -19,19 +20,9 @@ use crate::types::warning::{Warning, WarningKind};
 
 #[doc(hidden)]
 pub struct Conversation<'a> {
-    pub(super) ranks: Ranks,
-    /// Rank 0 has ended the run, and waits for another.
-    pub(super) next_run: Option<NextRun>,
-    pub(super) has_leader_left: bool,
-    /// The first fault of the command's own.
-    pub fault: Option<String>,
-    /// If memory ran out, whether that was in a training step.
-    pub out_of_memory: Option<bool>,
-    /// Whether the script has told of an error that ends it.
-    pub has_failed: bool,
-    pub is_probe: bool,
-    /// The probe is measured, and the script is left waiting to be ended.
-    pub has_probed: bool,
+    ranks: Ranks,
+    ending: Ending,
+    is_probe: bool,
     run: &'a Run,
     has_batch_size: bool,
     /// The epochs and steps that the run began from. A rank may connect after rank 0 has done more.
@@ -41,6 +32,27 @@ pub struct Conversation<'a> {
     is_in_epoch: bool,
     is_over: bool,
     steps: Option<Steps>,
+}
+
+/// What the script has said and done that bears on how its run ends.
+#[derive(Default)]
+pub(super) struct Ending {
+    /// Rank 0 has ended the run, and waits for another.
+    pub next_run: Option<NextRun>,
+    pub has_leader_left: bool,
+    pub has_said_bye: bool,
+    /// The script trains on without the launcher, so only its exit code tells how that went.
+    pub is_detached: bool,
+    /// The first fault of the command's own.
+    pub fault: Option<String>,
+    /// If memory ran out, whether that was in a training step.
+    pub out_of_memory: Option<bool>,
+    /// Whether the script has told of an error that ends it.
+    pub has_failed: bool,
+    /// Whether that was an interrupt by the user.
+    pub is_interrupted: bool,
+    /// The probe is measured, and the script is left waiting to be ended.
+    pub has_probed: bool,
 }
 
 struct Steps {
@@ -56,15 +68,16 @@ type Answer = Result<Option<Value>, String>;
 
 impl<'a> Conversation<'a> {
     pub fn new(run: &'a Run, has_batch_size: bool) -> Self {
+        Conversation::with(Ranks::new(), run, has_batch_size)
+    }
+
+    /// For a script whose ranks are connected already.
+    pub(super) fn with(ranks: Ranks, run: &'a Run, has_batch_size: bool) -> Self {
         Conversation {
-            ranks: Ranks::new(),
-            next_run: None,
-            has_leader_left: false,
-            fault: None,
-            out_of_memory: None,
-            has_failed: false,
-            is_probe: run.handle().with(|driver| driver.machine.probe().is_some()) == Some(true),
-            has_probed: false,
+            ranks,
+            ending: Ending::default(),
+            is_probe: run.handle().with(|driver| Some(driver.record()?.is_probe)).flatten()
+                == Some(true),
             run,
             has_batch_size,
             resumed_at: (run.epochs_done(), run.steps_done()),
@@ -79,6 +92,32 @@ impl<'a> Conversation<'a> {
         &self.ranks.token
     }
 
+    pub(super) fn ending(&self) -> &Ending {
+        &self.ending
+    }
+
+    pub(super) fn is_probe(&self) -> bool {
+        self.is_probe
+    }
+
+    pub(super) fn has_peers(&self) -> bool {
+        !self.ranks.peers.is_empty()
+    }
+
+    pub(super) fn has_connected(&self) -> bool {
+        self.ranks.has_leader()
+    }
+
+    /// Answers the ranks that have asked for this run.
+    pub(super) fn hand_over(&mut self) {
+        let settings = self.greeting();
+        self.ranks.answer_next_run(settings);
+    }
+
+    pub(super) fn into_ranks(self) -> Ranks {
+        self.ranks
+    }
+
     pub fn is_mid_steps(&self) -> bool {
         self.steps.is_some()
     }
@@ -89,27 +128,37 @@ impl<'a> Conversation<'a> {
 
     pub fn leave(&mut self, id: u64) {
         if self.ranks.leave(id) {
-            self.has_leader_left = true;
+            self.ending.has_leader_left = true;
             self.is_over |= self.granted > 0;
-            self.active(|driver| driver.monitor.restore_limit());
+            self.active(Driver::restore_limit);
             self.answer_the_waiting();
         }
     }
 
-    pub fn hear(&mut self, id: u64, request: Result<Request, String>) {
-        let Some(role) = self.ranks.peers.get(&id).map(|peer| peer.role) else { return };
-        let is_ours = role != Role::Stranger
-            || matches!(&request, Ok(Request::Hello { token, .. }) if token == self.token());
+    pub fn hear(&mut self, id: u64, line: Result<Line, String>) {
+        let Some(peer) = self.ranks.peers.get_mut(&id) else { return };
+        let role = peer.role;
+        let request = line.map(|line| {
+            peer.line_id = line.id;
+            line.request
+        });
+        let greets_as = match &request {
+            Ok(Request::Hello { token, rank, .. }) if token == self.token() => Some(*rank),
+            _ => None,
+        };
+        if role == Role::Stranger && greets_as.is_some_and(|rank| self.ranks.has_trained(rank)) {
+            return self.detach("the command has started a second training process for one rank, and only the first is tuned");
+        }
         let answer = request.and_then(|request| self.answer(id, role, request));
         let Some(peer) = self.ranks.peers.get_mut(&id) else { return };
         match answer {
-            Ok(answer) => answer.iter().for_each(|answer| peer.tell(answer)),
+            Ok(answer) => answer.into_iter().for_each(|answer| peer.tell(answer)),
             Err(cause) => {
                 peer.dismiss(&cause);
                 self.leave(id);
                 // A stranger cannot fail the run.
-                if is_ours {
-                    self.fault.get_or_insert(cause);
+                if role != Role::Stranger || greets_as.is_some() {
+                    self.ending.fault.get_or_insert(cause);
                 } else {
                     self.run.events().warn(Warning::new(
                         WarningKind::RefusedConnection,
@@ -123,19 +172,24 @@ impl<'a> Conversation<'a> {
 
     /// What a script is told of its run.
     pub(super) fn settings(&self) -> Value {
-        self.active(|driver| driver.tell(|run, _| run.set_ranks(self.ranks.count.into())));
-        json!({
-            "protocol": VERSION,
-            "run": self.run.number(),
-            "batch_size": self.has_batch_size.then(|| self.run.batch_size()),
-            "micro_batch_size": self.micro_batch_size(),
-            "learning_rate_factor": self.run.learning_rate(1.0),
-            "seed": self.run.seed(),
-            "max_epochs": self.run.max_epochs(),
-            "max_steps": self.run.max_steps(),
-            "epochs_done": self.resumed_at.0,
-            "steps_done": self.resumed_at.1,
-        })
+        settings::of(self.run, self.has_batch_size, self.resumed_at, self.micro_batch_size())
+    }
+
+    fn greeting(&self) -> Value {
+        self.active(|driver| driver.set_ranks(self.ranks.count.into()));
+        self.settings()
+    }
+
+    /// Ends the run here, and leaves all ranks to train on by themselves.
+    fn detach(&mut self, cause: &str) {
+        self.ranks.dismiss_all(cause);
+        self.ending.has_leader_left |= self.ranks.has_leader();
+        self.ranks.peers.clear();
+        if self.run.outcome().is_none() {
+            self.ending.is_detached = true;
+            self.active(Driver::abandon);
+        }
+        self.active(Driver::restore_limit);
     }
 
     fn answer(&mut self, id: u64, role: Role, request: Request) -> Answer {
@@ -145,37 +199,46 @@ impl<'a> Conversation<'a> {
         match (role, request) {
             (Role::Stranger, Request::Hello { protocol, token, rank, ranks }) => {
                 self.ranks.greet(id, protocol, &token, (rank, ranks))?;
-                Ok(Some(self.settings()))
+                Ok(Some(self.greeting()))
             }
             (Role::Stranger, _) | (_, Request::Hello { .. }) => {
                 Err("hello must be a connection's first line, and no other".into())
             }
-            (_, Request::Failure { out_of_memory, in_steps, may_recover }) => {
-                self.has_failed |= !may_recover;
+            (_, Request::Ping) => Ok(Some(json!({}))),
+            (_, Request::Bye) => {
+                self.ending.has_said_bye |= role == Role::Rank(0);
+                Ok(Some(json!({})))
+            }
+            (_, Request::Detach) => {
+                if role == Role::Rank(0) {
+                    self.detach("rank 0 has stopped waiting for the launcher");
+                }
+                Ok(Some(json!({})))
+            }
+            (_, Request::Failure { out_of_memory, in_steps, may_recover, interrupted }) => {
+                self.ending.has_failed |= !may_recover;
                 if out_of_memory {
-                    *self.out_of_memory.get_or_insert(in_steps) |= in_steps;
+                    *self.ending.out_of_memory.get_or_insert(in_steps) |= in_steps;
+                } else if interrupted {
+                    self.ending.is_interrupted = true;
+                    self.active(Driver::cancel);
                 }
                 Ok(Some(json!({})))
             }
             (_, Request::Usage) => {
-                let (usage, limit) = (
-                    self.run.usage(),
-                    self.active(|driver| driver.monitor.state().limit).flatten(),
-                );
+                let (usage, limit) =
+                    (self.run.usage(), self.active(|driver| driver.device().limit).flatten());
                 let energy = usage.energy.map(|energy| energy.0);
                 Ok(Some(
                     json!({ "time_s": usage.time.0, "energy_j": energy, "power_limit_w": limit.map(|limit| limit.0) }),
                 ))
             }
             (Role::Rank(0), Request::Nodes(news)) => {
-                self.active(|driver| driver.monitor.hear(&news));
+                self.active(|driver| driver.hear(&news));
                 self.answer(id, role, Request::NodesLimit { not_set: news.not_set > 0.0 })
             }
             (Role::Rank(0), Request::NodesLimit { not_set }) => {
-                let limit = self.active(|driver| {
-                    not_set.then(|| driver.monitor.give_up_for_another_node());
-                    driver.monitor.lowered_limit()
-                });
+                let limit = self.active(|driver| driver.limit_for_nodes(not_set));
                 Ok(Some(json!({ "limit_w": limit.flatten().map(|limit| limit.0) })))
             }
             (_, Request::Log { name, value, step }) => {
@@ -185,7 +248,7 @@ impl<'a> Conversation<'a> {
             (Role::Rank(0), request) if self.is_probe => Ok(self.probe(&request)),
             (Role::Rank(rank), Request::NextRun(next)) => {
                 if rank == 0 {
-                    (self.next_run, self.is_over) = (Some(next), true);
+                    (self.ending.next_run, self.is_over) = (Some(next), true);
                     self.ranks.end_run(self.end());
                 }
                 self.ranks.await_next_run(id);
@@ -196,7 +259,7 @@ impl<'a> Conversation<'a> {
                     request,
                     Request::Steps { .. } | Request::Epoch { .. } | Request::Report { .. }
                 );
-                self.out_of_memory.take_if(|_| goes_on && !self.has_failed);
+                self.ending.out_of_memory.take_if(|_| goes_on && !self.ending.has_failed);
                 self.lead(request).map(Some)
             }
             (Role::Rank(_), Request::Epoch { .. }) => {
@@ -216,28 +279,28 @@ impl<'a> Conversation<'a> {
     fn lead(&mut self, request: Request) -> Result<Value, String> {
         let refused = |error: crate::Error| error.to_string().trim_end_matches('.').to_owned();
         let next_edge = match (request, self.steps.take()) {
-            (Request::Epoch { by_steps }, None) => {
+            (Request::Epoch { by_steps, unbounded }, None) => {
                 if by_steps {
-                    self.active(|driver| driver.tell(|run, _| run.count_by_steps()));
+                    self.active(|driver| driver.count_by_steps(unbounded));
                 }
                 let epoch = self.active(Driver::next_epoch).transpose().map_err(refused)?.flatten();
                 (self.is_in_epoch, self.is_over) = (epoch.is_some(), epoch.is_none());
                 self.granted += usize::from(self.is_in_epoch);
                 return Ok(epoch.map_or_else(
                     || self.end(),
-                    |epoch| json!({ "epoch": epoch, "outcome": null }),
+                    |epoch| json!({ "epoch": epoch, "outcome": null, "keep_model": self.run.keep_model() }),
                 ));
             }
             (Request::Report { metric, infinite }, None) if self.is_in_epoch => {
                 self.is_in_epoch = false;
                 let metric = metric.unwrap_or(if infinite { f64::INFINITY } else { f64::NAN });
                 self.active(|run| run.end_epoch(Some(metric))).transpose().map_err(refused)?;
-                return Ok(json!({}));
+                return Ok(json!({ "keep_model": self.run.keep_model() }));
             }
             (Request::Steps { steps, gpus }, None) if self.is_in_epoch => {
                 let admission = self.active(|run| {
-                    run.monitor.confirm_use(usize::from(gpus), usize::from(self.ranks.count));
-                    (run.begin_steps(steps.map(|steps| steps as usize), None), run.next_edge)
+                    run.confirm_use(usize::from(gpus), usize::from(self.ranks.count));
+                    (run.begin_steps(steps.map(|steps| steps as usize), None), run.next_edge())
                 });
                 let (next_edge, wait) = match admission {
                     Some((Admission::Measure, edge)) => (edge, Some(DataWait::new())),
@@ -304,24 +367,20 @@ impl<'a> Conversation<'a> {
                 self.granted = 1;
                 return Some(json!({ "epoch": 1, "outcome": null }));
             }
-            Request::Steps { steps, .. } => self
-                .active(|driver| {
-                    let known = driver.machine.record()?.samples;
-                    driver.machine.probe()?.record.samples =
-                        steps.map(|steps| self.position(steps).samples).or(known);
-                    Some(driver.next_edge)
-                })
-                .flatten(),
+            Request::Steps { steps, .. } => self.active(|driver| {
+                steps.into_iter().for_each(|steps| driver.size_probe(self.position(steps).samples));
+                driver.next_edge()
+            }),
             Request::Edge { step, .. } => self.active(|driver| driver.edge(self.position(step))),
             Request::BeginAside { .. } | Request::EndAside => {
-                self.active(|driver| driver.next_edge)
+                self.active(|driver| driver.next_edge())
             }
             // An error has left the loop, and the script's end tells which.
             Request::StepsEnd { exhausted: false, .. } => return Some(json!({})),
             _ => None,
         };
-        self.has_probed = next_edge.is_none_or(|edge| edge == NO_EDGE);
-        (!self.has_probed).then(|| json!({ "next_edge": next_edge }))
+        self.ending.has_probed = next_edge.is_none_or(|edge| edge == NO_EDGE);
+        (!self.ending.has_probed).then(|| json!({ "next_edge": next_edge }))
     }
 
     /// The answer to `epoch` when there is none.

@@ -1,104 +1,99 @@
 //! Gathers all that the launcher waits for, lines from scripts and signals, into one queue.
 
-use std::fs::{self, Permissions};
+use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read};
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
 use std::time::Duration;
 
-use tempfile::TempDir;
-
 use super::child::{self, Signal};
-use super::protocol::{self, LONGEST_LINE, Request};
+use super::folder::Folder;
+use super::protocol::{self, LONGEST_LINE, Line};
+use crate::device::nvidia::limit_record::user_id;
+use crate::helper::accounts::caller;
+use crate::history::new_id;
 
 /// A sender that gets this far ahead waits.
 const MOST_QUEUED: usize = 256;
 /// A script that never reads its answers must not block the launcher.
 const PATIENCE_WITH_READERS: Duration = Duration::from_secs(5);
-/// A socket's whole path has to fit in 107 bytes.
-const LONGEST_FOLDER: usize = 80;
-
-macro_rules! sources {
-    ($($name:literal),+) => { &[$(($name, include_str!(concat!("../../python/leanburn/", $name)))),+] };
-}
-/// The Python package, so that a launched script needs nothing installed.
-const PACKAGE: &[(&str, &str)] = sources!(
-    "__init__.py",
-    "_batches.py",
-    "_flags.py",
-    "_follower.py",
-    "_frameworks.py",
-    "_gradients.py",
-    "_link.py",
-    "_memory.py",
-    "_nodes.py",
-    "_parts.py",
-    "_ranks.py",
-    "_regrouping.py",
-    "_run.py",
-    "_split_checks.py",
-    "_start.py",
-    "_steps.py",
-    "lightning.py",
-    "transformers.py"
-);
 
 pub enum News {
     Joined(u64, UnixStream),
-    Line(u64, Result<Request, String>),
+    Line(u64, Result<Line, String>),
     Left(u64),
     Signal(Signal),
 }
 
 pub struct Inbox {
-    /// Only this user can enter it. It holds the socket and the Python module.
-    folder: TempDir,
-    pub news: Receiver<News>,
+    /// `None` if the script has the package already, or there is no room for it.
+    folder: Option<Folder>,
+    /// The socket's path. With no folder it is `@` and a name in the abstract namespace, which leaves no file.
+    address: OsString,
+    sender: SyncSender<News>,
+    news: Receiver<News>,
 }
 
 impl Inbox {
-    pub fn open() -> io::Result<Inbox> {
-        let parent = Some(std::env::temp_dir()).filter(|path| {
-            let name = path.as_os_str().as_encoded_bytes();
-            // A colon would split it in PYTHONPATH.
-            path.is_absolute()
-                && path.is_dir()
-                && name.len() <= LONGEST_FOLDER
-                && !name.contains(&b':')
-        });
-        let mut builder = tempfile::Builder::new();
-        builder.prefix("leanburn-").permissions(Permissions::from_mode(0o700));
-        let folder = builder.tempdir_in(parent.unwrap_or("/tmp".into()))?;
-        let package = folder.path().join("leanburn");
-        fs::create_dir(&package)?;
-        PACKAGE.iter().try_for_each(|(name, source)| fs::write(package.join(name), source))?;
-
+    pub fn open(wants_folder: bool) -> io::Result<Inbox> {
         let (sender, news) = mpsc::sync_channel(MOST_QUEUED);
-        let inbox = Inbox { folder, news };
-        let (listener, of_lines, mut signals) =
-            (UnixListener::bind(inbox.socket())?, sender.clone(), child::signals()?);
+        let (folder, address, listener) = match wants_folder.then(Folder::make).flatten() {
+            Some((folder, listener)) => {
+                let address = folder.socket().into();
+                (Some(folder), address, listener)
+            }
+            None => {
+                let name = format!("leanburn-{}", new_id());
+                let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+                (None, format!("@{name}").into(), listener)
+            }
+        };
+        let (of_signals, mut signals) = (sender.clone(), child::signals()?);
         thread::Builder::new().spawn(move || {
-            signals.forever().try_for_each(|info| sender.send(News::Signal(Signal::of(&info))))
+            signals.forever().try_for_each(|info| of_signals.send(News::Signal(Signal::of(&info))))
         })?;
-        thread::Builder::new().spawn(move || {
-            for (stream, peer) in listener.incoming().map_while(Result::ok).zip(0..) {
-                let sender = of_lines.clone();
+        let inbox = Inbox { folder, address, sender, news };
+        inbox.listen(listener).map(|()| inbox)
+    }
+
+    /// Where the Python package is, if it has been written.
+    pub fn folder(&self) -> Option<&Path> {
+        self.folder.as_ref().map(Folder::path)
+    }
+
+    pub fn address(&self) -> &OsString {
+        &self.address
+    }
+
+    /// Waits up to `patience` for news. It then puts back what has been cleaned out of the folder.
+    pub fn next(&mut self, patience: Duration) -> Option<News> {
+        let news = self.news.recv_timeout(patience).ok();
+        // What fails is tried again at the next call.
+        if let Some(Ok(Some(listener))) = self.folder.as_mut().map(Folder::fill) {
+            let _ = self.listen(listener);
+        }
+        news
+    }
+
+    fn listen(&self, listener: UnixListener) -> io::Result<()> {
+        static PEERS: AtomicU64 = AtomicU64::new(0);
+        let (sender, has_no_folder) = (self.sender.clone(), self.folder.is_none());
+        let accept = move || {
+            // Any user can reach a socket that no folder guards.
+            let may_connect = |stream: &UnixStream| {
+                !has_no_folder || caller(stream).is_ok_and(|user| user == user_id())
+            };
+            for stream in listener.incoming().map_while(Result::ok).filter(may_connect) {
+                let (peer, sender) = (PEERS.fetch_add(1, Ordering::Relaxed), sender.clone());
                 // With no thread the stream is closed, which the script sees.
                 let _ = thread::Builder::new().spawn(move || read_lines(peer, stream, &sender));
             }
-        })?;
-        Ok(inbox)
-    }
-
-    pub fn folder(&self) -> &Path {
-        self.folder.path()
-    }
-
-    pub fn socket(&self) -> PathBuf {
-        self.folder().join("socket")
+        };
+        thread::Builder::new().spawn(accept).map(drop)
     }
 }
 
@@ -121,16 +116,4 @@ fn read_lines(peer: u64, stream: UnixStream, sender: &SyncSender<News>) -> Optio
         }
     }
     sender.send(News::Left(peer)).ok()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_launched_script_gets_every_module_of_the_package() {
-        let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/python/leanburn"));
-        for name in files.unwrap().map(|file| file.unwrap().file_name().into_string().unwrap()) {
-            let is_there = super::PACKAGE.iter().any(|module| module.0 == name);
-            assert!(is_there || !name.ends_with(".py"), "{name}");
-        }
-    }
 }

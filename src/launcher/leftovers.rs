@@ -6,31 +6,39 @@ use std::time::{Duration, Instant};
 
 use super::protocol::TOKEN_VARIABLE;
 
-/// They get this long to end by themselves, as an upload would, and as long again after SIGTERM.
+/// They get this long to end by themselves, and as long again after SIGTERM.
 const GRACE: Duration = Duration::from_secs(3);
 const POLL_PERIOD: Duration = Duration::from_millis(20);
 
-/// Returns how many had to be ended.
-pub fn end(token: &str) -> usize {
-    let stubborn = wait_for(token);
+/// Ends those of the run's processes that are `unwanted`. Returns how many had to be ended.
+pub fn end(token: &str, unwanted: impl Fn(i32) -> bool) -> usize {
+    let find = || Vec::from_iter(holders(token).into_iter().filter(|&process| unwanted(process)));
+    let stubborn = wait_for(&find);
     if !stubborn.is_empty() {
         send(&stubborn, libc::SIGTERM);
-        wait_for(token);
-        kill(token);
+        send(&wait_for(&find), libc::SIGKILL);
+        wait_for(&find);
     }
     stubborn.len()
 }
 
-/// Gives them no chance to save anything.
+/// Gives all of them no chance to save anything.
 pub fn kill(token: &str) {
     send(&holders(token), libc::SIGKILL);
-    wait_for(token);
+    wait_for(&|| holders(token));
 }
 
-fn wait_for(token: &str) -> Vec<i32> {
+/// Whether the process has a CUDA context, or has inherited one. It serves in a container too, where
+/// NVML lists processes under other ids.
+pub fn has_gpu_open(process: i32) -> bool {
+    let files = fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten();
+    files.filter_map(|file| fs::read_link(file.path()).ok()).any(|path| *path == *"/dev/nvidia-uvm")
+}
+
+fn wait_for(find: &dyn Fn() -> Vec<i32>) -> Vec<i32> {
     let began = Instant::now();
     loop {
-        let alive = holders(token);
+        let alive = find();
         if alive.is_empty() || began.elapsed() > GRACE {
             return alive;
         }

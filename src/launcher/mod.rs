@@ -2,48 +2,59 @@
 
 pub mod child;
 pub mod conversation;
+mod folder;
 mod inbox;
 mod leftovers;
+pub mod parent;
 #[doc(hidden)]
 pub mod protocol;
 mod ranks;
 pub mod script;
+mod settings;
 
 use std::io;
-use std::os::unix::process::parent_id;
-use std::path::PathBuf;
+use std::net::Shutdown;
 use std::process::{Child, ExitStatus};
-use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
 use child::{ENDING_SIGNALS, Ended};
 use conversation::Conversation;
 use inbox::{Inbox, News};
+use parent::Parent;
 use protocol::{NextRun, Request};
 use ranks::{Ranks, Role};
 use script::Script;
-use serde_json::json;
+use serde_json::{Value, json};
 
+use crate::tuner::driver::Driver;
+use crate::tuner::run::Run;
 use crate::types::error::{BoxError, Error, Result};
+use crate::types::job::Job;
+use crate::types::options::Policy;
 use crate::types::record::Outcome;
 use crate::types::warning::{Warning, WarningKind};
 
-use crate::tuner::run::Run;
-
 /// After the command's end, its last lines get this long to arrive.
 const LAST_WORDS: Duration = Duration::from_millis(200);
-/// How often a script that started this process is checked for life. Its forks may hold its socket open.
-const PARENT_CHECK: Duration = Duration::from_millis(250);
 
 pub struct Launcher {
     script: Script,
     inbox: Inbox,
     /// The first signal that asked for an end.
     cancelled_by: Option<i32>,
-    last_token: Option<String>,
-    parent: u32,
-    /// A script that is running and has no run: one that has asked for another, or has yet to connect.
+    last_launch: Option<Launch>,
+    /// For a script that is running already, and has started this process.
+    parent: Option<Parent>,
+    /// Tells that script how to connect, once there is a run for it.
+    invite: Option<Box<dyn FnOnce(Value)>>,
+    /// A script that is running and has no run, since it has asked for another.
     waiting: Option<Waiting>,
+}
+
+struct Launch {
+    token: String,
+    /// Whether any of its runs has ended well. What it leaves running may then be delivering a model.
+    has_ended_well: bool,
 }
 
 struct Waiting {
@@ -54,211 +65,170 @@ struct Waiting {
     settings: (usize, u64),
 }
 
-/// What a script does once a model is done.
-pub enum Sequel {
-    Ends,
-    /// With the batch size and seed that it has to keep, if any.
-    TrainsAgain(Option<(usize, u64)>),
+/// How a script's run ended, if not by a failure.
+pub enum Attended {
+    /// With the run's outcome, if the tuner had ended it.
+    ToItsEnd(Option<Outcome>),
+    /// The script lost the launcher on the way, and trained on by itself.
+    InPart,
 }
 
 impl Launcher {
+    /// For a command that is launched once for each run.
     pub fn open(script: Script) -> Result<Launcher> {
         // Its script would wait for ever for a rank 0.
         if let Some(rank @ 1..) =
             std::env::var("RANK").ok().and_then(|rank| rank.parse::<u32>().ok())
-            && !script.command.is_empty()
         {
             return Err(Error::input(format!(
                 "RANK is {rank}, as if the launcher were one of several ranks. Start it once, as \
                  in `leanburn run -- torchrun ...`, or unset RANK. On several nodes, call `leanburn.tune` in the script instead."
             )));
         }
-        let inbox = Inbox::open().map_err(|error| {
-            Error::storage(format!(
-                "cannot make a socket for the script: {error}. Set TMPDIR to a folder that you \
-                 can write to."
+        Launcher::new(script, None)
+    }
+
+    /// For the script that has started this process. `invite` is given the socket and the token to pass on.
+    pub fn for_parent(
+        script: Script,
+        parent: Parent,
+        invite: impl FnOnce(Value) + 'static,
+    ) -> Result<Launcher> {
+        Ok(Launcher { invite: Some(Box::new(invite)), ..Launcher::new(script, Some(parent))? })
+    }
+
+    fn new(script: Script, parent: Option<Parent>) -> Result<Launcher> {
+        let inbox = Inbox::open(parent.is_none()).map_err(|error| {
+            Error::device(format!(
+                "cannot make a socket for the script: {error}. Raise the limits on threads and open files."
             ))
         })?;
         Ok(Launcher {
             script,
             inbox,
             cancelled_by: None,
-            last_token: None,
-            parent: parent_id(),
+            last_launch: None,
+            parent,
+            invite: None,
             waiting: None,
         })
     }
 
-    /// For a script that is running already. Returns the socket and the token to give it.
-    pub fn invite(&mut self) -> (PathBuf, String) {
-        let waiting = self.waiting.insert(Waiting {
-            ranks: Ranks::new(),
-            child: None,
-            asked: None,
-            settings: (0, 0),
-        });
-        (self.inbox.socket(), waiting.ranks.token.clone())
-    }
-
-    /// A model is done, or `refusal` says why there is none. Waits for a script that is still running.
-    pub fn sequel(&mut self, refusal: Option<String>) -> Result<Sequel, Ended> {
-        let Some(mut waiting) = self.waiting.take() else { return Ok(Sequel::Ends) };
+    /// Waits for a script that is still running after `job`'s model is done, or after `refusal` has
+    /// said why there is none. Returns the job of its next model, if it trains another.
+    pub fn next_job(&mut self, job: &Job, refusal: Option<String>) -> Result<Option<Job>, Ended> {
+        let Some(mut waiting) = self.waiting.take() else { return Ok(None) };
         let mut code = 0;
         loop {
             match waiting.asked.take() {
-                Some(next) if next.new_model && refusal.is_none() => {
-                    let is_bound = next.same_settings || self.script.has_placeholders();
-                    let settings = is_bound.then_some(waiting.settings);
+                Some(next) if next.new_model && self.cancelled_by.is_none() => {
+                    let job = self.job_for(job.clone(), next, waiting.settings);
                     self.waiting = Some(Waiting { asked: Some(next), ..waiting });
-                    return Ok(Sequel::TrainsAgain(settings));
+                    return Ok(Some(job));
                 }
                 Some(_) => {
                     waiting.ranks.answer_next_run(json!({ "run": null, "refusal": refusal }))
                 }
                 None => {}
             }
-            match self.next_news(waiting.child.is_some()) {
-                Some(News::Line(id, request)) => {
-                    match (waiting.ranks.peers.get_mut(&id), request) {
-                        (Some(peer), Ok(Request::NextRun(next))) => {
+            match self.next_news() {
+                Some(News::Line(id, line)) => {
+                    let Some(peer) = waiting.ranks.peers.get_mut(&id) else { continue };
+                    peer.line_id = line.as_ref().ok().and_then(|line| line.id);
+                    match line.map(|line| line.request) {
+                        Ok(Request::NextRun(next)) => {
                             waiting.asked = Some(next).filter(|_| peer.role == Role::Rank(0));
                             waiting.ranks.await_next_run(id);
                         }
-                        (Some(_), Ok(Request::Epoch { .. })) => {
+                        Ok(Request::Epoch { .. }) => {
                             waiting.ranks.await_epoch(id);
-                            waiting.ranks.answer_the_waiting(
-                                0,
-                                Some(&json!({ "epoch": null, "outcome": null })),
-                            );
+                            let end = json!({ "epoch": null, "outcome": null });
+                            waiting.ranks.answer_the_waiting(0, Some(&end));
                         }
-                        (peer, _) => peer.into_iter().for_each(|peer| peer.tell(&json!({}))),
+                        _ => peer.tell(json!({})),
                     }
                 }
+                Some(News::Joined(_, stream)) => drop(stream.shutdown(Shutdown::Both)),
                 Some(News::Left(id)) if waiting.ranks.leave(id) && waiting.child.is_none() => break,
                 Some(News::Signal(signal)) => {
-                    match waiting.child.as_mut().map(|child| signal.pass_to(child)) {
-                        Some(Ok(None)) => {}
-                        Some(status) => {
-                            code = status.ok().flatten().map_or(1, child::exit_code);
-                            break;
-                        }
-                        None => break,
+                    self.note_signal(signal.number);
+                    if let Some(status) =
+                        waiting.child.as_mut().and_then(|child| signal.pass_to(child).transpose())
+                    {
+                        code = status.map_or(1, child::exit_code);
+                        break;
                     }
                 }
-                Some(_) => {}
+                Some(News::Left(_)) => {}
                 None => break,
             }
         }
-        if code == 0 {
-            Ok(Sequel::Ends)
-        } else {
-            Err(Ended { code, message: child::cause_of(code) })
-        }
+        if code == 0 { Ok(None) } else { Err(Ended { code, message: child::cause_of(code) }) }
     }
 
     /// An error if a signal has asked for an end since the last run.
     pub fn check_cancelled(&mut self) -> Result<(), Ended> {
-        // The lines of a script that is still running are for its next run.
-        while self.waiting.is_none()
-            && let Ok(news) = self.inbox.news.try_recv()
-        {
-            if let News::Signal(signal) = news
-                && ENDING_SIGNALS.contains(&signal.number)
-            {
-                self.cancelled_by.get_or_insert(signal.number);
-            }
+        if self.waiting.is_none() {
+            self.note_signals();
         }
-        self.cancelled_by.map_or(Ok(()), |signal| {
-            let name = signal_hook::low_level::signal_name(signal).unwrap_or("a signal");
-            Err(Ended { code: 128 + signal as u8, message: format!("cancelled by {name}.") })
-        })
+        self.cancellation().map_or(Ok(()), Err)
     }
 
-    /// Attends the script until it ends or asks for another run, and returns the run's outcome if it has one by then.
-    pub fn launch(&mut self, run: &Run) -> Result<Option<Outcome>, BoxError> {
-        let handle = run.handle();
-        let mut talk = Conversation::new(run, self.script.has_batch_size);
-        let (mut child, mut code) = (None, 0);
-        if let Some(waiting) = self.waiting.take() {
-            (talk.ranks, child) = (waiting.ranks, waiting.child);
-            if waiting.asked.is_some() {
-                talk.ranks.answer_next_run(talk.settings());
-            }
-        } else {
-            self.end_leftovers(run, talk.token());
-            if self.check_cancelled().is_ok() {
-                let spawned = self.script.command(run, &self.inbox, talk.token()).spawn();
-                child = Some(
-                    spawned.map_err(|error| Ended::unstarted(&self.script.command[0], &error))?,
-                );
-            }
-        }
-        let is_launched = !self.script.command.is_empty();
-        if child.is_some() || !is_launched {
+    /// Attends the script until it ends or asks for another run.
+    pub fn launch(&mut self, run: &Run) -> Result<Attended, BoxError> {
+        let (mut talk, mut child) = self.start(run)?;
+        let mut code = 0;
+        if child.is_some() || self.parent.is_some() {
             let status = self.attend(child.as_mut(), &mut talk, run);
-            handle.with(|driver| driver.monitor.restore_limit());
+            run.handle().with(Driver::restore_limit);
             code = status?.map_or(0, child::exit_code);
         }
-        let has_connected = talk.ranks.has_leader();
-        let mut ranks = std::mem::replace(&mut talk.ranks, Ranks::new());
-        match talk.next_run {
-            Some(next) => {
-                self.waiting = Some(Waiting {
-                    ranks,
-                    child,
-                    asked: Some(next),
-                    settings: (run.batch_size(), run.seed()),
-                })
-            }
-            None => ranks.dismiss_all(),
-        }
-        let is_last_run = talk.next_run.map_or(!is_launched, |next| next.same_settings);
-        handle.with(|driver| driver.machine.is_last_run = is_last_run);
         // A scheduler signals every process of a task, and may have reached the script first.
         if child::PASSED_ON.contains(&(i32::from(code) - 128)) {
             self.cancelled_by.get_or_insert(i32::from(code) - 128);
         }
-        if let Err(cancelled) = self.check_cancelled() {
-            handle.with(|driver| {
-                driver.tell(|run, _| run.cancel());
-                driver.cut_short(Outcome::Abandoned);
-            });
-            return Err(cancelled.into());
+        let next_run = talk.ending().next_run;
+        if next_run.map_or(self.parent.is_some(), |next| next.new_model)
+            || talk.ending().is_detached
+        {
+            run.handle().with(Driver::allow_no_more_runs);
         }
-        if talk.has_probed {
-            return Ok(None);
+        let attended = self.judge(&talk, run, code);
+        let has_ended_well = matches!(
+            attended,
+            Ok(Attended::InPart
+                | Attended::ToItsEnd(None | Some(Outcome::Reached | Outcome::Completed)))
+        );
+        self.last_launch.iter_mut().for_each(|launch| launch.has_ended_well |= has_ended_well);
+        let mut ranks = talk.into_ranks();
+        match next_run {
+            Some(next) => {
+                let settings = (run.batch_size(), run.seed());
+                self.waiting = Some(Waiting { ranks, child, asked: Some(next), settings })
+            }
+            None => ranks.dismiss_all("the launched command has ended"),
         }
-        let (message, code) = match (talk.fault.take(), talk.out_of_memory) {
-            (Some(fault), _) => (format!("the script was refused: {fault}."), code.max(1)),
-            (_, Some(in_steps)) => {
-                handle.with(|driver| driver.tell(|run, _| run.is_mid_steps = in_steps));
-                (
-                    "the script ran out of device memory. Use smaller batches.".to_owned(),
-                    code.max(1),
-                )
-            }
-            _ if code != 0 => (child::cause_of(code), code),
-            // A pipe or a wrapper can hide the script's exit code.
-            _ if talk.has_failed => ("the script failed. Its own output says why.".to_owned(), 1),
-            _ if talk.is_mid_steps() => (
-                "the command ended in the middle of the script's steps. If it starts the script \
-                 in the background, have it wait."
-                    .to_owned(),
-                1,
-            ),
-            _ if talk.is_probe => {
-                ("the script ended before its steps could be probed.".to_owned(), 1)
-            }
-            _ => {
-                if !has_connected {
-                    let message = "the script never connected, so it was measured and not tuned. \
-                                   Call `leanburn.connect()` in it, as docs/launcher.md shows.";
-                    run.events().warn(Warning::new(WarningKind::NeverConnected, message));
-                }
-                return Ok(run.outcome());
-            }
-        };
-        Err(Ended { code, message }.into())
+        Ok(attended?)
+    }
+
+    /// Gives the run to the script that is waiting for one, or else launches the command.
+    fn start<'a>(&mut self, run: &'a Run) -> Result<(Conversation<'a>, Option<Child>), Ended> {
+        if let Some(Waiting { ranks, child, .. }) = self.waiting.take() {
+            let mut talk = Conversation::with(ranks, run, self.script.has_batch_size);
+            talk.hand_over();
+            return Ok((talk, child));
+        }
+        let talk = Conversation::new(run, self.script.has_batch_size);
+        if let Some(invite) = self.invite.take() {
+            let socket = self.inbox.address().to_string_lossy();
+            invite(json!({ "socket": socket, "token": talk.token(), "settings": talk.settings() }));
+            return Ok((talk, None));
+        }
+        self.end_leftovers(run, talk.token());
+        self.note_signals();
+        let spawn = || self.script.command(run, &self.inbox, &talk).spawn();
+        let child = self.cancelled_by.is_none().then(spawn).transpose();
+        Ok((talk, child.map_err(|error| Ended::unstarted(&self.script.command[0], &error))?))
     }
 
     /// Returns the child's status, if there is a child and it has ended.
@@ -269,33 +239,32 @@ impl Launcher {
         run: &Run,
     ) -> io::Result<Option<ExitStatus>> {
         let mut ended: Option<Instant> = None;
-        while talk.next_run.is_none()
-            && (child.is_some() || !(talk.has_leader_left || self.cancelled_by.is_some()))
+        while talk.ending().next_run.is_none()
+            && (child.is_some() || !talk.ending().has_leader_left)
         {
             let news = match ended {
-                None => self.next_news(child.is_some()),
-                Some(at) if !talk.ranks.peers.is_empty() => LAST_WORDS
-                    .checked_sub(at.elapsed())
-                    .and_then(|left| self.inbox.news.recv_timeout(left).ok()),
+                None => self.next_news(),
+                Some(at) if talk.has_peers() => {
+                    LAST_WORDS.checked_sub(at.elapsed()).and_then(|left| self.inbox.next(left))
+                }
                 Some(_) => None,
             };
             match news {
                 None => return child.map(Child::wait).transpose(),
                 Some(News::Joined(peer, stream)) => talk.join(peer, stream),
-                Some(News::Line(peer, request)) => talk.hear(peer, request),
+                Some(News::Line(peer, line)) => talk.hear(peer, line),
                 Some(News::Left(peer)) => talk.leave(peer),
                 Some(News::Signal(signal)) => {
                     if let Some(child) = &mut child {
                         ended = ended.or(signal.pass_to(child)?.map(|_| Instant::now()));
                     }
-                    if ENDING_SIGNALS.contains(&signal.number) {
-                        self.cancelled_by.get_or_insert(signal.number);
+                    if self.note_signal(signal.number) {
                         // At once, since SIGKILL may follow.
-                        run.handle().with(|driver| driver.tell(|run, _| run.cancel()));
+                        run.handle().with(Driver::cancel);
                     }
                 }
             }
-            if let Some(child) = child.as_mut().filter(|_| talk.has_probed) {
+            if let Some(child) = child.as_mut().filter(|_| talk.ending().has_probed) {
                 leftovers::kill(talk.token());
                 return child.kill().and_then(|()| child.wait()).map(Some);
             }
@@ -303,20 +272,128 @@ impl Launcher {
         Ok(None)
     }
 
-    /// `None` if the script that started this process has died.
-    fn next_news(&self, has_child: bool) -> Option<News> {
-        loop {
-            match self.inbox.news.recv_timeout(PARENT_CHECK) {
-                Err(RecvTimeoutError::Timeout) if has_child || parent_id() == self.parent => {}
-                news => return news.ok(),
+    /// Decides how the run has ended, from what the script has said and from its exit code.
+    fn judge(&mut self, talk: &Conversation, run: &Run, code: u8) -> Result<Attended, Ended> {
+        let (ending, handle) = (talk.ending(), run.handle());
+        let has_died = self.parent.is_some() && !ending.has_said_bye && ending.next_run.is_none();
+        // The lines of a script that goes on are for its next run, and must stay in the inbox.
+        if ending.next_run.is_none() {
+            self.note_signals();
+        }
+        let is_finished = self.parent.is_some() && !has_died && run.outcome().is_some();
+        if let Some(cancelled) = self.cancellation().filter(|_| !is_finished) {
+            handle.with(Driver::abandon);
+            return Err(cancelled);
+        }
+        let (message, code) = match (&ending.fault, ending.out_of_memory) {
+            _ if ending.has_probed => return Ok(Attended::ToItsEnd(None)),
+            _ if ending.is_detached && code == 0 => return Ok(Attended::InPart),
+            (Some(fault), _) => (format!("the script was refused: {fault}."), code.max(1)),
+            (_, Some(in_steps)) => {
+                handle.with(|driver| driver.locate_failure(in_steps));
+                (
+                    "the script ran out of device memory. Use smaller batches.".to_owned(),
+                    code.max(1),
+                )
+            }
+            _ if code != 0 => (child::cause_of(code), code),
+            _ if ending.is_interrupted => {
+                handle.with(Driver::abandon);
+                ("the script was interrupted.".to_owned(), 1)
+            }
+            // A pipe or a wrapper can hide the script's exit code.
+            _ if ending.has_failed => ("the script failed. Its own output says why.".to_owned(), 1),
+            _ if has_died => {
+                // Before it has connected, its batch size cannot have been the cause.
+                handle.with(|driver| (!talk.has_connected()).then(|| driver.abandon()));
+                ("the script has died.".to_owned(), 1)
+            }
+            _ if talk.is_mid_steps() => (
+                "the command ended in the middle of the script's steps. If it starts the script \
+                 in the background, have it wait."
+                    .to_owned(),
+                1,
+            ),
+            _ if talk.is_probe() => {
+                ("the script ended before its steps could be probed.".to_owned(), 1)
+            }
+            _ => {
+                if !talk.has_connected() {
+                    let message = "the script never connected, so it was measured and not tuned. \
+                                   Call `leanburn.connect()` in it, as docs/launcher.md shows.";
+                    run.events().warn(Warning::new(WarningKind::NeverConnected, message));
+                }
+                return Ok(Attended::ToItsEnd(run.outcome()));
+            }
+        };
+        Err(Ended { code, message })
+    }
+
+    /// `job` as it is for another model of a script that has had the batch size and seed in `last`.
+    fn job_for(&self, mut job: Job, next: NextRun, last: (usize, u64)) -> Job {
+        let own = next.batch_size.map(|size| size.get() as usize);
+        job.micro_batch_size = job
+            .micro_batch_size
+            .map(|size| next.micro_batch_size.map_or(size, |own| own.get() as usize));
+        match own.filter(|&size| self.script.has_batch_size && size != last.0) {
+            Some(size) => Job {
+                start: Some(size),
+                batch_sizes: None,
+                repeat: None,
+                policy: Policy::Fixed,
+                ..job
+            },
+            None if next.same_settings || self.script.has_placeholders() => {
+                Job { repeat: Some(last), ..job }
+            }
+            None => job,
+        }
+    }
+
+    fn cancellation(&self) -> Option<Ended> {
+        self.cancelled_by.map(|signal| {
+            let name = signal_hook::low_level::signal_name(signal).unwrap_or("a signal");
+            Ended { code: 128 + signal as u8, message: format!("cancelled by {name}.") }
+        })
+    }
+
+    /// Empties the inbox, while no script is there to be answered.
+    fn note_signals(&mut self) {
+        while let Some(news) = self.inbox.next(Duration::ZERO) {
+            if let News::Signal(signal) = news {
+                self.note_signal(signal.number);
             }
         }
     }
 
+    /// Returns whether the signal asks for an end.
+    fn note_signal(&mut self, number: i32) -> bool {
+        let is_ending = ENDING_SIGNALS.contains(&number);
+        self.cancelled_by = self.cancelled_by.or(is_ending.then_some(number));
+        is_ending
+    }
+
+    /// `None` if the script that started this process has died.
+    fn next_news(&mut self) -> Option<News> {
+        loop {
+            let news = self.inbox.next(parent::CHECK_PERIOD);
+            if news.is_some() || self.parent.is_some_and(|parent| !parent.is_alive()) {
+                return news;
+            }
+        }
+    }
+
+    /// After a run that ended well, only what holds a GPU is in the way of the next.
     fn end_leftovers(&mut self, run: &Run, next_token: &str) {
-        if let Some(left @ 1..) =
-            self.last_token.replace(next_token.to_owned()).map(|token| leftovers::end(&token))
-        {
+        let next = Launch { token: next_token.to_owned(), has_ended_well: false };
+        let Some(last) = self.last_launch.replace(next) else { return };
+        let on_gpus = run.handle().with(|driver| driver.gpu_processes()).unwrap_or_default();
+        let left = leftovers::end(&last.token, |process| {
+            !last.has_ended_well
+                || on_gpus.contains(&process.cast_unsigned())
+                || leftovers::has_gpu_open(process)
+        });
+        if left > 0 {
             let message = format!(
                 "the last run left processes behind, which could hold GPU memory, so they were \
                  ended ({left} in all). Have the script wait for what it starts."

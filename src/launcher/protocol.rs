@@ -1,5 +1,7 @@
 //! The lines that a script sends to the launcher. `docs/launcher.md` describes them.
 
+use std::num::NonZeroU32;
+
 use serde::Deserialize;
 
 use crate::device::nodes::News;
@@ -11,6 +13,16 @@ pub const VERSION: u64 = 1;
 pub const LONGEST_LINE: usize = 4096;
 pub const SOCKET_VARIABLE: &str = "LEANBURN_SOCKET";
 pub const TOKEN_VARIABLE: &str = "LEANBURN_TOKEN";
+/// For the Python package: what it needs to train on if the launcher cannot be reached.
+pub const RUN_VARIABLE: &str = "LEANBURN_RUN";
+
+#[derive(Debug, PartialEq, Deserialize)]
+pub struct Line {
+    /// It is repeated in the answer, so that several threads can share a connection.
+    pub id: Option<u64>,
+    #[serde(flatten)]
+    pub request: Request,
+}
 
 /// Unknown fields are passed over, so that a later script can send more.
 #[derive(Debug, PartialEq, Deserialize)]
@@ -27,6 +39,9 @@ pub enum Request {
     Epoch {
         #[serde(default)]
         by_steps: bool,
+        /// The loop is a trainer's, which has its own length.
+        #[serde(default)]
+        unbounded: bool,
     },
     Steps {
         /// Null if the length is unknown.
@@ -71,6 +86,12 @@ pub enum Request {
         infinite: bool,
     },
     Usage,
+    /// Asks only whether the launcher still answers.
+    Ping,
+    /// The script has stopped waiting for the launcher, and trains on by itself.
+    Detach,
+    /// For the Python package: the script is done with the command that it started, and has not died.
+    Bye,
     /// For the Python package, before a request at which all nodes have met.
     Nodes(News),
     /// The same, after it: asks which limit the other nodes are to set.
@@ -96,6 +117,9 @@ pub enum Request {
         /// The error has left the loop, and the script may yet catch it and train on.
         #[serde(default)]
         may_recover: bool,
+        /// The user has stopped it, as with Ctrl-C.
+        #[serde(default)]
+        interrupted: bool,
     },
 }
 
@@ -107,6 +131,9 @@ pub struct NextRun {
     /// The script has read its batch size and its seed already.
     #[serde(default)]
     pub same_settings: bool,
+    /// The sizes that a trainer has chosen by itself for the new model.
+    pub batch_size: Option<NonZeroU32>,
+    pub micro_batch_size: Option<NonZeroU32>,
 }
 
 fn one() -> u16 {
@@ -114,7 +141,7 @@ fn one() -> u16 {
 }
 
 /// The error gives the cause and the remedy.
-pub fn parse(line: &[u8]) -> Result<Request, String> {
+pub fn parse(line: &[u8]) -> Result<Line, String> {
     if line.len() > LONGEST_LINE {
         return Err(format!(
             "a line is over {LONGEST_LINE} bytes long. Send one short JSON object on each line"
@@ -141,12 +168,12 @@ mod tests {
     #[test]
     fn a_line_is_read_or_refused_with_its_cause() {
         assert_eq!(
-            parse(b"{\"type\": \"epoch\", \"later\": 1}\r\n"),
-            Ok(Request::Epoch { by_steps: false })
+            parse(b"{\"type\": \"epoch\", \"later\": 1, \"id\": 7}\r\n"),
+            Ok(Line { id: Some(7), request: Request::Epoch { by_steps: false, unbounded: false } })
         );
         assert_eq!(
             parse(br#"{"type":"report","metric":null}"#),
-            Ok(Request::Report { metric: None, infinite: false })
+            Ok(Line { id: None, request: Request::Report { metric: None, infinite: false } })
         );
         for (line, cause) in [
             (&br#"{"type":"report"}"#[..], "missing field `metric`"),

@@ -29,7 +29,10 @@ pub struct Peer {
     /// The epochs of this run that it has asked for.
     epochs: usize,
     next_runs: usize,
-    waits_for: Option<Awaited>,
+    /// With the id of the line that asked for it.
+    waits_for: Option<(Awaited, Option<u64>)>,
+    /// That of its latest line.
+    pub line_id: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,7 +63,14 @@ impl Ranks {
     pub fn join(&mut self, id: u64, stream: UnixStream) {
         self.peers.insert(
             id,
-            Peer { stream, role: Role::Stranger, epochs: 0, next_runs: 0, waits_for: None },
+            Peer {
+                stream,
+                role: Role::Stranger,
+                epochs: 0,
+                next_runs: 0,
+                waits_for: None,
+                line_id: None,
+            },
         );
     }
 
@@ -85,10 +95,9 @@ impl Ranks {
                  the launcher's own Python module, or upgrade leanburn"
             ));
         }
-        if rank >= ranks || self.training.contains(&rank) {
+        if rank >= ranks {
             return Err(format!(
-                "rank {rank} of {ranks} is out of range, or has connected before. Connect once in \
-                 each rank, and leave restarts to the launcher"
+                "rank {rank} of {ranks} is out of range. Check RANK and WORLD_SIZE"
             ));
         }
         self.seen.insert(rank);
@@ -103,18 +112,25 @@ impl Ranks {
         Ok(())
     }
 
+    /// Whether a process has trained as this rank already.
+    pub fn has_trained(&self, rank: u16) -> bool {
+        self.training.contains(&rank)
+    }
+
     pub fn begin_training(&mut self, rank: u16) {
         self.training.insert(rank);
     }
 
     pub fn await_epoch(&mut self, id: u64) {
         self.peers.entry(id).and_modify(|peer| {
-            (peer.epochs, peer.waits_for) = (peer.epochs + 1, Some(Awaited::Epoch))
+            (peer.epochs, peer.waits_for) = (peer.epochs + 1, Some((Awaited::Epoch, peer.line_id)))
         });
     }
 
     pub fn await_next_run(&mut self, id: u64) {
-        self.peers.entry(id).and_modify(|peer| peer.waits_for = Some(Awaited::NextRun));
+        self.peers
+            .entry(id)
+            .and_modify(|peer| peer.waits_for = Some((Awaited::NextRun, peer.line_id)));
         self.answer_the_waiting(0, None);
     }
 
@@ -130,7 +146,8 @@ impl Ranks {
     /// Rank 0 has been `granted` this many epochs. `end` is given once there will be no more.
     pub fn answer_the_waiting(&mut self, granted: usize, end: Option<&Value>) {
         for peer in self.peers.values_mut() {
-            let answer = match (peer.waits_for, self.next_runs.get(peer.next_runs)) {
+            let (awaited, id) = peer.waits_for.unzip();
+            let answer = match (awaited, self.next_runs.get(peer.next_runs)) {
                 (Some(Awaited::NextRun), Some(answer)) => {
                     (peer.epochs, peer.next_runs) = (0, peer.next_runs + 1);
                     Some(answer.clone())
@@ -144,19 +161,27 @@ impl Ranks {
             };
             if let Some(answer) = answer {
                 peer.waits_for = None;
-                peer.tell(&answer);
+                peer.send(answer, id.flatten());
             }
         }
     }
 
-    /// Tells what the command has left behind that it is not to train on.
-    pub fn dismiss_all(&mut self) {
-        self.peers.values_mut().for_each(|peer| peer.dismiss("the launched command has ended"));
+    /// Closes every connection. A script that is still running trains on by itself.
+    pub fn dismiss_all(&mut self, cause: &str) {
+        self.peers.values_mut().for_each(|peer| peer.dismiss(cause));
     }
 }
 
 impl Peer {
-    pub fn tell(&mut self, answer: &Value) {
+    /// Answers its latest line.
+    pub fn tell(&mut self, answer: Value) {
+        self.send(answer, self.line_id);
+    }
+
+    fn send(&mut self, mut answer: Value, id: Option<u64>) {
+        if let Some((fields, id)) = answer.as_object_mut().zip(id) {
+            fields.insert("id".into(), id.into());
+        }
         if self.stream.write_all(format!("{answer}\n").as_bytes()).is_err() {
             // Its reader then tells that it has left.
             let _ = self.stream.shutdown(Shutdown::Both);
@@ -164,7 +189,7 @@ impl Peer {
     }
 
     pub fn dismiss(&mut self, cause: &str) {
-        self.tell(&json!({ "error": cause }));
+        self.send(json!({ "error": cause }), None);
         let _ = self.stream.shutdown(Shutdown::Write);
     }
 }

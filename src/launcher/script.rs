@@ -3,8 +3,11 @@
 use std::ffi::{OsStr, OsString};
 use std::process::Command;
 
+use serde_json::json;
+
+use super::conversation::Conversation;
 use super::inbox::Inbox;
-use super::protocol::{SOCKET_VARIABLE, TOKEN_VARIABLE};
+use super::protocol::{RUN_VARIABLE, SOCKET_VARIABLE, TOKEN_VARIABLE};
 use crate::tuner::run::Run;
 
 pub const BATCH_SIZE: &str = "{batch_size}";
@@ -27,7 +30,7 @@ impl Script {
         self.command.iter().filter_map(|argument| argument.to_str()).any(has_one)
     }
 
-    pub(super) fn command(&self, run: &Run, inbox: &Inbox, token: &str) -> Command {
+    pub(super) fn command(&self, run: &Run, inbox: &Inbox, talk: &Conversation) -> Command {
         let values = [
             (BATCH_SIZE, run.batch_size().to_string()),
             (LEARNING_RATE, run.learning_rate(self.learning_rate).to_string()),
@@ -41,16 +44,25 @@ impl Script {
                 .into(),
             None => argument.to_owned(),
         };
-        let mut python_path = inbox.folder().as_os_str().to_owned();
-        if let Some(earlier) = std::env::var_os("PYTHONPATH").filter(|path| !path.is_empty()) {
-            python_path.extend([OsStr::new(":"), &earlier]);
-        }
         let mut command = Command::new(&self.command[0]);
         command.args(self.command[1..].iter().map(|argument| fill(argument)));
+        if let Some(folder) = inbox.folder() {
+            let mut python_path = folder.as_os_str().to_owned();
+            if let Some(earlier) = std::env::var_os("PYTHONPATH").filter(|path| !path.is_empty()) {
+                python_path.extend([OsStr::new(":"), &earlier]);
+            }
+            command.env("PYTHONPATH", python_path);
+        }
+        let program = std::env::current_exe().unwrap_or_default();
+        let run = json!({
+            "settings": talk.settings(),
+            "program": program.to_string_lossy(),
+            "launcher": std::process::id(),
+        });
         command
-            .env("PYTHONPATH", python_path)
-            .env(SOCKET_VARIABLE, inbox.socket())
-            .env(TOKEN_VARIABLE, token);
+            .env(SOCKET_VARIABLE, inbox.address())
+            .env(TOKEN_VARIABLE, talk.token())
+            .env(RUN_VARIABLE, run.to_string());
         command
     }
 }

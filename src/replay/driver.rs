@@ -61,7 +61,7 @@ pub fn drive(
     let mut driver = Driver { machine, recurrence, limit, next_edge: None, saved, windows: 0 };
     let now = driver.read();
     let (run, stop) =
-        driver.recurrence.choose(&[], Numbers { run: 1, recurrence: 1 }, &now.device)?;
+        driver.recurrence.planner().choose(&[], Numbers { run: 1, recurrence: 1 }, &now.device)?;
     let batch_size = run.batch_size;
     driver.recurrence.begin_run(run, stop, Profile::default(), now);
     let at = |step| Position { step, samples: step * batch_size, work: 0 };
@@ -101,6 +101,7 @@ impl Driver<'_> {
             source: EnergySource::Simulated,
             is_meter_away: false,
             meter_lag: Seconds(0.1),
+            shared_time: Seconds(0.0),
             is_reliable: true,
         }
     }

@@ -182,8 +182,12 @@ impl Replay {
         let all_limits: Vec<Usage> = size.epochs.iter().map(|&(_, usage)| usage).collect();
         let first_epoch = Usage::mean(&all_limits).filter(|_| !is_profiled).unwrap_or(epoch);
         let (target, cost_model) = (self.recording.target, self.cost_model());
-        let stopping =
-            Stopping { target: Some(target), max_epochs: self.job.max_epochs, rule: plan.stop };
+        let stopping = Stopping {
+            target: Some(target),
+            has_goal: true,
+            max_epochs: self.job.max_epochs,
+            rule: plan.stop,
+        };
         while run.outcome.is_none() {
             run.usage = run.usage.plus(if run.epochs == 0 { first_epoch } else { epoch });
             run.epochs += 1;

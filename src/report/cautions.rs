@@ -82,7 +82,7 @@ const KINDS: [Kind; 12] = [
         warnings: &[WarningKind::Shared],
         shows_in: |records, run| is_disturbed(records.windows_of(run), Disturbance::Shared),
         title: "Another process used the GPU",
-        remedy: "Its energy is counted with the job's. Give the job a GPU of its own.",
+        remedy: "Its energy is counted with the job's, so no other run is compared with such a one. Give the job a GPU of its own.",
     },
     Kind {
         warnings: &[WarningKind::ShortEpoch, WarningKind::NoDraw],

@@ -189,7 +189,7 @@ pub fn run_row(run: &RunRecord) -> [String; 10] {
     let outcome = match run.outcome {
         Some(Outcome::Completed) if run.is_probe => "probe".to_owned(),
         Some(outcome) if run.is_probe => format!("probe: {outcome}"),
-        Some(outcome) if run.tolerance.is_some_and(|tolerance| run.is_below(tolerance)) => {
+        Some(outcome) if run.gave_a_model() && run.is_short_of_tolerance() => {
             format!("{outcome}, below the tolerance")
         }
         Some(outcome) => outcome.to_string(),

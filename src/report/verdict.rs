@@ -72,7 +72,9 @@ pub fn of(findings: &Findings, rates: Rates) -> Verdict {
             )
         }
         (Some(now), _) => format!("about {} (estimated).", both(now)),
-        (None, _) => "unknown, since no epoch has been measured.".to_owned(),
+        (None, _) => {
+            "unknown, since no run at this size has been measured whole and undisturbed.".to_owned()
+        }
     };
     // What it saved and how sure that is come first.
     let tie = wording::tie(summary.tuned.batch_size, &summary.ties);

@@ -1,90 +1,99 @@
 //! Appends each run, epoch and window to the job's CSV files as it ends.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use crate::file_lock::{self, Attempt, Kind};
-use crate::history::{History, Tally};
+use crate::history::{self, History, PATIENCE, PathLock, Tally};
 use crate::results::tables::{self, FILES, LOGS, ResultFile};
-use crate::suspension::Deferred;
 use crate::types::error::{Error, Result};
 use crate::types::event::{Event, names};
-use crate::types::warning::{Warning, WarningKind};
 use crate::whole_file::unwritable;
 
+/// The most rows that wait while another process has the files.
+const MOST_WAITING: usize = 65_536;
+
+/// Processes on several nodes may share the files, so each writes whole rows under one lock.
 pub struct CsvFiles {
     folder: PathBuf,
-    /// Shared by all who may append, so that one who finds it free knows that no row is on its way.
-    writers: File,
+    waiting: VecDeque<Event>,
 }
 
 impl CsvFiles {
+    pub fn new(folder: &Path) -> CsvFiles {
+        CsvFiles { folder: folder.to_owned(), waiting: VecDeque::new() }
+    }
+
     /// Makes sure that rows can be appended to each of the job's files. One that is missing, saved
     /// in another form, or short of rows after a kill is filled again from the history.
-    pub fn prepare(folder: &Path, history: &History, job: &str) -> Result<CsvFiles> {
-        let _no_suspension = Deferred::new();
-        let (files, is_alone) = CsvFiles::lock(folder)?;
-        files.mend(history, job, |table, tally| {
-            Ok(tally.is_none() || (is_alone && tally != Some(history.tally(job, table.name)?)))
-        })?;
-        file_lock::wait_for(&files.writers, Kind::Shared);
-        Ok(files)
+    pub fn prepare(&self, history: &History, job: &str, patience: Duration) -> Result<()> {
+        let _lock = self.lock(patience).map_err(|error| unwritable(&self.folder, &error))?;
+        let is_alone = || !history::is_any_run_alive(&self.folder);
+        let is_stale = |table: &ResultFile, tally: Option<Tally>| {
+            Ok(tally.is_none() || (is_alone() && tally != Some(history.tally(job, table.name)?)))
+        };
+        self.mend(history, job, is_stale)
     }
 
     /// Writes all of the files again from the history.
-    pub fn rebuild(folder: &Path, history: &History, job: &str) -> Result<()> {
-        match CsvFiles::lock(folder)? {
-            (files, true) => files.mend(history, job, |_, _| Ok(true)),
-            _ => Err(Error::storage(format!(
+    pub fn rebuild(&self, history: &History, job: &str) -> Result<()> {
+        let _lock = self.lock(PATIENCE).map_err(|error| unwritable(&self.folder, &error))?;
+        self.mend(history, job, |_, _| match history::is_any_run_alive(&self.folder) {
+            false => Ok(true),
+            true => Err(Error::storage(format!(
                 "a training is writing the files in {}. Wait for it, or give another folder with \
                  --output.",
-                folder.display()
+                self.folder.display()
             ))),
-        }
-    }
-
-    pub fn handle(&self, event: &Event) -> Result<(), Warning> {
-        let _no_suspension = Deferred::new();
-        if event.name() == names::LOGGED {
-            let path = self.path_of(&LOGS);
-            return append(&path, &LOGS, event).map_err(|error| {
-        let message = format!("cannot write {}: {error}. Training goes on. Free some space or mend the permissions.", path.display());
-        Warning::new(WarningKind::Csv, message)
-    });
-        }
-        let whole = |field| event.get(field)?.to_string().parse().ok();
-        let resumed =
-            whole("run").zip(whole("epochs")).filter(|_| event.name() == names::RUN_STARTED);
-        FILES.iter().try_for_each(|table| {
-            let path = self.path_of(table);
-            let written = match resumed {
-                Some((run, epochs)) => reopen(&path, table, run, epochs),
-                None if table.event == event.name() => append(&path, table, event),
-                None => Ok(()),
-            };
-            written.map_err(|error| {
-                let message = format!(
-                    "cannot write {}: {error}. Training goes on. Free some space or mend the \
-                     permissions, and the next start rebuilds it from the history.",
-                    path.display()
-                );
-                Warning::new(WarningKind::Csv, message)
-            })
         })
     }
 
-    /// With whether no other process has the files.
-    fn lock(folder: &Path) -> Result<(CsvFiles, bool)> {
-        let path = folder.join(".csv.lock");
-        let writers = open(&path).map_err(|error| unwritable(&path, &error))?;
-        let is_alone = file_lock::attempt(&writers, Kind::Exclusive) != Attempt::Busy;
-        if !is_alone {
-            file_lock::wait_for(&writers, Kind::Shared);
+    /// The highest number of a run that has ended an epoch or itself, or 0.
+    pub fn last_run(&self) -> u64 {
+        let of_table = |table| {
+            let rows = csv::Reader::from_path(self.path_of(table)).ok()?.into_records();
+            rows.map_while(|row| row.ok()).filter_map(|row| row.get(0)?.parse().ok()).max()
+        };
+        FILES[..2].iter().filter_map(of_table).max().unwrap_or(0)
+    }
+
+    /// Queues the event for [`CsvFiles::write`], if it changes a file.
+    pub fn add(&mut self, event: &Event) {
+        let has_row = FILES.iter().chain([&LOGS]).any(|table| table.event == event.name());
+        if (has_row || resumed(event).is_some()) && self.waiting.len() < MOST_WAITING {
+            self.waiting.push_back(event.clone());
         }
-        Ok((CsvFiles { folder: folder.to_owned(), writers }, is_alone))
+    }
+
+    /// Writes what is queued. If another process has the files for longer than `patience`, it stays queued.
+    pub fn write(&mut self, patience: Duration) -> Result<()> {
+        if self.waiting.is_empty() {
+            return Ok(());
+        }
+        let lock = self.lock(patience);
+        let is_busy = lock.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        let mut events = if is_busy { VecDeque::new() } else { std::mem::take(&mut self.waiting) };
+        let _lock = lock.map_err(|error| unwritable(&self.folder, &error))?;
+        let mut outcome = Ok(());
+        // A resumed run takes rows out, so the events are written in stretches that begin with one.
+        for stretch in events.make_contiguous().chunk_by(|_, next| resumed(next).is_none()) {
+            for table in FILES.iter().chain([&LOGS]) {
+                let path = self.path_of(table);
+                let written = resumed(&stretch[0])
+                    .filter(|_| table.name != LOGS.name)
+                    .map_or(Ok(()), |(run, epochs)| reopen(&path, table, run, epochs))
+                    .and_then(|()| append(&path, table, stretch));
+                outcome = outcome.and(written.map_err(|error| unwritable(&path, &error)));
+            }
+        }
+        outcome
+    }
+
+    fn lock(&self, patience: Duration) -> io::Result<PathLock> {
+        PathLock::take(&self.folder.join(".csv-lock"), patience, &|| Ok(()))
     }
 
     fn mend(
@@ -97,12 +106,17 @@ impl CsvFiles {
         for table in &FILES {
             let path = self.path_of(table);
             let unwritable = |error| unwritable(&path, &error);
-            let mut file = open_locked(&path).map_err(unwritable)?;
-            if is_stale(table, tally(table, &file).map_err(unwritable)?)? {
-                let records = match &records {
-                    Some(records) => records,
-                    None => records.insert(history.records(job)?),
-                };
+            let mut file = open(&path).map_err(unwritable)?;
+            let tally = tally(table, &file).map_err(unwritable)?;
+            if !is_stale(table, tally)? {
+                continue;
+            }
+            let records = match &records {
+                Some(records) => records,
+                None => records.insert(history.records(job)?),
+            };
+            // A run that has begun meanwhile will append rows that these records may hold already.
+            if is_stale(table, tally)? {
                 table
                     .csv(records)
                     .and_then(|new| rewrite(&path, &mut file, &new))
@@ -117,17 +131,37 @@ impl CsvFiles {
     }
 }
 
-fn append(path: &Path, table: &ResultFile, event: &Event) -> io::Result<()> {
-    let mut file = open_locked(path)?;
+/// The number and the whole epochs of the run, if the event is the start of a resumed one.
+fn resumed(event: &Event) -> Option<(u64, u64)> {
+    let whole = |field| event.get(field)?.to_string().parse().ok();
+    (event.name() == names::RUN_STARTED).then(|| whole("run").zip(whole("epochs")))?
+}
+
+fn append(path: &Path, table: &ResultFile, events: &[Event]) -> io::Result<()> {
+    let mut events = events.iter().filter(|event| event.name() == table.event).cloned().peekable();
+    if events.peek().is_none() {
+        return Ok(());
+    }
+    let mut file = open(path)?;
     let length = file.metadata()?.len();
-    let row = tables::csv(&(table.columns)(), length == 0, [event.clone()])?;
+    // A file in another form is rebuilt at the next start, with these rows.
+    if length > 0 && table.name != LOGS.name && !has_header(table, &mut BufReader::new(&file))? {
+        return Ok(());
+    }
+    let rows = tables::csv(&(table.columns)(), length == 0, events)?;
     // A full disk may take part of a row, which would spoil the next one too.
-    file.write_all(&row).inspect_err(|_| drop(file.set_len(length)))
+    file.write_all(&rows).inspect_err(|_| drop(file.set_len(length)))
+}
+
+fn has_header(table: &ResultFile, reader: &mut impl BufRead) -> io::Result<bool> {
+    let mut header = Vec::new();
+    reader.read_until(b'\n', &mut header)?;
+    Ok(header.strip_suffix(b"\n") == Some((table.columns)().join(",").as_bytes()))
 }
 
 /// A run that failed and is resumed loses its row, and those of the epoch that it trains again.
 fn reopen(path: &Path, table: &ResultFile, run: u64, epochs: u64) -> io::Result<()> {
-    let (mut file, old, mut new) = (open_locked(path)?, fs::read(path)?, Vec::new());
+    let (mut file, old, mut new) = (open(path)?, fs::read(path)?, Vec::new());
     let mut rows =
         csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(&old[..]);
     let (mut row, mut start) = (csv::ByteRecord::new(), 0);
@@ -145,11 +179,9 @@ fn reopen(path: &Path, table: &ResultFile, run: u64, epochs: u64) -> io::Result<
 
 /// `None` unless the file has our header and ends with a whole row.
 fn tally(table: &ResultFile, file: &File) -> io::Result<Option<Tally>> {
-    let (mut reader, mut header, mut last) = (BufReader::new(file), Vec::new(), [0]);
-    reader.read_until(b'\n', &mut header)?;
+    let (mut reader, mut last) = (BufReader::new(file), [0]);
     file.read_at(&mut last, file.metadata()?.len().saturating_sub(1))?;
-    if header.strip_suffix(b"\n") != Some((table.columns)().join(",").as_bytes()) || last != *b"\n"
-    {
+    if !has_header(table, &mut reader)? || last != *b"\n" {
         return Ok(None);
     }
     let mut rows =
@@ -178,13 +210,6 @@ fn rewrite(path: &Path, file: &mut File, new: &[u8]) -> io::Result<()> {
     }
     file.set_len(0)?;
     file.write_all(new)
-}
-
-/// Several processes may share a job, so each takes the file's lock and writes whole rows.
-fn open_locked(path: &Path) -> io::Result<File> {
-    let file = open(path)?;
-    file_lock::wait_for(&file, Kind::Exclusive);
-    Ok(file)
 }
 
 fn open(path: &Path) -> io::Result<File> {

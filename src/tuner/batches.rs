@@ -69,7 +69,7 @@ impl<'epoch, I> Batches<'epoch, I> {
     pub(crate) fn new(handle: &'epoch Handle, opened: Opened<I>) -> Self {
         let (samples, samples_given) = opened.samples.unzip();
         let begun =
-            handle.with(|driver| (driver.begin_steps(opened.steps, samples), driver.next_edge));
+            handle.with(|driver| (driver.begin_steps(opened.steps, samples), driver.next_edge()));
         let (iter, run, next_edge) = match begun {
             Some((Admission::Measure, edge)) => (Some(opened.iter), Some(handle), edge),
             Some((Admission::PassThrough, _)) | None => (Some(opened.iter), None, NO_EDGE),
@@ -111,7 +111,7 @@ impl<'epoch, I> Batches<'epoch, I> {
     fn edge(&mut self) {
         self.next_edge = self
             .run
-            .and_then(|run| run.with(|driver| driver.edge(self.position())))
+            .and_then(|run| run.with(|driver| driver.edge_of_loop(self.position())))
             .unwrap_or(NO_EDGE);
     }
 

@@ -9,14 +9,14 @@ use crate::device::Work;
 use crate::device::monitor::Monitor;
 use crate::events::console::StepCount;
 use crate::events::{Events, Hold};
-use crate::history::StoredJob;
 use crate::tuning::action::{Action, Actions};
 use crate::tuning::policy::StopRule;
 use crate::tuning::recurrence::{Conclusion, Recurrence};
 use crate::tuning::training::{Admission, Exit, Training};
 use crate::types::error::Result;
 use crate::types::event::{Event, names};
-use crate::types::reading::{Position, Reading};
+use crate::types::job::Job;
+use crate::types::reading::{DeviceState, Position, Reading};
 use crate::types::record::{Outcome, RunRecord};
 use crate::types::setting::Obstacle;
 use crate::types::units::{Seconds, Usage};
@@ -27,17 +27,19 @@ pub const NO_EDGE: usize = usize::MAX;
 
 pub struct Driver {
     /// First, so that the limit is put back before anything slower is dropped.
-    pub monitor: Monitor,
-    pub journal: Journal,
-    pub machine: Recurrence,
-    pub events: Events,
-    pub step_count: Arc<StepCount>,
-    pub next_edge: usize,
+    pub(super) monitor: Monitor,
+    pub(super) journal: Journal,
+    pub(super) machine: Recurrence,
+    pub(super) events: Events,
+    pub(super) step_count: Arc<StepCount>,
+    next_edge: usize,
     /// Where the loop was at the last reading, and when that was on the meter's clock.
     last_reading: (Position, Seconds),
     /// While steps are profiled: what keeps the handlers quiet, and when that began.
     profiling: Option<(Hold, Seconds)>,
-    pub is_among_steps: bool,
+    pub(super) is_among_steps: bool,
+    /// The steps of the run at which it was last checked that the loop reads the micro-batch size.
+    pub(super) size_judged_at: usize,
 }
 
 impl Driver {
@@ -59,38 +61,44 @@ impl Driver {
             last_reading,
             profiling: None,
             is_among_steps: false,
+            size_judged_at: 0,
         }
     }
 
     /// Chooses the next run, enters it in the history and begins it.
     pub fn begin_run(&mut self) -> Result<RunRecord> {
-        let (machine, device) = (&self.machine, self.monitor.state());
-        let job = StoredJob {
-            series: machine.series(),
-            job: machine.job().clone(),
-            has_prober: machine.has_prober(),
-        };
-        let (run, stop) = self.journal.ledger().begin(&job, |runs, numbers| {
-            let (run, stop) = machine.choose(runs, numbers, &device)?;
-            Ok((RunRecord { started_at: format!("{:.0}", jiff::Timestamp::now()), ..run }, stop))
-        })?;
-        self.events.emit(run.event());
+        let (run, stop) = self.journal.begin(self.machine.planner(), self.monitor.state())?;
+        self.journal.announce(run.event());
         Ok(self.begin(run, stop))
     }
 
-    /// Begins the interrupted run again. It goes on to its end with no early stop.
-    pub fn resume_run(&mut self) -> Result<Option<RunRecord>> {
-        let run = self.journal.ledger().resume(|run| Ok(self.machine.check_resumable(run)?))?;
-        let Some(run) = run else {
-            let message = "no run of this job was interrupted, so a new one starts. One on another \
-                           machine counts only after 10 minutes of silence. `leanburn history` \
-                           lists the runs.";
-            self.events.warn(Warning::new(WarningKind::NothingToResume, message));
-            return Ok(None);
+    /// Begins the interrupted run again, if there is one like this. It goes on to its end with no early stop.
+    pub fn resume_run(&mut self) -> Option<RunRecord> {
+        let warning = match self.journal.resume(self.machine.planner()) {
+            Ok(Some(run)) => {
+                self.monitor.is_reliable &= run.is_reliable;
+                self.journal.announce(run.event().with("epochs", run.epochs));
+                return Some(self.begin(run, StopRule::default()));
+            }
+            // The history's own warning says why nothing is known.
+            Ok(None) if !self.journal.settle() => return None,
+            Ok(None) => Warning::new(
+                WarningKind::NothingToResume,
+                "no run of this job was interrupted, so a new one starts. With PostgreSQL, one in \
+                 another results folder counts only after 10 minutes of silence. `leanburn \
+                 history` lists the runs.",
+            ),
+            // The training may well go on from a checkpoint, so its epochs say nothing of its size.
+            Err((run, began_with)) => Warning::new(
+                WarningKind::ResumedByScript,
+                format!(
+                    "run {run} cannot be resumed like this, since it began with {began_with}. A new \
+                     run starts. To go on with the old one, give the settings that it began with."
+                ),
+            ),
         };
-        self.monitor.is_reliable &= run.is_reliable;
-        self.events.emit(run.event().with("epochs", run.epochs));
-        Ok(Some(self.begin(run, StopRule::default())))
+        self.events.warn(warning);
+        None
     }
 
     pub fn end_run(&mut self, exit: Exit) -> Conclusion {
@@ -117,6 +125,11 @@ impl Driver {
             self.step_count.total.store(length.unwrap_or(0), Ordering::Relaxed);
         }
         admission.unwrap_or(Admission::PassThrough)
+    }
+
+    /// The step at which [`Driver::edge`] is to be called.
+    pub fn next_edge(&self) -> usize {
+        self.next_edge
     }
 
     /// Called before the batch at `at` is fetched. Returns the step of the next edge.
@@ -148,6 +161,9 @@ impl Driver {
 
     /// The loop cannot use the micro-batch size in force, and has done `step` steps before this one.
     pub fn rule_out(&mut self, obstacle: Obstacle, step: usize) {
+        if self.machine.training(|run, _| run.tunes_micro_batch_size()) != Some(true) {
+            return;
+        }
         let at = self.is_among_steps.then(|| self.position_at(step));
         let now = self.read(at);
         self.tell(|run, actions| run.rule_out(obstacle, at, &now, actions));
@@ -196,19 +212,18 @@ impl Driver {
 
     /// `step` is the number done in the open epoch.
     pub fn log(&mut self, name: &str, value: f64, step: usize) {
-        let (usage, step) =
-            (self.usage_so_far().map(|both| both.0), if self.is_among_steps { step } else { 0 });
+        let usage = self.usage_so_far().map(|both| both.0);
         let logged = self.machine.training(|run, _| {
             Event::new(names::LOGGED)
                 .with("run", run.record().number)
                 .with("epoch", run.record().epochs + usize::from(run.has_open_epoch()))
-                .with("step", run.steps() + step)
+                .with("step", run.steps_with(step))
                 .with_known("time_s", usage.map(|usage| usage.time.0))
                 .with_known("energy_j", usage.and_then(|usage| Some(usage.energy?.0)))
                 .with("name", name)
                 .with("value", value)
         });
-        logged.into_iter().for_each(|event| self.events.emit(event));
+        logged.into_iter().for_each(|event| self.journal.announce(event));
     }
 
     pub fn tick(&mut self) {
@@ -222,16 +237,32 @@ impl Driver {
         self.tell(|run, actions| run.cut_short(outcome, now, actions));
     }
 
+    pub fn job(&self) -> &Job {
+        self.machine.job()
+    }
+
+    /// The current run, or the last one.
+    pub fn record(&self) -> Option<&RunRecord> {
+        self.machine.record()
+    }
+
+    pub fn device(&self) -> DeviceState {
+        self.monitor.state()
+    }
+
     /// Tells the current training something, and carries out what follows from it.
-    pub fn tell<T>(&mut self, tell: impl FnOnce(&mut Training, &mut Actions) -> T) -> Option<T> {
+    pub(super) fn tell<T>(
+        &mut self,
+        tell: impl FnOnce(&mut Training, &mut Actions) -> T,
+    ) -> Option<T> {
         let answer = self.machine.training(tell);
         self.carry_out();
         answer
     }
 
     fn begin(&mut self, run: RunRecord, stop: StopRule) -> RunRecord {
-        let profile = self.journal.ledger().profile(&run);
-        self.last_reading.0 = Position::default();
+        let profile = self.journal.profile(&run);
+        (self.last_reading.0, self.size_judged_at) = (Position::default(), run.steps.unwrap_or(0));
         let now = self.read(None);
         self.machine.begin_run(run.clone(), stop, profile, now);
         self.carry_out();
@@ -293,7 +324,7 @@ impl Driver {
                 Action::Warn(notice) => self.events.warn(notice.into()),
                 Action::Announce(event) => self.journal.announce(event),
                 Action::Save(update) => self.journal.save(*update),
-                Action::GiveBack => self.journal.ledger().give_back(),
+                Action::GiveBack => self.journal.give_back(),
             }
         }
     }

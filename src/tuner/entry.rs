@@ -1,6 +1,5 @@
 //! The entry point: opens a job's results and trains until there is a model.
 
-use std::fs;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -22,10 +21,8 @@ use crate::device::{self, Request, Subject};
 use crate::events::console::{Console, StepCount};
 use crate::events::trace;
 use crate::events::{Events, HandlerId};
-use crate::history::{Access, History, PATIENCE};
 use crate::lock::lock;
 use crate::report::{Rates, Report};
-use crate::results::csv_files::CsvFiles;
 use crate::tuning::recurrence::{Conclusion, Recurrence};
 use crate::tuning::savings::summary::Summary;
 use crate::tuning::training::Setup;
@@ -64,33 +61,25 @@ impl Tuner {
     ///
     /// # Errors
     ///
-    /// If the job makes no sense, the folder cannot be written, or its history is damaged or of a
-    /// newer format.
+    /// If the job makes no sense, or if it has a target or a tolerance and its history cannot be read.
+    /// Any other fault of the folder or the history is a warning when the training starts.
     pub fn open(dir: impl AsRef<Path>, job: Job) -> Result<Tuner> {
         job.check()?;
-        let unusable = |path: &Path, error| {
-            Error::storage(format!(
-                "cannot make the folder {path:?}: {error}. Choose a results folder that you can \
-                 write to."
-            ))
-        };
+        let dir = dir.as_ref();
+        if dir.as_os_str().is_empty() {
+            return Err(Error::input(
+                "the results folder has no name. Give one, such as \"results\".",
+            ));
+        }
         // The program may change its working directory while it trains.
-        let dir = std::path::absolute(&dir).map_err(|error| unusable(dir.as_ref(), error))?;
-        fs::create_dir_all(&dir).map_err(|error| unusable(&dir, error))?;
-        let history = History::open(&dir, &job.store, Access::Write)?;
-        let folder = dir.join(&job.name);
-        fs::create_dir_all(&folder).map_err(|error| unusable(&folder, error))?;
-        history.deliver_unsent(&job.name)?;
-        let files = CsvFiles::prepare(&folder, &history, &job.name)?;
-
+        let dir = std::path::absolute(dir).unwrap_or_else(|_| dir.to_owned());
         let (events, step_count) = (Events::new(), Arc::default());
-        events.add_own_handler(move |event| files.handle(event));
         let console =
             Console::new(Arc::clone(&step_count), Some(job.max_epochs)).listen_to(&events);
         events.add_handler(trace::forward);
         let (gpu, mode) = (Gpu::default(), PowerControl::default());
         Ok(Tuner {
-            journal: Mutex::new(Some(Journal::new(history, &job.name, events.clone()))),
+            journal: Mutex::new(Some(Journal::open(&dir, &job, events.clone())?)),
             dir,
             job,
             gpu,
@@ -164,9 +153,9 @@ impl Tuner {
     /// or that an error or a signal ended, under the same number, batch size and seed, and with its usage so far.
     /// An epoch that was cut short is trained again.
     ///
-    /// Load your checkpoint for [`Run::epochs_done`]. If there is no such run, a new one starts,
-    /// with a warning. If it began with another hardware, target, starting size or maximum of epochs,
-    /// `train` refuses. Any start that does not resume marks such a run as abandoned for good.
+    /// Load your checkpoint for [`Run::epochs_done`]. If there is no such run, or it began with
+    /// another hardware, goal, starting size or maximum of epochs, a new one starts, with a warning.
+    /// Any start that does not resume marks such a run as abandoned for good.
     pub fn resume(self) -> Tuner {
         Tuner { resumes: true, ..self }
     }
@@ -195,21 +184,21 @@ impl Tuner {
     /// If the history cannot be read, or the file cannot be written.
     pub fn write_report(&self) -> Result<PathBuf> {
         let journal = self.take_journal()?;
-        let records = journal.ledger().history().records(&self.job.name);
+        let records = journal.records();
         *lock(&self.journal) = Some(journal);
         Report::of(&records?, Rates::default()).write(&self.dir.join(&self.job.name))
     }
 
     /// Trains one model, and returns what `train` returns for it.
     ///
-    /// If a run is stopped early or misses the target, `train` is called again with another, so it
+    /// If a run is stopped early, misses the target or ends below the tolerance, `train` is called again with another, so it
     /// must build its model afresh. So it is if it fails at a size that the tuner chose: the next run
     /// has the starting size. The power limit is put back however this ends.
     ///
     /// # Errors
     ///
-    /// If `train` fails, if no batch size reaches the target, or if a GPU that was named or the
-    /// history cannot be used at the start. A panic in `train` is recorded and passed on.
+    /// If `train` fails, if no batch size reaches the target, or if the list of GPUs makes no sense.
+    /// A panic in `train` is recorded and passed on.
     pub fn train<T>(&mut self, train: impl FnMut(&mut Run) -> Result<T, BoxError>) -> Result<T> {
         let result = catch_unwind(AssertUnwindSafe(|| self.recur(train)));
         self.events.flush();
@@ -222,15 +211,19 @@ impl Tuner {
         Tuner { console, script_nodes: Some(other_nodes), has_closure_probes, ..self.quiet() }
     }
 
-    /// Has the next runs repeat a size and a seed. Returns what they repeated before.
-    pub(crate) fn replace_repeat(&mut self, repeat: Option<(usize, u64)>) -> Option<(usize, u64)> {
-        std::mem::replace(&mut self.job.repeat, repeat)
+    /// The job that the next calls to `train` are for. Its name and its store must stay.
+    pub(crate) fn set_job(&mut self, job: Job) {
+        self.job = job;
+    }
+
+    /// Whether the history holds all that has been trained.
+    pub(crate) fn is_recorded(&self) -> bool {
+        lock(&self.journal).as_ref().is_none_or(Journal::settle)
     }
 
     fn recur<T>(&mut self, mut train: impl FnMut(&mut Run) -> Result<T, BoxError>) -> Result<T> {
         let mut driver = self.open_driver()?;
-        let mut resumed =
-            if std::mem::take(&mut self.resumes) { driver.resume_run()? } else { None };
+        let mut resumed = std::mem::take(&mut self.resumes).then(|| driver.resume_run()).flatten();
         let (mut kept, mut closest) = (None, None);
         let model = loop {
             self.devices.iter().for_each(TrainingDevice::free_memory);
@@ -277,25 +270,16 @@ impl Tuner {
         };
         let Driver { monitor, journal, .. } = driver;
         drop(monitor);
-        let mut ledger = journal.ledger();
         if model.is_ok() {
-            self.summary = Summary::of(ledger.runs());
+            self.summary = Summary::of(journal.runs());
         }
-        // What is still unsaved has been warned of, and waits on disk.
-        let _ = ledger.flush(PATIENCE);
-        drop(ledger);
+        journal.settle();
         *lock(&self.journal) = Some(journal);
         model
     }
 
     fn take_journal(&self) -> Result<Journal> {
-        let reopen = || {
-            Ok(Journal::new(
-                History::open(&self.dir, &self.job.store, Access::Write)?,
-                &self.job.name,
-                self.events(),
-            ))
-        };
+        let reopen = || Journal::open(&self.dir, &self.job, self.events());
         lock(&self.journal).take().map_or_else(reopen, Ok)
     }
 
@@ -304,8 +288,8 @@ impl Tuner {
             return Err(Error::input("a window has 0 steps to profile. Give it 1 or more."));
         }
         let mode = device::allowed_control(self.mode)?;
-        let journal = self.take_journal()?;
-        let (events, next_run) = (self.events(), journal.ledger().next_run()?);
+        let mut journal = self.take_journal()?;
+        let (events, next_run) = (self.events(), journal.next_run());
         let request = Request {
             gpu: &self.gpu,
             subject: self

@@ -1,114 +1,277 @@
-//! Saves a run's news on a thread of its own, and sends its events once they are saved.
+//! The training's side of its records: what it knows of the job, and a thread that does all the writing.
 //!
-//! In that order, a CSV file never shows what the history lacks after a crash.
+//! Every wait for that thread is bounded, and the training goes on from memory if one runs out.
 
 use std::fmt;
-use std::sync::mpsc::{self, Receiver, SendError, Sender};
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::thread::JoinHandle;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
 
-use super::ledger::Ledger;
+use super::ledger::{Known, LAST_TRIES, Ledger, PATIENCE_WHILE_TRAINING, Resumption, slurm_task};
 use crate::events::Events;
-use crate::history::History;
-use crate::lock::lock;
+use crate::history::{self, History, PATIENCE, StoredJob};
+use crate::patience;
+use crate::tuning::blocks::WINDOWS_KEPT;
+use crate::tuning::planner::Planner;
+use crate::tuning::policy::StopRule;
+use crate::types::error::{Error, Result};
 use crate::types::event::Event;
-use crate::types::record::{EpochRecord, Update, WindowRecord};
-use crate::types::warning::WarningKind;
+use crate::types::job::Job;
+use crate::types::reading::DeviceState;
+use crate::types::record::{Profile, Records, RunRecord, Update};
+use crate::types::refusal::Difference;
+use crate::types::warning::{Warning, WarningKind};
+
+/// How long a run waits for a locked history before it starts, if it can do without.
+const PATIENCE_AT_START: Duration = Duration::from_secs(5);
+/// How long a task of a Slurm array waits for a server, so that one restart does not fail all that are left.
+const PATIENCE_OF_A_TASK: Duration = Duration::from_secs(600);
+/// What the thread gets for its work, beyond the time that it may wait for a lock.
+const WORKING_TIME: Duration = Duration::from_secs(5);
 
 pub struct Journal {
-    ledger: Arc<Mutex<Ledger>>,
+    tasks: Sender<Task>,
+    /// The questions that the thread has not answered yet. While there is one, it is not waited for.
+    unanswered: Arc<AtomicUsize>,
+    job: String,
+    history_name: String,
     events: Events,
-    /// `None` if there is no thread, and tasks are done at once.
-    writer: Option<(Sender<Task>, JoinHandle<()>)>,
+    /// With this process's runs kept up to date.
+    known: Known,
+    /// The last one used, for when the history is away.
+    profile: Option<(RunRecord, Profile)>,
+    /// A run that could not be resumed must stay as it is, for a start with its own settings.
+    spares_the_dead: bool,
 }
 
 enum Task {
     Save(Box<Update>),
     Announce(Event),
-    /// Dropped when all earlier tasks are done.
-    Wake(Sender<()>),
+    /// Called once all earlier news is saved.
+    Call(Box<dyn FnOnce(&mut Ledger) + Send>),
 }
 
 impl Journal {
-    pub fn new(history: History, job: &str, events: Events) -> Journal {
-        let ledger = Arc::new(Mutex::new(Ledger::new(history, job, events.clone())));
-        let ((sender, tasks), shared, bus): ((_, Receiver<Task>), _, _) =
-            (mpsc::channel(), Arc::clone(&ledger), events.clone());
-        // Tasks that have queued up share one transaction.
-        let write = move || {
-            tasks
-                .iter()
-                .for_each(|first| work([first].into_iter().chain(tasks.try_iter()), &shared, &bus));
+    /// It fails only for a store that makes no sense, and for a job with a goal whose history cannot be read.
+    pub fn open(dir: &Path, job: &Job, events: Events) -> Result<Journal> {
+        let history = History::at(dir, &job.store)?;
+        let history_name = history.name().to_owned();
+        let ledger = Ledger::new(history, dir, &job.name, events.clone());
+        let (tasks, queue) = mpsc::channel();
+        // With no thread the queue is closed, and no question is answered.
+        let _ = std::thread::Builder::new()
+            .name("leanburn-journal".into())
+            .spawn(move || work(ledger, &queue));
+        let journal = Journal {
+            tasks,
+            unanswered: Arc::default(),
+            job: job.name.clone(),
+            history_name,
+            events,
+            known: Known::default(),
+            profile: None,
+            spares_the_dead: false,
         };
-        let thread = std::thread::Builder::new().name("leanburn-journal".into()).spawn(write);
-        Journal { ledger, events, writer: thread.ok().map(|thread| (sender, thread)) }
+        if !job.has_goal() {
+            journal.ask(PATIENCE_AT_START, |ledger| ledger.open(PATIENCE_AT_START, Duration::ZERO));
+            return Ok(journal);
+        }
+        let is_task = std::env::var_os("SLURM_ARRAY_TASK_ID").is_some();
+        let outage = if is_task { PATIENCE_OF_A_TASK } else { Duration::ZERO };
+        let opened =
+            journal.ask(outage + 3 * PATIENCE, move |ledger| ledger.open(PATIENCE, outage));
+        opened.unwrap_or_else(|| Err(journal.silence())).map(|()| journal)
     }
 
-    /// Waits for the tasks so far.
-    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.wait();
-        lock(&self.ledger)
+    pub fn runs(&self) -> &[RunRecord] {
+        &self.known.runs
+    }
+
+    /// The number that the next run is likely to get.
+    pub fn next_run(&mut self) -> u64 {
+        if self.known.next.run == 0 {
+            let next = self.ask(PATIENCE_AT_START, |ledger| ledger.next_numbers(PATIENCE_AT_START));
+            self.known.next = next.unwrap_or_default();
+        }
+        self.known.next.run = self.known.next.run.max(1);
+        self.known.next.recurrence = self.known.next.recurrence.max(1);
+        self.known.next.run
+    }
+
+    /// Chooses the next run, and enters it in the history if that can be done.
+    pub fn begin(
+        &mut self,
+        planner: Planner,
+        device: DeviceState,
+    ) -> Result<(RunRecord, StopRule)> {
+        let id = slurm_task().map_or(String::new(), |task| task + "-") + &history::new_id();
+        let (series, job, has_prober) =
+            (planner.series(), planner.setup.job.clone(), planner.has_prober);
+        let stored = StoredJob { series: series.clone(), job, has_prober };
+        let own_id = id.clone();
+        let choose = move |known: &Known| {
+            let (run, stop) = planner.choose(&known.runs, known.next, &device)?;
+            let started_at = format!("{:.0}", jiff::Timestamp::now());
+            Ok((RunRecord { id: own_id.clone(), started_at, ..run }, stop))
+        };
+        let (mut known, in_history) = (self.known.clone(), choose.clone());
+        let abandons = !self.spares_the_dead;
+        let answer = self.ask(PATIENCE_AT_START, move |ledger| {
+            let chosen =
+                ledger.begin(PATIENCE_AT_START, (&stored, &id), &mut known, abandons, in_history);
+            (known, chosen)
+        });
+        let chosen = match answer {
+            Some((known, chosen)) => {
+                self.known = known;
+                chosen
+            }
+            None => {
+                self.warn_of_silence();
+                self.known.runs.retain(|run| run.series == series);
+                None
+            }
+        };
+        let (run, stop) = chosen.unwrap_or_else(|| choose(&self.known))?;
+        let next = &mut self.known.next;
+        (next.run, next.recurrence) = (run.number + 1, next.recurrence.max(run.recurrence + 1));
+        self.known.runs.push(run.clone());
+        Ok((run, stop))
+    }
+
+    /// Takes over the job's latest interrupted run. The error is that run's number and how it differs
+    /// from this one.
+    pub fn resume(&mut self, planner: Planner) -> Result<Option<RunRecord>, (u64, Difference)> {
+        let task = slurm_task().filter(|_| std::env::var_os("SLURM_RESTART_COUNT").is_some());
+        let resume =
+            move |ledger: &mut Ledger| ledger.resume(PATIENCE_AT_START, &planner, task.as_deref());
+        match self.ask(2 * PATIENCE_AT_START, resume) {
+            Some(Resumption::Resumed(known)) => {
+                self.known = known;
+                Ok(self.known.runs.last().cloned())
+            }
+            Some(Resumption::Refused { run, began_with }) => {
+                self.spares_the_dead = true;
+                Err((run, began_with))
+            }
+            Some(Resumption::Nothing) | None => Ok(None),
+        }
+    }
+
+    /// Leaves the run that was resumed as it was found, for another try.
+    pub fn give_back(&self) {
+        let Some(run) = self.known.runs.last().cloned() else { return };
+        self.ask(PATIENCE_WHILE_TRAINING, move |ledger| ledger.give_back(&run));
+    }
+
+    /// What earlier runs have measured that this one can use.
+    pub fn profile(&mut self, run: &RunRecord) -> Profile {
+        let like = run.clone();
+        let stored = self.ask(PATIENCE_WHILE_TRAINING, move |ledger| {
+            (ledger.profile(&like), ledger.is_failing())
+        });
+        let key = |run: &RunRecord| (run.series.clone(), run.batch_size, run.found_limit);
+        let own = self.profile.take().filter(|(last, _)| key(last) == key(run)).map(|last| last.1);
+        let profile = match stored {
+            Some((stored, false)) => stored.or(own),
+            stored => own.or(stored.and_then(|stored| stored.0)),
+        };
+        self.profile.insert((run.clone(), profile.unwrap_or_default())).1.clone()
     }
 
     /// Waits only for what a kill must not lose: an epoch, a run's end, or its being cancelled.
-    pub fn save(&self, update: Update) {
+    pub fn save(&mut self, update: Update) {
         let run = &update.run;
+        if let Some(known) = self.known.runs.last_mut() {
+            known.clone_from(run);
+        }
+        if let Some((_, profile)) = &mut self.profile {
+            profile.generation = update.profile.generation;
+            profile.windows.extend_from_slice(&update.windows);
+            profile.windows.retain(|window| window.generation == update.profile.generation);
+            profile.windows.drain(..profile.windows.len().saturating_sub(WINDOWS_KEPT));
+        }
         let is_urgent = !update.epochs.is_empty()
             || run.outcome.is_some()
             || run.warnings.contains(WarningKind::Cancelled);
-        self.send(Task::Save(Box::new(update)));
-        if is_urgent {
-            self.wait();
+        let _ = self.tasks.send(Task::Save(Box::new(update)));
+        if is_urgent && self.ask(PATIENCE_WHILE_TRAINING, |_| ()).is_none() {
+            self.warn_of_silence();
         }
     }
 
+    /// Sends the event once the news before it is saved.
     pub fn announce(&self, event: Event) {
-        self.send(Task::Announce(event));
+        let _ = self.tasks.send(Task::Announce(event));
     }
 
-    fn wait(&self) {
-        let (sender, done) = mpsc::channel();
-        self.send(Task::Wake(sender));
-        let _ = done.recv();
+    /// Waits for all news so far. Returns whether the history has taken it.
+    pub fn settle(&self) -> bool {
+        self.ask(PATIENCE_WHILE_TRAINING, |ledger| !ledger.is_failing()) == Some(true)
     }
 
-    fn send(&self, task: Task) {
-        let sent = match &self.writer {
-            Some((sender, _)) => sender.send(task),
-            None => Err(SendError(task)),
+    pub fn records(&self) -> Result<Records> {
+        let job = self.job.clone();
+        let read = move |ledger: &mut Ledger| {
+            ledger.read(PATIENCE_AT_START, |history| history.records(&job))
         };
-        sent.unwrap_or_else(|SendError(task)| work([task], &self.ledger, &self.events));
+        self.ask(PATIENCE, read).unwrap_or_else(|| Err(self.silence()))
+    }
+
+    /// Has the thread answer `question`, in which it may wait for a lock for `patience`. If the answer
+    /// does not come in time, the question is still carried out.
+    fn ask<T: Send + 'static>(
+        &self,
+        patience: Duration,
+        question: impl FnOnce(&mut Ledger) -> T + Send + 'static,
+    ) -> Option<T> {
+        let ((sender, answer), unanswered) = (mpsc::channel(), Arc::clone(&self.unanswered));
+        let is_hung = unanswered.fetch_add(1, SeqCst) > 0;
+        let call = move |ledger: &mut Ledger| {
+            let answer = question(ledger);
+            unanswered.fetch_sub(1, SeqCst);
+            let _ = sender.send(answer);
+        };
+        self.tasks.send(Task::Call(Box::new(call))).ok().filter(|()| !is_hung)?;
+        patience::receive(&answer, patience + WORKING_TIME)
+    }
+
+    fn silence(&self) -> Error {
+        Error::storage(format!(
+            "the history {} or the results folder does not answer. Check their file system or server.",
+            self.history_name
+        ))
+    }
+
+    fn warn_of_silence(&self) {
+        let message = format!("{} Training goes on, and is recorded once they do.", self.silence());
+        self.events.warn(Warning::new(WarningKind::History, message));
     }
 }
 
-fn work(tasks: impl IntoIterator<Item = Task>, ledger: &Mutex<Ledger>, bus: &Events) {
-    let (mut events, mut waiting, mut has_news) = (Vec::new(), Vec::new(), false);
-    for task in tasks {
-        match task {
-            Task::Save(update) => {
-                events.extend(update.windows.iter().map(WindowRecord::event));
-                events.extend(update.epochs.iter().map(EpochRecord::event));
-                events.extend(update.is_final.then(|| update.run.event()));
-                lock(ledger).note(*update);
-                has_news = true;
+/// The journal's thread. Tasks that have queued up share one transaction.
+fn work(mut ledger: Ledger, queue: &Receiver<Task>) {
+    for first in queue {
+        for task in [first].into_iter().chain(queue.try_iter()) {
+            match task {
+                Task::Save(update) => ledger.note(*update),
+                Task::Announce(event) => ledger.announce(event),
+                Task::Call(call) => {
+                    ledger.save();
+                    call(&mut ledger);
+                }
             }
-            Task::Announce(event) => events.push(event),
-            Task::Wake(sender) => waiting.push(sender),
         }
+        ledger.save();
     }
-    if has_news {
-        lock(ledger).save();
-    }
-    events.into_iter().for_each(|event| bus.emit(event));
 }
 
-/// The ledger's last tries to save are then made on this thread.
 impl Drop for Journal {
     fn drop(&mut self) {
-        if let Some((sender, thread)) = self.writer.take() {
-            drop(sender);
-            let _ = thread.join();
-        }
+        self.ask(LAST_TRIES, Ledger::close);
+        self.events.flush();
     }
 }
 

@@ -1,221 +1,370 @@
-//! Writes to the history on behalf of a training that must go on when the history cannot.
+//! Keeps a job's history and CSV files on behalf of a training that must go on when they cannot be written.
+//!
+//! It lives on the journal's thread, so a file system that hangs holds up nothing else.
 
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use crate::events::Events;
-use crate::history::{self, History, Lease, PATIENCE, StoredJob};
-use crate::tuning::blocks::WINDOWS_KEPT;
+use crate::history::{Access, History, Lease, StoredJob};
+use crate::results::csv_files::CsvFiles;
+use crate::tuning::planner::Planner;
 use crate::types::error::{Error, Result};
-use crate::types::record::{Numbers, Profile, RunRecord, Update};
+use crate::types::event::Event;
+use crate::types::record::{
+    EpochRecord, Numbers, Profile, RunRecord, Series, Update, WindowRecord,
+};
+use crate::types::refusal::Difference;
 use crate::types::warning::{Warning, WarningKind};
 
 /// How long a save waits for the history in the middle of a run, where it can be tried again.
 pub const PATIENCE_WHILE_TRAINING: Duration = Duration::from_secs(2);
+/// The same for the last save. A server that has been silent is asked again only by a more patient caller.
+const PATIENCE_AT_END: Duration = Duration::from_secs(3);
 /// When the training is over, a server that is restarting gets this long to come back.
-const LAST_TRIES: Duration = Duration::from_secs(5);
+pub const LAST_TRIES: Duration = Duration::from_secs(5);
 
 pub struct Ledger {
     history: History,
+    files: CsvFiles,
     events: Events,
     job: String,
-    /// The series as last read, with this process's runs kept up to date.
-    runs: Vec<RunRecord>,
-    /// The numbers that come next, as far as this process knows.
-    next: Numbers,
-    /// The last one used, for when the history is away.
-    profile: Option<(RunRecord, Profile)>,
+    folder: PathBuf,
+    /// Whether the history has been checked and brought to the latest format, and the files mended.
+    is_prepared: bool,
+    /// Whether the last use of the history failed. It is then not waited for.
+    is_failing: bool,
+    /// Whether the history has ever taken a run. If not, the first warning has said all.
+    has_saved: bool,
     /// This process's runs that are not over, or not wholly saved. Oldest first.
     open: Vec<Entry>,
+    /// What is sent once the news before it is saved, so that no CSV file shows what a crash would lose.
+    unsent_events: Vec<Event>,
 }
 
+#[derive(Default)]
 struct Entry {
+    id: String,
     _lease: Option<Lease>,
     unsaved: Option<Update>,
     /// Whether all of that is in the job's folder.
     is_on_disk: bool,
+    is_over: bool,
+}
+
+/// A series as far as it is known, and the numbers that come next.
+#[derive(Clone, Default)]
+pub struct Known {
+    pub runs: Vec<RunRecord>,
+    pub next: Numbers,
+}
+
+/// What came of the wish to resume a run.
+pub enum Resumption {
+    /// The run is the last of these.
+    Resumed(Known),
+    /// The job's last run was interrupted, and began with other settings.
+    Refused {
+        run: u64,
+        began_with: Difference,
+    },
+    Nothing,
 }
 
 impl Ledger {
-    pub fn new(history: History, job: &str, events: Events) -> Ledger {
-        let (job, next) = (job.to_owned(), Numbers::default());
-        Ledger { history, events, job, runs: Vec::new(), next, profile: None, open: Vec::new() }
-    }
-
-    pub fn history(&self) -> &History {
-        &self.history
-    }
-
-    pub fn runs(&self) -> &[RunRecord] {
-        &self.runs
-    }
-
-    pub fn next_run(&self) -> Result<u64> {
-        if self.has_trained() {
-            Ok(self.next.run)
-        } else {
-            Ok(self.history.next_numbers(&self.job)?.run)
+    pub fn new(history: History, dir: &Path, job: &str, events: Events) -> Ledger {
+        let folder = dir.join(job);
+        Ledger {
+            history,
+            files: CsvFiles::new(&folder),
+            events,
+            job: job.to_owned(),
+            folder,
+            is_prepared: false,
+            is_failing: false,
+            has_saved: false,
+            open: Vec::new(),
+            unsent_events: Vec::new(),
         }
     }
 
-    /// Chooses a run and stores it in one transaction, so that a process that starts at the same
-    /// time sees it.
-    pub fn begin<T>(
-        &mut self,
-        job: &StoredJob,
-        choose: impl Fn(&[RunRecord], Numbers) -> Result<(RunRecord, T)>,
-    ) -> Result<(RunRecord, T)> {
-        let task = slurm_task().map_or(String::new(), |task| task + "-");
-        let (id, mut lease) = (task + &history::new_id(), None);
-        let choose = |runs: &[RunRecord], numbers| {
-            choose(runs, numbers).map(|(run, extra)| (RunRecord { id: id.clone(), ..run }, extra))
-        };
-        let mut runs = std::mem::take(&mut self.runs);
-        let attempt = self.history.lease(&self.job, &id).and_then(|taken| {
-            lease = Some(taken);
-            self.flush(PATIENCE)?;
-            self.history.deliver_unsent(&self.job)?;
-            self.history.exclusively(&self.job, PATIENCE, || {
-                let dead = self.history.abandon_dead_runs(&self.job)?;
-                self.history.refresh(&job.series, &mut runs)?;
-                let numbers = self.history.next_numbers(&self.job)?;
-                let chosen = choose(&runs, numbers);
-                if let Ok((run, _)) = &chosen {
-                    self.history.put_run(run)?;
-                    self.history.save_job(job)?;
-                }
-                Ok((dead, numbers, chosen))
-            })
-        });
-        self.runs = runs;
-        let (run, extra) = match attempt {
-            Ok((dead, numbers, chosen)) => {
-                dead.iter().for_each(|run| self.events.emit(run.event()));
-                self.next = numbers;
-                chosen?
-            }
-            Err(error) if self.has_trained() => {
-                self.warn(&error);
-                self.runs.retain(|run| run.series == job.series);
-                choose(&self.runs, self.next)?
-            }
-            Err(error) => return Err(error),
-        };
-        self.next = Numbers {
-            run: run.number + 1,
-            recurrence: self.next.recurrence.max(run.recurrence + 1),
-        };
-        self.runs.push(run.clone());
-        self.open.push(Entry { _lease: lease, unsaved: None, is_on_disk: false });
-        Ok((run, extra))
+    pub fn is_failing(&self) -> bool {
+        self.is_failing
     }
 
-    /// Takes over the job's latest run that died or failed, of those that pass `check`. If none of
-    /// them does, that is an error, and they stay as they are. A requeued task takes only its own.
+    /// Runs `read` on the history, which need not be one that can be written.
+    pub fn read<T>(
+        &mut self,
+        patience: Duration,
+        read: impl FnOnce(&History) -> Result<T>,
+    ) -> Result<T> {
+        self.history.set_patience(if self.is_failing { Duration::ZERO } else { patience });
+        if !self.is_prepared {
+            self.history.prepare(Access::Check)?;
+        }
+        read(&self.history)
+    }
+
+    /// Prepares the history for writing, and warns of nothing. It fails only if the history cannot
+    /// even be read. A server that is away is tried again for `outage`.
+    pub fn open(&mut self, patience: Duration, outage: Duration) -> Result<()> {
+        let (began, mut is_told) = (Instant::now(), false);
+        let mut opened = self.write(patience, |_| Ok(()));
+        while opened.as_ref().is_err_and(Error::is_outage) && began.elapsed() < outage {
+            if !std::mem::replace(&mut is_told, true) {
+                let message = format!("waiting for the history at {}.", self.history.name());
+                self.events.warn(Warning::new(WarningKind::HistoryAway, message));
+            }
+            std::thread::sleep(Duration::from_secs(1));
+            opened = self.write(patience, |_| Ok(()));
+        }
+        match opened {
+            Ok(()) => _ = self.files.prepare(&self.history, &self.job, PATIENCE_WHILE_TRAINING),
+            Err(_) if self.history.is_absent() => {}
+            Err(error) => self.read(patience, |_| Ok(())).map_err(|_| error)?,
+        }
+        Ok(())
+    }
+
+    pub fn next_numbers(&mut self, patience: Duration) -> Numbers {
+        let job = self.job.clone();
+        let stored = self.read(patience, |history| history.next_numbers(&job));
+        let stored = stored.unwrap_or(Numbers { run: 1, recurrence: 1 });
+        // Runs that the history did not take have their numbers in the files.
+        let in_files = if self.is_failing { self.files.last_run() + 1 } else { 0 };
+        let unsaved = in_files.saturating_sub(stored.run);
+        Numbers { run: stored.run + unsaved, recurrence: stored.recurrence + unsaved }
+    }
+
+    /// Chooses a run and stores it in one transaction, so that a process that starts at the same time
+    /// sees it. If it cannot be stored, there is no choice, and `known` is as recent as can be read.
+    pub fn begin<T>(
+        &mut self,
+        patience: Duration,
+        (job, id): (&StoredJob, &str),
+        known: &mut Known,
+        abandons_the_dead: bool,
+        choose: impl Fn(&Known) -> Result<(RunRecord, T)>,
+    ) -> Option<Result<(RunRecord, T)>> {
+        let mut lease = None;
+        let attempt = self.write(patience, |ledger| {
+            let (history, name) = (&ledger.history, &ledger.job);
+            for fault in history.deliver_unsent(name)? {
+                ledger.events.warn(Warning::new(WarningKind::Unsent, fault.to_string()));
+            }
+            lease = history.lease(name, id).ok();
+            history.exclusively(name, || {
+                let dead =
+                    if abandons_the_dead { history.abandon_dead_runs(name)? } else { Vec::new() };
+                history.refresh(&job.series, &mut known.runs)?;
+                known.next = history.next_numbers(name)?;
+                let chosen = choose(known);
+                if let Ok((run, _)) = &chosen {
+                    history.put_run(run)?;
+                    history.save_job(job)?;
+                }
+                Ok((dead, chosen))
+            })
+        });
+        let chosen = match attempt {
+            Ok((dead, chosen)) => {
+                self.has_saved = true;
+                self.unsent_events.extend(dead.iter().map(RunRecord::event));
+                self.send_events();
+                Some(chosen)
+            }
+            Err(error) => {
+                self.warn(&error);
+                self.read_again(&job.series, known);
+                None
+            }
+        };
+        if !matches!(chosen, Some(Err(_))) {
+            let _lease = lease.or_else(|| self.history.lease(&self.job, id).ok());
+            self.open.push(Entry { id: id.to_owned(), _lease, ..Entry::default() });
+        }
+        chosen
+    }
+
+    /// Takes over the job's latest interrupted run. A Slurm task that was requeued takes only its own.
     pub fn resume(
         &mut self,
-        check: impl Fn(&RunRecord) -> Result<()>,
-    ) -> Result<Option<RunRecord>> {
-        let found = self.history.exclusively(&self.job, PATIENCE, || {
-            let own =
-                match slurm_task().filter(|_| std::env::var_os("SLURM_RESTART_COUNT").is_some()) {
-                    Some(task) => Some(self.history.run_of_task(&self.job, &task)?),
-                    None => None,
+        patience: Duration,
+        planner: &Planner,
+        requeued_task: Option<&str>,
+    ) -> Resumption {
+        if requeued_task.is_none() {
+            self.history.wait_for_signs_of_life(&self.job);
+        }
+        let attempt = self.write(patience, |ledger| {
+            let (history, job) = (&ledger.history, &ledger.job);
+            history.deliver_unsent(job)?;
+            history.exclusively(job, || {
+                let next = history.next_numbers(job)?;
+                let found = match requeued_task {
+                    Some(task) => history.run_of_task(job, task)?,
+                    None => match history
+                        .interrupted_run(job, |run| planner.difference(run).is_none())?
+                    {
+                        None => history
+                            .interrupted_run(job, |run| run.recurrence + 1 == next.recurrence)?,
+                        alike => alike,
+                    },
                 };
-            let mut dead = match own {
-                Some(own) => Vec::from_iter(own),
-                None => [
-                    self.history.dead_runs(&self.job)?,
-                    Vec::from_iter(self.history.failed_run(&self.job)?),
-                ]
-                .concat(),
-            };
-            dead.retain(|run| !run.is_probe);
-            let Some(chosen) = dead.iter().rfind(|run| check(run).is_ok()).or(dead.last()) else {
-                return Ok(None);
-            };
-            check(chosen)?;
-            self.history.reopen(chosen)?;
-            let mut runs = Vec::new();
-            self.history.refresh(&chosen.series, &mut runs)?;
-            let Some(place) = runs.iter().position(|run| run.id == chosen.id) else {
-                return Ok(None);
-            };
-            let run = runs.remove(place);
-            let lease = self.history.lease(&self.job, &run.id)?;
-            Ok(Some((runs, self.history.next_numbers(&self.job)?, run, lease)))
-        })?;
-        let Some((runs, numbers, run, lease)) = found else { return Ok(None) };
-        (self.runs, self.next) = (runs, numbers);
-        self.runs.push(run.clone());
-        self.open.push(Entry { _lease: Some(lease), unsaved: None, is_on_disk: false });
-        Ok(Some(run))
+                let Some(run) = found else { return Ok((Resumption::Nothing, None)) };
+                if let Some(began_with) = planner.difference(&run) {
+                    return Ok((Resumption::Refused { run: run.number, began_with }, None));
+                }
+                history.reopen(&run)?;
+                let mut runs = Vec::new();
+                history.refresh(&run.series, &mut runs)?;
+                runs.sort_by_key(|other| other.id == run.id);
+                let _lease = history.lease(job, &run.id).ok();
+                let entry = Entry { id: run.id, _lease, ..Entry::default() };
+                Ok((Resumption::Resumed(Known { runs, next }), Some(entry)))
+            })
+        });
+        let (resumption, entry) = attempt.unwrap_or_else(|error| {
+            self.warn(&error);
+            (Resumption::Nothing, None)
+        });
+        self.has_saved |= entry.is_some();
+        self.open.extend(entry);
+        resumption
     }
 
     /// Leaves the run that was resumed as it was found, for another try.
-    pub fn give_back(&mut self) {
-        self.open.pop();
-        let Some(run) = self.runs.last() else { return };
+    pub fn give_back(&mut self, run: &RunRecord) {
+        self.open.retain(|entry| entry.id != run.id);
         self.history.forget_heartbeat(run).unwrap_or_else(|error| self.warn(&error));
     }
 
-    pub fn profile(&mut self, run: &RunRecord) -> Profile {
-        let profile = self.history.profile(run).unwrap_or_else(|error| {
-            self.warn(&error);
-            let key = |run: &RunRecord| (run.series.clone(), run.batch_size, run.found_limit);
-            self.profile
-                .take()
-                .filter(|(last, _)| key(last) == key(run))
-                .unwrap_or_else(|| (run.clone(), Profile::default()))
-                .1
-        });
-        self.profile = Some((run.clone(), profile.clone()));
-        profile
+    /// `None` if it cannot be read.
+    pub fn profile(&mut self, run: &RunRecord) -> Option<Profile> {
+        self.read(PATIENCE_WHILE_TRAINING, |history| history.profile(run)).ok()
     }
 
-    /// Takes news of the latest run, for the next [`Ledger::save`].
+    /// Takes news of a run, for the next [`Ledger::save`].
     pub fn note(&mut self, mut update: Update) {
-        if let Some(run) = self.runs.last_mut() {
-            run.clone_from(&update.run);
-        }
-        if let Some((_, profile)) = &mut self.profile {
-            let mut windows = [&profile.windows[..], &update.windows].concat();
-            windows.retain(|window| window.generation == update.profile.generation);
-            windows.drain(..windows.len().saturating_sub(WINDOWS_KEPT));
-            *profile = Profile { windows, ..update.profile };
-        }
-        let Some(entry) = self.open.last_mut() else { return };
+        self.unsent_events.extend(update.windows.iter().map(WindowRecord::event));
+        self.unsent_events.extend(update.epochs.iter().map(EpochRecord::event));
+        self.unsent_events.extend(update.is_final.then(|| update.run.event()));
+        let Some(entry) = self.open.iter_mut().find(|entry| entry.id == update.run.id) else {
+            return;
+        };
         if let Some(earlier) = entry.unsaved.take() {
             update.epochs.splice(..0, earlier.epochs);
             update.windows.splice(..0, earlier.windows);
         }
-        (entry.unsaved, entry.is_on_disk) = (Some(update), false);
+        (entry.is_over, entry.is_on_disk) = (update.is_final, false);
+        entry.unsaved = Some(update);
     }
 
-    /// What cannot be saved is kept on disk, and tried again with the next news.
+    pub fn announce(&mut self, event: Event) {
+        self.unsent_events.push(event);
+    }
+
+    /// Saves the news, and then sends the events. What the history does not take is kept on disk, and
+    /// tried again with the next news.
     pub fn save(&mut self) {
-        let Err(error) = self.flush(PATIENCE_WHILE_TRAINING) else { return };
-        self.warn(&error);
-        if let Err(error) = self.keep_unsent() {
-            let message = format!(
-                "records that the history did not take cannot be kept on disk either ({error}), \
-                 so a crash would lose them. Free some space in the results folder."
-            );
-            self.events.warn(Warning::new(WarningKind::Spool, message));
+        if self.open.iter().any(|entry| entry.unsaved.is_some() && !entry.is_on_disk)
+            && let Err(error) = self.write(PATIENCE_WHILE_TRAINING, |_| Ok(()))
+        {
+            self.warn(&error);
+            // The warning has said whether this can work.
+            let _ = self.keep_unsent();
         }
+        self.send_events();
     }
 
-    pub fn flush(&mut self, patience: Duration) -> Result<()> {
-        while let Some(entry) = self.open.first_mut() {
-            let Some(update) = &entry.unsaved else { break };
-            self.history.exclusively(&self.job, patience, || self.history.save(update))?;
-            self.history.discard_unsent(&update.run);
-            if update.is_final {
-                self.open.remove(0);
-            } else {
-                entry.unsaved = None;
+    /// Makes the last tries to save, and says what became of the records that are left.
+    pub fn close(&mut self) {
+        let began = Instant::now();
+        self.is_failing = false;
+        while self.has_saved
+            && self.open.iter().any(|entry| entry.unsaved.is_some())
+            && let Err(error) = self.write(PATIENCE_AT_END, |_| Ok(()))
+        {
+            if !error.is_outage() || began.elapsed() > LAST_TRIES {
+                let message = match self.keep_unsent() {
+                    Ok(()) => format!(
+                        "{error} The latest records wait in the job's folder. Its next run, or `leanburn export`, delivers them."
+                    ),
+                    Err(cause) => format!(
+                        "{error} The latest records could not be kept in the job's folder either ({cause}), and are lost. Free some space there."
+                    ),
+                };
+                self.events.warn(Warning::new(WarningKind::HistoryIncomplete, message));
+                break;
             }
+            std::thread::sleep(LAST_TRIES / 20);
+        }
+        self.send_events();
+        self.open.clear();
+    }
+
+    /// Prepares the history if need be, saves what is unsaved, and then runs `work`.
+    fn write<T>(
+        &mut self,
+        patience: Duration,
+        work: impl FnOnce(&Ledger) -> Result<T>,
+    ) -> Result<T> {
+        self.history.set_patience(if self.is_failing { Duration::ZERO } else { patience });
+        let outcome = self.prepare().and_then(|()| self.flush()).and_then(|()| work(self));
+        self.is_failing = outcome.is_err();
+        outcome
+    }
+
+    fn prepare(&mut self) -> Result<()> {
+        if self.is_prepared && !self.history.is_absent() {
+            return Ok(());
+        }
+        let made = std::fs::create_dir_all(&self.folder);
+        self.history.prepare(Access::Write).map_err(|error| match made {
+            Err(cause) if self.history.is_absent() => Error::storage(format!(
+                "cannot make the folder {:?}: {cause}. Choose a results folder that you can write to.",
+                self.folder
+            )),
+            _ => error,
+        })?;
+        self.is_prepared = true;
+        // A file that cannot be read is told of when a run begins.
+        self.history.deliver_unsent(&self.job).map(drop)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        for entry in &mut self.open {
+            let Some(update) = &entry.unsaved else { continue };
+            self.history.exclusively(&self.job, || self.history.save(update))?;
+            self.history.discard_unsent(&update.run);
+            entry.unsaved = None;
         }
         Ok(())
+    }
+
+    fn send_events(&mut self) {
+        self.unsent_events.iter().for_each(|event| self.files.add(event));
+        // A fault that the history has too has been told of.
+        let patience = if self.is_failing { Duration::ZERO } else { PATIENCE_WHILE_TRAINING };
+        if let Err(error) = self.files.write(patience)
+            && !self.is_failing
+        {
+            let message = format!(
+                "{error} Training goes on, and the next start rebuilds the CSV files from the history."
+            );
+            self.events.warn(Warning::new(WarningKind::Csv, message));
+        }
+        self.unsent_events.drain(..).for_each(|event| self.events.emit(event));
+        // A lease outlasts its run's last row, so that nobody rebuilds the files before that is in.
+        self.open.retain(|entry| !entry.is_over || entry.unsaved.is_some());
+    }
+
+    /// For a history that cannot be written. This process's own runs are known better than it has them.
+    fn read_again(&mut self, series: &Series, known: &mut Known) {
+        known.runs.retain(|run| run.series == *series);
+        if known.runs.is_empty() {
+            let _ = self.read(Duration::ZERO, |history| history.refresh(series, &mut known.runs));
+        }
     }
 
     fn keep_unsent(&mut self) -> std::io::Result<()> {
@@ -226,40 +375,18 @@ impl Ledger {
         Ok(())
     }
 
-    fn has_trained(&self) -> bool {
-        self.next.run > 0
-    }
-
     fn warn(&self, error: &Error) {
-        let message =
-            format!("{error} Training goes on, and saving is tried again every few seconds.");
+        let sequel = match crate::whole_file::can_write_in(&self.folder) {
+            true => "and its records wait in the job's folder until the history takes them",
+            false => "and is not recorded until that is mended",
+        };
+        let message = format!("{error} Training goes on, {sequel}.");
         self.events.warn(Warning::new(WarningKind::History, message));
     }
 }
 
-impl Drop for Ledger {
-    fn drop(&mut self) {
-        let began = Instant::now();
-        while let Err(error) = self.flush(PATIENCE) {
-            if began.elapsed() > LAST_TRIES {
-                let message = match self.keep_unsent() {
-                    Ok(()) => format!(
-                        "{error} The latest records wait in the job's folder. Its next run, or `leanburn export`, delivers them."
-                    ),
-                    Err(cause) => format!(
-                        "{error} The latest records could not be kept in the job's folder either ({cause}), and are lost. Free some space there."
-                    ),
-                };
-                self.events.warn(Warning::new(WarningKind::HistoryIncomplete, message));
-                return self.events.flush();
-            }
-            std::thread::sleep(LAST_TRIES / 20);
-        }
-    }
-}
-
 /// The same after a requeue. It begins the id of each run that the task makes.
-fn slurm_task() -> Option<String> {
+pub fn slurm_task() -> Option<String> {
     let number = |name| std::env::var(name).ok()?.parse::<u64>().ok();
     let job = number("SLURM_ARRAY_JOB_ID").or(number("SLURM_JOB_ID"))?;
     Some(format!("task.{job}.{}", number("SLURM_ARRAY_TASK_ID").unwrap_or(0)))

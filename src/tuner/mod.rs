@@ -13,4 +13,6 @@ mod ledger;
 mod parts;
 mod probe;
 pub mod run;
+#[cfg(feature = "cli")]
+mod scripts;
 pub mod steps;

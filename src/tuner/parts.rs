@@ -3,10 +3,12 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::driver::Driver;
 use super::failure;
 use super::run::Run;
 use crate::tuning::training::Exit;
 use crate::types::error::BoxError;
+use crate::types::reading::Position;
 use crate::types::setting::Obstacle;
 
 #[derive(Clone, Copy, Default)]
@@ -17,12 +19,33 @@ pub struct SplitChecks {
     pub largest: (usize, u64),
 }
 
+/// Whether a loop reads the size is judged over at least this many steps, since it may skip a batch.
+const STEPS_JUDGED: usize = 4;
+
+impl Driver {
+    /// As [`Driver::edge`], for a loop in this process. If that has not been reading the micro-batch
+    /// size, it would not apply another, so none is tried.
+    pub(super) fn edge_of_loop(&mut self, at: Position) -> usize {
+        let steps = self.machine.training(|run, _| run.steps_with(at.step)).unwrap_or(0);
+        let unjudged = steps.saturating_sub(self.size_judged_at);
+        if unjudged >= STEPS_JUDGED {
+            self.size_judged_at = steps;
+            if 2 * self.step_count.size_reads.swap(0, Relaxed) < unjudged {
+                self.rule_out(Obstacle::Unread, at.step);
+            }
+        }
+        self.edge(at)
+    }
+}
+
 impl Run {
     /// The samples to compute at once in this step. Read it after fetching the batch, since it
     /// changes between steps. With no [`Job::micro_batch_size`](crate::Job::micro_batch_size), it is the
     /// batch size.
     pub fn micro_batch_size(&self) -> usize {
-        self.handle.step_count.micro_batch_size.load(Relaxed)
+        let count = &self.handle.step_count;
+        count.size_reads.fetch_add(1, Relaxed);
+        count.micro_batch_size.load(Relaxed)
     }
 
     /// Calls `gradients` with the [micro-batch size](Run::micro_batch_size). If it fails or panics at a

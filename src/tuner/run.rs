@@ -82,7 +82,8 @@ impl Run {
         self.handle.with(|driver| driver.machine.record()?.outcome)?
     }
 
-    /// After the loop, whether to save the model. It is false if the tuner gave the run up, unless
+    /// After the loop, whether to save the model. It is false if the model is below the job's
+    /// [tolerance](Job::tolerance), or if the tuner gave the run up, unless
     /// the job has a [budget](Job::budget) and this model is the closest so far.
     pub fn keep_model(&self) -> bool {
         self.handle.with(|driver| driver.machine.keeps_model()).unwrap_or(false)
@@ -180,6 +181,11 @@ impl Run {
         result
     }
 
+    /// The job as it stood when the run began.
+    pub(crate) fn job(&self) -> &Job {
+        &self.job
+    }
+
     pub(crate) fn handle(&self) -> Handle {
         self.handle.clone()
     }
@@ -224,8 +230,8 @@ impl<'run> Epoch<'run> {
         Batches::new(&self.run.handle, source.open(self.run.batch_size()))
     }
 
-    /// Ends the epoch with its validation metric. NaN ends the run as [`Outcome::Diverged`], and so
-    /// does infinity if the job has a target.
+    /// Ends the epoch with its validation metric. If the job has a target or a tolerance, NaN ends
+    /// the run as [`Outcome::Diverged`], and so does infinity if it has a target.
     ///
     /// # Errors
     ///

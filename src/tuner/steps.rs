@@ -43,7 +43,8 @@ impl<'run, I> Steps<'run, I> {
 
     #[cold]
     fn edge(&mut self) {
-        self.next_edge = self.run.with(|driver| driver.edge(position(self.run))).unwrap_or(NO_EDGE);
+        self.next_edge =
+            self.run.with(|driver| driver.edge_of_loop(position(self.run))).unwrap_or(NO_EDGE);
     }
 
     #[cold]
@@ -65,7 +66,7 @@ impl<I: Iterator> Steps<'_, I> {
         self.next_edge = self.run.with(|driver| {
             driver.next_epoch().ok()??;
             driver.begin_steps(None, None);
-            Some(driver.edge(position(self.run)))
+            Some(driver.edge_of_loop(position(self.run)))
         })??;
         self.wait = DataWait::new();
         self.wait.fetch(0, || Some(batch))

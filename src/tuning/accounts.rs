@@ -8,6 +8,9 @@ use crate::types::reading::{DeviceState, EnergyTotal, Mark, Reading};
 use crate::types::record::{EpochRecord, RunRecord};
 use crate::types::units::{Joules, Seconds, Usage};
 
+/// A neighbour on the card for over this share of a run makes it no measure of other runs.
+const MOST_SHARED: f64 = 0.02;
+
 pub struct Accounts {
     start: Mark,
     /// The epochs and usage of the process that this run was resumed from.
@@ -16,6 +19,10 @@ pub struct Accounts {
     earlier_untuned: (Usage, Usage),
     last_epoch_end: Mark,
     latest_epochs: LatestEpochs,
+    /// The time at the first step, and how long the card had been shared by then.
+    first_step: Option<(Seconds, Seconds)>,
+    /// In a run by steps, the mean steps between two reports. Otherwise 1.
+    epoch_units: f64,
 }
 
 impl Accounts {
@@ -27,7 +34,20 @@ impl Accounts {
             last_epoch_end: now.clone(),
             start: now,
             latest_epochs: LatestEpochs::default(),
+            first_step: None,
+            epoch_units: 1.0,
         }
+    }
+
+    pub fn begin_steps(&mut self, now: &Reading) {
+        self.first_step.get_or_insert((now.mark.time, now.device.shared_time));
+    }
+
+    /// Whether another process has used the card for enough of the run to spoil its figures.
+    pub fn was_shared(&self, now: &Reading) -> bool {
+        self.first_step.is_some_and(|(time, shared_time)| {
+            now.device.shared_time - shared_time > (now.mark.time - time) * MOST_SHARED
+        })
     }
 
     /// The epochs from before the run was resumed.
@@ -53,11 +73,13 @@ impl Accounts {
     }
 
     /// Adds the epoch to `run`, and returns its row, less the metric and the wait for data.
+    /// Only an epoch that `is_whole` says what one more would take.
     pub fn close_epoch(
         &mut self,
         run: &mut RunRecord,
         profiler: &mut Profiler,
         steps: Option<&StepsTaken>,
+        is_whole: bool,
         mut now: Reading,
     ) -> EpochRecord {
         now.mark.keep_above(&self.last_epoch_end);
@@ -65,7 +87,8 @@ impl Accounts {
         let step_count = steps.map_or(0, |steps| steps.end.step);
         let all_steps = run.steps.unwrap_or(0) + step_count;
         (run.epochs, run.steps) = (run.epochs + 1, Some(all_steps));
-        if run.is_by_steps() {
+        if run.is_by_steps() && is_whole {
+            self.epoch_units = all_steps as f64 / run.epochs as f64;
             run.samples = Some((all_steps / run.epochs).max(1).saturating_mul(run.batch_size));
         }
         profiler.pass(None, &now);
@@ -80,7 +103,9 @@ impl Accounts {
             if run.epochs == 1 {
                 run.start_up = Some(usage.less(steps.usage).less(rest));
             }
-            self.note_epoch(run, profiler, steps, rest.plus(steps.aside), &now.device);
+            if is_whole {
+                self.note_epoch(run, profiler, steps, rest.plus(steps.aside), &now.device);
+            }
         }
         let device_energy = now.mark.device_energy_since(&self.last_epoch_end).unwrap_or_default();
         self.last_epoch_end = now.mark;
@@ -132,13 +157,13 @@ impl Accounts {
         // Reports may come at any intervals, so a run by steps keeps what one step takes.
         let units = if run.is_by_steps() { steps.end.step as f64 } else { 1.0 };
         let scale = steps.end.samples as f64 / steps.samples as f64 / units;
-        let is_whole = steps
+        let is_metered = steps
             .parts
             .iter()
             .map(|part| part.1)
             .chain([rest])
             .all(|usage| !device.has_missed(usage));
-        if steps.samples > 0 && is_whole {
+        if steps.samples > 0 && is_metered {
             let parts = steps.parts.iter().map(|&(setting, usage)| (setting, usage.scaled(scale)));
             if let Some(pause) = self
                 .latest_epochs
@@ -154,16 +179,11 @@ impl Accounts {
     pub fn estimate_epoch(&self, run: &mut RunRecord, profiler: &Profiler) {
         let experiment = &profiler.experiment;
         let (chosen, (time_variance, draw_variance)) = experiment.effect(profiler.chosen());
-        let units = if run.is_by_steps() {
-            run.steps.unwrap_or(0) as f64 / run.epochs.max(1) as f64
-        } else {
-            1.0
-        };
         let epoch_at = |effect: Effect| {
             Some(
                 self.latest_epochs
                     .mean(|setting| effect.less(experiment.effect(setting).0))?
-                    .scaled(units),
+                    .scaled(self.epoch_units),
             )
         };
         let Some(untuned) = epoch_at(Effect::default()) else { return };

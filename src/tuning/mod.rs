@@ -9,6 +9,7 @@ mod epoch_usage;
 mod experiment;
 pub mod gaussian;
 pub mod limit;
+pub mod planner;
 pub mod policy;
 mod probe;
 mod profiler;

@@ -3,28 +3,25 @@
 //! Its driver tells it what happened, and then carries out what [`Recurrence::poll`] gives until
 //! that is `None`. Calls that come out of turn are ignored.
 
-use rand::RngExt;
-
 use super::action::{Action, Actions};
-use super::cost::CostModel;
-use super::policy::{self, Context, StopRule};
+use super::planner::Planner;
+use super::policy::StopRule;
 use super::probe::Probe;
-use super::seeds::{self, Purpose};
 use super::training::{Exit, Setup, Training};
 use crate::types::job::Job;
 use crate::types::options::Policy;
 use crate::types::reading::{DeviceState, EnergyTotal, Position, Reading};
 use crate::types::reason::Reason;
-use crate::types::record::{Numbers, Outcome, Profile, RunRecord, Series, samples_seen};
-use crate::types::refusal::{Difference, Refusal};
-use crate::types::units::{Seconds, Usage};
+use crate::types::record::{Outcome, Profile, RunRecord, Series};
+use crate::types::refusal::Refusal;
+use crate::types::units::Seconds;
 use crate::types::warning::WarningKind;
 
 pub struct Recurrence {
     setup: Setup,
     has_prober: bool,
     /// There is no program left to train again.
-    pub is_last_run: bool,
+    is_last_run: bool,
     /// Whether the starting size has run out of memory, so that there is none to fall back to.
     is_start_too_large: bool,
     /// The id of the run before the current one. Ids stay, where numbers may change.
@@ -79,8 +76,9 @@ impl Recurrence {
         &self.setup.job
     }
 
-    pub fn has_prober(&self) -> bool {
-        self.has_prober
+    /// The training cannot be started again, so the current run ends the recurrence.
+    pub fn allow_no_more_runs(&mut self) {
+        self.is_last_run = true;
     }
 
     pub fn series(&self) -> Series {
@@ -95,66 +93,9 @@ impl Recurrence {
         })
     }
 
-    /// The next run, given the series so far. The driver adds its id and its starting time.
-    pub fn choose(
-        &self,
-        runs: &[RunRecord],
-        next: Numbers,
-        device: &DeviceState,
-    ) -> Result<(RunRecord, StopRule), Refusal> {
-        let Setup { job, hardware, .. } = &self.setup;
-        let last = self.record().and_then(|last| runs.iter().rfind(|run| run.id == last.id));
-        let recurrence = last.map_or(next.recurrence, |run| run.recurrence);
-        let cost_model = CostModel { eta: job.eta, top_power: hardware.top_power };
-        let samples = job.samples.or(samples_seen(runs));
-        // A probe is too short to find a micro-batch size, so its cost would mislead.
-        let may_probe = self.has_prober
-            && job.micro_batch_size.is_none()
-            && device.is_reliable
-            && (samples.is_some() || self.setup.probes_count_steps);
-        let plan = policy::plan(&Context { job, cost_model, runs, recurrence, may_probe })?;
-        let drawn_seed: u32 = seeds::stream(job.seed, Purpose::Model, next.run).random();
-        let run = RunRecord {
-            number: next.run,
-            recurrence,
-            is_probe: plan.is_probe,
-            samples,
-            tolerance: job.tolerance,
-            reference_metric: policy::reference_metric(job, runs),
-            start_size: job.starting_size(),
-            start_micro_batch_size: job.micro_batch_size.map(|size| size.min(plan.batch_size)),
-            max_epochs: job.max_epochs,
-            max_steps: job.max_steps,
-            candidates: job.candidates(samples_seen(runs)),
-            seed: job.repeat.map_or(drawn_seed.into(), |(_, seed)| seed),
-            reason: plan.reason,
-            eta: job.eta,
-            max_slowdown: job.max_slowdown,
-            top_power: hardware.top_power,
-            found_limit: hardware.found_limit,
-            energy_source: device.source,
-            // Unknown, not zero, if the process dies before anything is saved.
-            usage: Usage { energy: None, ..Usage::ZERO },
-            ..RunRecord::new(self.series(), plan.batch_size)
-        };
-        Ok((run, plan.stop))
-    }
-
-    /// Refuses a run that would go on as a different training under the same number.
-    pub fn check_resumable(&self, run: &RunRecord) -> Result<(), Refusal> {
-        let (job, series) = (self.job(), self.series());
-        let began_with = if run.series.hardware != series.hardware {
-            Difference::Hardware(run.series.hardware.clone())
-        } else if run.series.target != series.target {
-            Difference::Goal(run.series.clone())
-        } else if run.start_size != job.starting_size() {
-            Difference::StartingSize(run.start_size)
-        } else if run.max_epochs != job.max_epochs {
-            Difference::MaxEpochs(run.max_epochs)
-        } else {
-            return Ok(());
-        };
-        Err(Refusal::CannotResume { run: run.number, began_with })
+    pub fn planner(&self) -> Planner {
+        let last_run = self.record().map(|last| last.id.clone());
+        Planner { setup: self.setup.clone(), has_prober: self.has_prober, last_run }
     }
 
     /// Begins a run that was chosen, or one that is resumed.
@@ -238,7 +179,7 @@ impl Recurrence {
             Exit::Returned if refusal.is_none() => Outcome::Completed,
             _ => Outcome::Failed,
         };
-        training.end(outcome, exit != Exit::Returned, now, &mut self.actions);
+        training.end(outcome, exit, self.is_last_run, now, &mut self.actions);
 
         let (run, job) = (training.record(), &self.setup.job);
         self.is_start_too_large |= is_too_large && run.batch_size <= job.starting_size();
@@ -252,6 +193,9 @@ impl Recurrence {
             (Exit::Returned, _) if self.is_last_run => Conclusion::Done,
             _ if self.is_last_run => Conclusion::Failed,
             _ if run.warnings.contains(WarningKind::NoSteps) => {
+                Conclusion::Continue { keeps_model: false }
+            }
+            (Exit::Returned, _) if run.gave_a_model() && run.is_short_of_tolerance() => {
                 Conclusion::Continue { keeps_model: false }
             }
             (Exit::Returned, _) if run.gave_a_model() && self.setup.job.policy == Policy::Sweep => {
@@ -282,6 +226,7 @@ impl Recurrence {
     pub fn keeps_model(&self) -> bool {
         self.record().is_some_and(|run| {
             !run.is_probe
+                && !run.is_short_of_tolerance()
                 && (run.outcome.is_none()
                     || run.gave_a_model()
                     || closer_model(self.job(), run, self.closest).is_some())

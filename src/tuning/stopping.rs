@@ -6,6 +6,7 @@ use crate::types::target::Target;
 
 pub struct Stopping {
     pub target: Option<Target>,
+    pub has_goal: bool,
     pub max_epochs: usize,
     pub rule: StopRule,
 }
@@ -16,7 +17,7 @@ impl Stopping {
         let metric = progress.curve.last().map(|&(_, metric)| metric);
         // With no target, an infinite metric may be a perplexity that is still too large to tell.
         if metric.is_some_and(|metric| {
-            metric.is_nan() || (metric.is_infinite() && self.target.is_some())
+            (metric.is_nan() && self.has_goal) || (metric.is_infinite() && self.target.is_some())
         }) {
             return Some(Outcome::Diverged);
         }

@@ -11,7 +11,7 @@ use super::windows::{Counts, SHORTEST_EPOCH};
 use crate::types::budget::Budget;
 use crate::types::event::{Event, names};
 use crate::types::job::Job;
-use crate::types::options::PowerControl;
+use crate::types::options::{Policy, PowerControl};
 use crate::types::reading::{DeviceState, EnergyTotal, Hardware, Mark, Position, Reading};
 use crate::types::record::{EpochRecord, Outcome, Profile, RunRecord, Update};
 use crate::types::refusal::Refusal;
@@ -55,7 +55,7 @@ pub enum Admission {
 
 pub struct Training {
     /// Whether the loop last left an epoch's steps before their end.
-    pub is_mid_steps: bool,
+    pub(super) is_mid_steps: bool,
     pub(super) is_cancelled: bool,
     job: Job,
     record: RunRecord,
@@ -100,7 +100,12 @@ impl Training {
             is_mid_steps: false,
             is_cancelled: false,
             job: job.clone(),
-            stopping: Stopping { target: job.target, max_epochs: job.max_epochs, rule },
+            stopping: Stopping {
+                target: job.target,
+                has_goal: job.has_goal(),
+                max_epochs: job.max_epochs,
+                rule,
+            },
             profiler: Profiler::new(experiment, &record, run_start, setup.window, now.device),
             accounts,
             record,
@@ -150,6 +155,20 @@ impl Training {
         }
     }
 
+    /// A trainer owns the loop and its length, so only a goal may end it.
+    pub fn lift_bounds(&mut self) {
+        if !self.job.has_goal() {
+            (self.stopping.max_epochs, self.job.max_steps) = (usize::MAX, None);
+            self.record.max_steps = None;
+        }
+    }
+
+    /// The steps of the whole run, given that `in_epoch` have been taken since the steps last began.
+    pub fn steps_with(&self, in_epoch: usize) -> usize {
+        let is_counting = |epoch: &OpenEpoch| epoch.has_begun_steps && epoch.steps.is_none();
+        self.steps() + if self.epoch.as_ref().is_some_and(is_counting) { in_epoch } else { 0 }
+    }
+
     /// With those of the open epoch, once they have ended.
     pub fn steps(&self) -> usize {
         let open = self.epoch.as_ref().and_then(|epoch| epoch.steps.as_ref());
@@ -175,12 +194,13 @@ impl Training {
         // Once there is an epoch of training to lose, a smaller dataset is no reason to stop.
         if let Some(samples) = samples.filter(|_| self.record.epochs == 0) {
             self.record.samples = Some(samples);
-            self.refusal = self.job.check_against(samples).err();
+            self.refusal = self.job.check_against(samples).err().filter(|_| self.job.varies_size());
             if self.refusal.is_some() {
                 return Admission::Refuse;
             }
         }
         (epoch.has_begun_steps, epoch.length, self.is_mid_steps) = (true, length, true);
+        self.accounts.begin_steps(&now);
         let number = self.record.epochs + 1;
         let epochs_after = (self.job.target.is_none() && !self.record.is_by_steps())
             .then(|| self.job.max_epochs.saturating_sub(number));
@@ -224,7 +244,8 @@ impl Training {
             return;
         };
         let batch_size = self.record.batch_size;
-        // A loop may take every batch and never ask for more.
+        // An error in the last step leaves the loop just as taking every batch and no more does.
+        self.is_mid_steps = !is_exhausted;
         let is_exhausted = is_exhausted || (epoch.length == Some(at.step) && at.step > FIRST_STEPS);
         if let Some(expected) = epoch.length.filter(|&length| is_exhausted && length != at.step) {
             actions.push_back(Action::Warn(Notice::LoaderLength {
@@ -238,10 +259,8 @@ impl Training {
         if is_exhausted && at.samples > 0 && self.record.samples.is_none_or(is_new) {
             self.record.samples = Some(at.samples);
         }
-        self.is_mid_steps = !is_exhausted;
         (epoch.steps, epoch.data_wait) = (self.profiler.end(at, now.clone(), actions), data_wait);
         if self.record.is_by_steps() {
-            self.is_mid_steps &= !self.has_taken_all_steps();
             let is_frequent = self.record.epochs == FREQUENT_REPORTS
                 && self.steps() < SHORTEST_EPOCH * FREQUENT_REPORTS;
             return actions.extend(is_frequent.then_some(Action::Warn(Notice::FrequentReports)));
@@ -281,6 +300,10 @@ impl Training {
         self.profiler.micro_batch_size()
     }
 
+    pub fn tunes_micro_batch_size(&self) -> bool {
+        self.profiler.experiment.tunes_split() && self.end.is_none()
+    }
+
     /// The loop cannot use the micro-batch size in force. `at` is given among the steps.
     pub fn rule_out(
         &mut self,
@@ -289,10 +312,7 @@ impl Training {
         now: &Reading,
         actions: &mut Actions,
     ) {
-        let Some(size) = self
-            .micro_batch_size()
-            .filter(|_| self.profiler.experiment.tunes_split() && self.end.is_none())
-        else {
+        let Some(size) = self.micro_batch_size().filter(|_| self.tunes_micro_batch_size()) else {
             return;
         };
         let largest = (obstacle == Obstacle::OutOfMemory).then(|| size - 1);
@@ -302,7 +322,7 @@ impl Training {
 
     /// Closes the open epoch, and gives the run its outcome if it is over.
     pub fn end_epoch(&mut self, metric: Option<f64>, now: Reading, actions: &mut Actions) {
-        let Some(usage) = self.close_epoch(metric, now.clone()) else { return };
+        let Some(usage) = self.close_epoch(metric, true, now.clone()) else { return };
         self.is_mid_steps = false;
         let is_first = self.record.curve.len() == 1
             && self.accounts.earlier_epochs() == 0
@@ -356,15 +376,13 @@ impl Training {
             return;
         }
         self.epoch = self.epoch.take().filter(|epoch| epoch.steps.is_some());
-        let whole_steps = self.record.steps;
-        if self.close_epoch(None, now.clone()).is_none() {
+        let is_broken = matches!(outcome, Outcome::Failed | Outcome::OutOfMemory)
+            || self.record.warnings.contains(WarningKind::Cancelled);
+        if self.close_epoch(None, !is_broken, now.clone()).is_none() {
             self.profiler.pass(None, &now);
             self.accounts.take_totals(&mut self.record, &self.profiler, &now);
-        } else if outcome == Outcome::Failed
-            || self.record.warnings.contains(WarningKind::Cancelled)
-        {
+        } else if is_broken {
             self.record.warnings.insert(WarningKind::BrokenEpoch);
-            self.record.steps = whole_steps;
         }
         (self.record.outcome, self.has_news) = (Some(outcome), true);
         self.wind_down(&now, actions);
@@ -376,18 +394,35 @@ impl Training {
         self.accounts.take_totals(&mut self.record, &self.profiler, now);
         self.accounts.estimate_epoch(&mut self.record, &self.profiler);
         self.end = Some(now.mark.clone());
+        if self.accounts.was_shared(now) && self.record.warnings.insert(WarningKind::Shared) {
+            actions.push_back(Action::Warn(Notice::Shared));
+        }
+        // A sweep stops no run, but it must not choose a size whose model is lost.
+        let run = &mut self.record;
+        if self.job.policy == Policy::Sweep
+            && run.gave_a_model()
+            && run.curve.last().is_some_and(|point| point.1.is_nan())
+        {
+            run.outcome = Some(Outcome::Diverged);
+        }
         actions.push_back(Action::Apply(Setting::at(self.record.found_limit)));
     }
 
     pub(super) fn end(
         &mut self,
         outcome: Outcome,
-        has_failed: bool,
+        exit: Exit,
+        is_last_run: bool,
         now: Reading,
         actions: &mut Actions,
     ) {
         if std::mem::replace(&mut self.is_over, true) {
             return;
+        }
+        let has_failed = exit != Exit::Returned;
+        if exit == Exit::OutOfMemory && self.micro_batch_size() > self.record.start_micro_batch_size
+        {
+            self.record.warnings.insert(WarningKind::SettingFailed);
         }
         actions.push_back(Action::Restore);
         // A resumed run that has not trained since, as when its checkpoint would not load.
@@ -408,11 +443,11 @@ impl Training {
             }
             self.record.wrap_up = self.end.as_ref().map(|end| now.mark.since(end));
             self.has_news = true;
-            actions.extend(self.quality_notice().map(Action::Warn));
+            actions.extend(self.quality_notice(is_last_run).map(Action::Warn));
         }
     }
 
-    fn quality_notice(&self) -> Option<Notice> {
+    fn quality_notice(&self, is_last_run: bool) -> Option<Notice> {
         let run = &self.record;
         // A loss that is taken for an accuracy meets its target at once.
         if let (Some(target), &[(1, metric)]) = (run.series.parsed_target(), &run.curve[..])
@@ -433,11 +468,24 @@ impl Training {
             return Some(Notice::WrongDirection);
         }
         let (batch_size, reference) = (run.batch_size, run.reference_metric?);
-        run.is_below(tolerance).then_some(Notice::BelowTolerance { batch_size, metric, reference })
+        run.is_below(tolerance).then_some(Notice::BelowTolerance {
+            batch_size,
+            metric,
+            reference,
+            is_last_run,
+        })
     }
 
     pub(super) fn warned(&mut self, kind: WarningKind) {
         self.record.warnings.insert(kind);
+        if !self.record.is_from_scratch() {
+            self.stopping.rule = self.stopping.rule.without_experience();
+        }
+    }
+
+    /// The loop knows better than the count of its steps whether memory ran out in one of them.
+    pub fn locate_failure(&mut self, is_in_steps: bool) {
+        self.is_mid_steps = is_in_steps;
     }
 
     pub(super) fn revise(&mut self, energy_at: &dyn Fn(Seconds) -> Option<Vec<EnergyTotal>>) {
@@ -461,10 +509,10 @@ impl Training {
     }
 
     /// Returns the epoch's usage, or `None` if none was open.
-    fn close_epoch(&mut self, metric: Option<f64>, now: Reading) -> Option<Usage> {
+    fn close_epoch(&mut self, metric: Option<f64>, is_whole: bool, now: Reading) -> Option<Usage> {
         let OpenEpoch { steps, data_wait, .. } = self.epoch.take()?;
         let (run, profiler) = (&mut self.record, &mut self.profiler);
-        let epoch = self.accounts.close_epoch(run, profiler, steps.as_ref(), now);
+        let epoch = self.accounts.close_epoch(run, profiler, steps.as_ref(), is_whole, now);
         let usage = epoch.usage;
         run.curve.extend(metric.map(|metric| (run.epochs, metric)));
         if let Some(metric) = metric.filter(|metric| metric.is_finite()) {

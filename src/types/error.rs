@@ -23,6 +23,8 @@ pub struct Error {
 enum Kind {
     Input,
     Storage,
+    /// A fault of the storage that may pass by itself.
+    Outage,
     Device,
     NotReached,
     Training,
@@ -36,7 +38,7 @@ impl Error {
 
     /// The results folder or the history cannot be used.
     pub fn is_storage(&self) -> bool {
-        self.kind == Kind::Storage
+        matches!(self.kind, Kind::Storage | Kind::Outage)
     }
 
     /// A GPU that was asked for cannot be used.
@@ -60,6 +62,14 @@ impl Error {
 
     pub(crate) fn storage(message: impl Into<String>) -> Error {
         Error::new(Kind::Storage, message)
+    }
+
+    pub(crate) fn outage(message: impl Into<String>) -> Error {
+        Error::new(Kind::Outage, message)
+    }
+
+    pub(crate) fn is_outage(&self) -> bool {
+        self.kind == Kind::Outage
     }
 
     pub(crate) fn device(message: impl Into<String>) -> Error {

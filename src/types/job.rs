@@ -209,8 +209,13 @@ impl Job {
         }
     }
 
+    /// Whether it has a target or a tolerance. No other job is ever stopped or refused by the tuner.
+    pub(crate) fn has_goal(&self) -> bool {
+        self.target.is_some() || self.tolerance.is_some()
+    }
+
     pub(crate) fn varies_size(&self) -> bool {
-        self.target.is_some() || self.tolerance.is_some() || self.policy == Policy::Sweep
+        self.has_goal() || self.policy == Policy::Sweep
     }
 
     pub(crate) fn series(&self, hardware: &str) -> Series {

@@ -102,6 +102,8 @@ pub struct DeviceState {
     pub is_meter_away: bool,
     /// How long after a mark its energy stops being an extrapolation.
     pub meter_lag: Seconds,
+    /// How long other processes have used the devices, since some fixed moment.
+    pub shared_time: Seconds,
     /// False once a measurement has failed.
     pub is_reliable: bool,
 }

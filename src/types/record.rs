@@ -30,7 +30,7 @@ pub enum Outcome {
     OutOfEpochs,
     /// A training step ran out of device memory.
     OutOfMemory,
-    /// The metric was NaN, or infinite in a job with a target.
+    /// The metric was NaN in a job with a goal or a sweep, or infinite in a job with a target.
     Diverged,
     /// The training closure returned an error or panicked.
     Failed,
@@ -144,7 +144,6 @@ pub struct RunRecord {
     pub paused: Option<Usage>,
     /// The processes that share a batch.
     pub ranks: Option<usize>,
-    /// In its whole epochs.
     pub steps: Option<usize>,
     pub max_steps: Option<usize>,
     /// Whether its loop has no epochs. The steps between two reports of a metric then count as one.
@@ -367,6 +366,24 @@ impl RunRecord {
     pub fn is_below(&self, tolerance: f64) -> bool {
         self.batch_size != self.start_size
             && self.quality_loss().is_some_and(|loss| loss > tolerance)
+    }
+
+    /// Whether its model as it stands is worse than its tolerance allows, and so is not one to keep.
+    pub fn is_short_of_tolerance(&self) -> bool {
+        let loss = self
+            .reference_metric
+            .zip(self.final_metric)
+            .map(|(reference, own)| self.series.quality(reference) - self.series.quality(own));
+        self.batch_size != self.start_size
+            && loss.zip(self.tolerance).is_some_and(|(loss, tolerance)| loss > tolerance)
+    }
+
+    /// Whether its figures can stand for those of other runs. A failed meter, a neighbour on the
+    /// card or an epoch that was cut short would make them mislead.
+    pub fn is_representative(&self) -> bool {
+        self.is_reliable
+            && !self.warnings.contains(WarningKind::Shared)
+            && !self.warnings.contains(WarningKind::BrokenEpoch)
     }
 
     pub fn is_by_steps(&self) -> bool {

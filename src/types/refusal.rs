@@ -1,6 +1,6 @@
 //! Why a recurrence cannot go on, and the error that says so.
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 
 use super::error::Error;
 use super::record::{RunRecord, Series};
@@ -29,10 +29,6 @@ pub enum Refusal {
         target: Option<Target>,
         tried: Vec<RunRecord>,
     },
-    CannotResume {
-        run: u64,
-        began_with: Difference,
-    },
 }
 
 /// What a run began with, where the job now has something else.
@@ -42,6 +38,21 @@ pub enum Difference {
     Goal(Series),
     StartingSize(usize),
     MaxEpochs(usize),
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Difference::Hardware(name) => write!(f, "the hardware {name}"),
+            Difference::Goal(series) => match series.parsed_target() {
+                Some(target) => write!(f, "a target of {target}"),
+                None if series.is_schedule() => write!(f, "a tolerance, on a {}", series.target),
+                None => f.write_str("no target"),
+            },
+            Difference::StartingSize(size) => write!(f, "the starting batch size {size}"),
+            Difference::MaxEpochs(epochs) => write!(f, "at most {epochs} epochs"),
+        }
+    }
 }
 
 impl From<Refusal> for Error {
@@ -72,24 +83,6 @@ impl From<Refusal> for Error {
                 &tried,
                 "The budget is spent. Raise it, or ease the target.",
             )),
-            Refusal::CannotResume { run, began_with } => {
-                let was = match began_with {
-                    Difference::Hardware(name) => format!("the hardware {name}"),
-                    Difference::Goal(series) => match series.parsed_target() {
-                        Some(target) => format!("a target of {target}"),
-                        None if series.is_schedule() => {
-                            format!("a tolerance, on a {}", series.target)
-                        }
-                        None => "no target".to_owned(),
-                    },
-                    Difference::StartingSize(size) => format!("the starting batch size {size}"),
-                    Difference::MaxEpochs(epochs) => format!("at most {epochs} epochs"),
-                };
-                Error::input(format!(
-                    "run {run} cannot be resumed like this: it began with {was}. Give the settings \
-                     that it began with, or start without resuming to abandon it."
-                ))
-            }
         }
     }
 }

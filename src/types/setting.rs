@@ -31,4 +31,6 @@ pub enum Obstacle {
     Error,
     /// The trainer's own way of taking a step leaves no room for it.
     Unsupported,
+    /// The loop does not ask for the size in each step, so it would not apply another.
+    Unread,
 }

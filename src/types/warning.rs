@@ -28,6 +28,7 @@ pub enum WarningKind {
     HandlerPanic,
     HandlerThread,
     History,
+    HistoryAway,
     HistoryIncomplete,
     HostClock,
     InputBound,
@@ -57,12 +58,14 @@ pub enum WarningKind {
     ResumedByScript,
     SecondLoader,
     SensorsDisagree,
+    /// The run ran out of memory at a setting that the tuner chose. It only marks the run.
+    SettingFailed,
     Shared,
     ShortEpoch,
     SizeFailed,
-    Spool,
     Throttled,
     UnconfirmedGpu,
+    Unsent,
     UnusedSizes,
     WrongDirection,
 }
@@ -81,6 +84,7 @@ named!(WarningKind, "a kind of warning", {
     HandlerPanic => "handler_panic",
     HandlerThread => "handler_thread",
     History => "history",
+    HistoryAway => "history_away",
     HistoryIncomplete => "history_incomplete",
     HostClock => "host_clock",
     InputBound => "input_bound",
@@ -109,12 +113,13 @@ named!(WarningKind, "a kind of warning", {
     ResumedByScript => "resumed_by_script",
     SecondLoader => "second_loader",
     SensorsDisagree => "sensors_disagree",
+    SettingFailed => "setting_failed",
     Shared => "shared",
     ShortEpoch => "short_epoch",
     SizeFailed => "size_failed",
-    Spool => "spool",
     Throttled => "throttled",
     UnconfirmedGpu => "unconfirmed_gpu",
+    Unsent => "unsent",
     UnusedSizes => "unused_sizes",
     WrongDirection => "wrong_direction",
 });
@@ -162,7 +167,7 @@ pub enum Notice {
     Shared,
     NoDraw,
     LimitIgnored,
-    BelowTolerance { batch_size: usize, metric: f64, reference: f64 },
+    BelowTolerance { batch_size: usize, metric: f64, reference: f64, is_last_run: bool },
     BudgetSpent { run: u64, batch_size: usize, metric: f64 },
     DefaultCap { epochs: usize },
     FrequentReports,
@@ -178,16 +183,21 @@ pub enum Notice {
 impl From<Notice> for Warning {
     fn from(notice: Notice) -> Warning {
         match notice {
-            Notice::BelowTolerance { batch_size, metric, reference } => Warning::new(
-                WarningKind::BelowTolerance,
-                format!(
-                    "this model is below the tolerance: it ended at {}, against {} at the starting \
-                     size. Batch size {batch_size} will not be used again, unless the starting \
-                     size now ends as low. Train again to replace the model.",
+            Notice::BelowTolerance { batch_size, metric, reference, is_last_run } => {
+                let sequel = match is_last_run {
+                    true => {
+                        "This script cannot be started again from here, so there is no model: run it again, and it trains at a size that is trusted."
+                    }
+                    false => "It is trained again at a size that is trusted.",
+                };
+                let message = format!(
+                    "the model at batch size {batch_size} is below the tolerance, and is not one to \
+                     keep: it ended at {}, against {} at the starting size. {sequel}",
                     figure(metric, 4),
                     figure(reference, 4)
-                ),
-            ),
+                );
+                Warning::new(WarningKind::BelowTolerance, message)
+            }
             Notice::BudgetSpent { run, batch_size, metric } => Warning::new(
                 WarningKind::BudgetSpent,
                 format!(
@@ -265,6 +275,10 @@ impl From<Notice> for Warning {
                         "a step failed at another size, and was taken again at yours. Check that the \
                          model takes a batch of any size."
                     }
+                    Obstacle::Unread => {
+                        "the loop does not read `micro_batch_size` in each step. Read it after \
+                         fetching each batch, in Python on the thread that fetches, or use `accumulate`."
+                    }
                     Obstacle::Unsupported => {
                         "this way of training fixes it. docs/micro-batches.md lists those that do not."
                     }
@@ -301,8 +315,8 @@ impl From<Notice> for Warning {
             ),
             Notice::Shared => Warning::new(
                 WarningKind::Shared,
-                "another process is using the GPU, so its energy is counted with this run's and \
-                 tuning waits. Give the job a GPU of its own.",
+                "another process is using the GPU, so its energy is counted with this run's. \
+                 Tuning waits for it, and no other run is compared with this one. Give the job a GPU of its own.",
             ),
             Notice::NoDraw => Warning::new(
                 WarningKind::NoDraw,

@@ -11,8 +11,6 @@ fn the_files_are_rebuilt_as_they_were_and_an_edited_one_is_kept() {
     let before = read("results/job");
     site.write("results/job/runs.csv", before[0].replace("failed", "my note"));
     std::fs::remove_file(site.path("results/job/epochs.csv")).unwrap();
-    // The tuner's handler thread has to end, and let go of the files.
-    std::fs::File::open(site.path("results/job/.csv.lock")).unwrap().lock().unwrap();
     site.leanburn("export").ok();
     site.leanburn("export --job job --output other/place").ok();
     assert!(read("results/job") == before && read("other/place") == before);

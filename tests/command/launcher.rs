@@ -172,7 +172,7 @@ for epoch in run.epochs():
     assert list(epoch.batches('abc')) == ['a', 'b', 'c']
     epoch.report(0.5 if epoch.number < 3 else float('nan'))";
     let site = Site::new();
-    let ran = site.python("--batch-size 8", source);
+    let ran = site.python("--batch-size 8 --tolerance 0.1", source);
     assert_says(&ran.errors, &["called twice", "diverged after 3 epochs"]);
     assert_eq!((ran.code, column(&site.table("epochs"), "steps").concat()), (3, "404040".into()));
 }

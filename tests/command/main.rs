@@ -5,6 +5,7 @@ mod clusters;
 #[path = "../common/mod.rs"]
 mod common;
 mod export;
+mod harmless;
 mod history;
 mod launcher;
 mod manners;

@@ -24,7 +24,7 @@ pub fn installed(site: &Site, python: &str) -> Command {
     command
 }
 
-fn plain(site: &Site, source: &str) -> Ran {
+pub fn plain(site: &Site, source: &str) -> Ran {
     installed(site, "python3")
         .args(["-S", "-c", &format!("import itertools, leanburn, os\n{source}")])
         .ran()

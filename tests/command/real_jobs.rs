@@ -48,21 +48,26 @@ for epoch in leanburn.connect().epochs():
 }
 
 #[test]
-fn nothing_of_the_last_run_is_alive_when_the_next_starts() {
+fn what_a_good_run_leaves_lives_on_and_what_a_failed_one_leaves_is_ended() {
     let site = Site::new();
     let source = "
-import contextlib, leanburn, os, subprocess
-if os.path.exists('pid'):
-    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-        assert not open(f'/proc/{open(\"pid\").read()}/environ').read()
-else:
-    child = subprocess.Popen(['sleep', '60'], start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    open('pid', 'w').write(str(child.pid))
-for epoch in leanburn.connect().epochs(): epoch.report(1)";
-    assert_says(
-        site.python(&format!("{JOB} --recurrences 2"), source).ok().errors,
-        &["left processes behind"],
-    );
+import leanburn, subprocess, sys
+run = leanburn.connect()
+def is_alive(number):
+    try: return bool(open(f'/proc/{open(f\"pid-{number}\").read()}/environ').read())
+    except OSError: return False
+print([is_alive(number) for number in range(1, run.number)])
+if run.number < 3:
+    upload = ['sh', '-c', 'while [ -e pid-1 ]; do sleep 0.1; done']
+    with open(f'pid-{run.number}', 'w') as file:
+        file.write(str(subprocess.Popen(upload, start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).pid))
+for epoch in run.epochs():
+    list(epoch.batches(range(6400 // run.batch_size)))
+    assert run.number != 2
+    epoch.report(1)";
+    let ran = site.python(&format!("{JOB} --recurrences 2"), source).ok();
+    assert_eq!(ran.output, "[]\n[True]\n[True, False]\n");
+    assert_says(ran.errors, &["left processes behind"]);
 }
 
 #[test]

@@ -134,6 +134,12 @@ pub fn signal(id: i32, signal: i32) {
     unsafe { libc::kill(id, signal) };
 }
 
+/// Those that its main thread has started.
+pub fn children_of(id: i32) -> Vec<i32> {
+    let listed = fs::read_to_string(format!("/proc/{id}/task/{id}/children")).unwrap_or_default();
+    listed.split_whitespace().map(|child| child.parse().unwrap()).collect()
+}
+
 #[track_caller]
 pub fn wait_for(mut has_happened: impl FnMut() -> bool) {
     let began = Instant::now();

@@ -1,7 +1,9 @@
-use super::common::site::{TOY, signal, wait_for};
-use super::common::{assert_says, table};
+use std::process::{Command, Stdio};
+
+use super::common::site::{Runs, TOY, children_of, signal, wait_for};
+use super::common::{assert_says, column, table};
 use super::stand_ins::Machine;
-use super::{leanburn, run};
+use super::{for_each, leanburn, run};
 
 const TUNE: [&str; 5] = ["run", "--job=job", "--batch-size=64", "--eta=1", "--max-epochs=1"];
 /// As much of torch as the module looks at, with memory on one GPU.
@@ -79,18 +81,27 @@ fn the_report_tells_of_a_missing_permission() {
     );
 }
 
-#[test]
-fn the_limit_is_back_when_a_script_with_no_launcher_is_killed() {
-    let machine = Machine::new(1);
-    let source = "
-import itertools, leanburn, time
-with leanburn.tune('job', gpu=0, eta=1) as run:
-    for _ in run.batches(itertools.count()): time.sleep(0.02)";
+/// Python with the package and the command, as after `pip install`.
+fn python(machine: &Machine, source: &str) -> Command {
     let folder = std::path::Path::new(env!("CARGO_BIN_EXE_leanburn")).parent().unwrap().display();
     let mut command = machine.command("python3");
     command.env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
     command.env("PYTHONPATH", concat!(env!("CARGO_MANIFEST_DIR"), "/python"));
-    let mut script = command.args(["-B", "-c", source]).spawn().unwrap();
+    command.args(["-B", "-c", source]);
+    command
+}
+
+const UNTIL_TOLD: &str = "
+import itertools, leanburn, os, time
+with leanburn.tune('job', gpu=0, eta=1) as run:
+    for _ in run.batches(itertools.count()):
+        time.sleep(0.02)
+        if os.path.exists('stop'): break";
+
+#[test]
+fn the_limit_is_back_when_a_script_with_no_launcher_is_killed() {
+    let machine = Machine::new(1);
+    let mut script = python(&machine, UNTIL_TOLD).spawn().unwrap();
     wait_for(|| machine.get(0, "LIMIT") < 260.0);
     script.kill().and_then(|()| script.wait()).unwrap();
     wait_for(|| {
@@ -98,4 +109,95 @@ with leanburn.tune('job', gpu=0, eta=1) as run:
             && table(machine.path("results"), "runs").len() == 1
     });
     assert_eq!(machine.get(0, "LIMIT"), 260.0);
+}
+
+#[test]
+fn the_limit_is_back_at_the_scripts_end_when_the_command_is_killed() {
+    for_each([false, true], |is_launched| {
+        let machine = Machine::new(1);
+        let mut launcher =
+            leanburn(&machine, &["run", "--gpu=0", "--eta=1", "--", "python3", "-c", UNTIL_TOLD]);
+        let mut alone = python(&machine, UNTIL_TOLD);
+        let process = if is_launched { &mut launcher } else { &mut alone }
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        wait_for(|| machine.get(0, "LIMIT") < 260.0);
+        let id = process.id().cast_signed();
+        signal(if is_launched { id } else { children_of(id)[0] }, libc::SIGKILL);
+        std::fs::write(machine.path("stop"), "").unwrap();
+        let errors = String::from_utf8(process.wait_with_output().unwrap().stderr).unwrap();
+        assert_eq!(machine.get(0, "LIMIT"), 260.0);
+        assert_says(errors, &["has gone"]);
+    });
+}
+
+#[test]
+fn a_driver_that_never_answers_again_holds_up_no_step() {
+    let source = "
+import leanburn, time
+with leanburn.tune('job', gpu=0, eta=1, max_epochs=40) as run:
+    print(sum(time.sleep(0.02) or 1 for epoch in run.epochs() for _ in epoch.batches(range(12))))";
+    for_each([true, false], |is_from_the_start| {
+        let machine = Machine::new(1).with(0, "HANGS", f64::from(is_from_the_start));
+        let script =
+            python(&machine, source).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        wait_for(|| is_from_the_start || machine.get(0, "LIMIT") < 260.0);
+        machine.set(0, "HANGS", 1.0);
+        let ran = script.ok();
+        assert!(ran.output == "480\n" && !ran.errors.contains("unrecorded"), "{ran:?}");
+        assert_says(
+            ran.errors,
+            &[if is_from_the_start { "NVML did not start" } else { "stopped answering" }],
+        );
+        machine.set(0, "HANGS", 0.0);
+        run(&mut leanburn(&machine, &["restore"]));
+        assert_eq!(machine.get(0, "LIMIT"), 260.0);
+    });
+}
+
+#[test]
+fn what_a_good_run_leaves_on_its_gpu_is_ended_before_the_next() {
+    let machine = Machine::new(1);
+    let line = "if [ -e processes-0 ]; then cat /proc/$(cat processes-0)/cmdline; \
+                else sleep 60 >/dev/null 2>&1 & echo $! > processes-0; fi; true";
+    let (_, text) = run(&mut leanburn(
+        &machine,
+        &["run", "--gpu=0", "--recurrences=2", "--", "sh", "-c", line],
+    ));
+    assert!(text.contains("left processes behind") && !text.contains("sleep"), "{text}");
+}
+
+#[test]
+fn runs_beside_a_neighbour_are_no_baseline_for_a_saving() {
+    // An epoch costs the same at every size.
+    let source = "
+import leanburn, time
+run = leanburn.connect()
+for epoch in run.epochs():
+    for _ in epoch.batches(range(1280 // run.batch_size)): time.sleep(run.batch_size / 1280)
+    epoch.report(0.9)";
+    let machine = Machine::new(1).with(0, "STRANGERS", 2.0).with(0, "DEMAND", 250.0);
+    let flags = "run --job=job --gpu=0 --power-control=off --tolerance=0.1 --max-epochs=3 --eta=1 --batch-size=32";
+    let train = |more: &[&str]| {
+        run(leanburn(&machine, &Vec::from_iter(flags.split(' ')))
+            .args(more)
+            .args(["--", "python3", "-c", source]))
+    };
+    assert_says(train(&["--recurrences=2"]).1, &["another process is using the GPU"]);
+    machine.set(0, "STRANGERS", 0.0);
+    machine.set(0, "DEMAND", 120.0);
+    machine.set(0, "COUNTER_START", -1.0);
+    train(&["--recurrences=2"]);
+    let runs = table(machine.path("results"), "runs");
+    assert_eq!(column(&runs, "warnings"), ["shared", "shared", "", ""]);
+    assert!(
+        runs[2].whole("batch_size") != 32
+            && runs[2].number("energy_j") < 0.6 * runs[1].number("energy_j")
+    );
+    let report = run(&mut leanburn(&machine, &["report", "--format=json"])).1;
+    let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+    for change in ["net_energy_change", "model_energy_change"] {
+        assert!(report[0][change]["high"].as_f64().is_none_or(|high| high >= 0.0), "{report}");
+    }
 }

@@ -5,6 +5,7 @@ mod commands;
 mod common;
 mod control;
 mod drivers;
+mod faults;
 mod helper;
 mod launcher;
 mod measuring;

@@ -36,18 +36,30 @@ fn a_senseless_job_is_refused_before_anything_is_written() {
 }
 
 #[test]
-fn a_folder_that_cannot_be_written_is_refused() {
+fn a_folder_that_cannot_be_written_costs_one_warning_and_no_step() {
     let results = results();
     std::fs::write(results.path().join("file"), "").unwrap();
-    let error = Tuner::open(results.path().join("file/results"), power_job(1)).unwrap_err();
-    assert!(error.is_storage());
-    assert_says(error, &["file/results", "can write to"]);
-
     std::fs::create_dir_all(results.path().join("job/epochs.csv")).unwrap();
-    assert_says(
-        Tuner::open(&results, power_job(1)).unwrap_err(),
-        &["epochs.csv", "Make it writable"],
-    );
+    for (folder, job, says) in [
+        ("file/results", power_job(2), ["file/results", "is not recorded"]),
+        (
+            "file/results",
+            power_job(2).max_steps(20).tolerance(1.0),
+            ["file/results", "can write to"],
+        ),
+        ("", power_job(2), ["epochs.csv", "Make it writable"]),
+    ] {
+        let mut tuner = simulated(results.path().join(folder), job);
+        let heard = Heard::from(&tuner);
+        let trained = tuner.train(|run| {
+            let steps = run.batches(0..20).count();
+            Ok(run.report(0.5).map(|()| steps)?)
+        });
+        drop(tuner);
+        let [warning] = &heard.warnings()[..] else { panic!("{:?}", heard.warnings()) };
+        assert_says(warning, &says);
+        assert_eq!(trained.unwrap(), 20);
+    }
 }
 
 #[test]

@@ -50,7 +50,7 @@ fn the_files_start_with_the_fixed_columns() {
 }
 
 #[test]
-fn a_damaged_foreign_or_newer_history_is_refused_and_left_as_it_is() {
+fn a_damaged_foreign_or_newer_history_is_left_as_it_is_and_stops_only_a_job_with_a_goal() {
     type Harm = fn(&tempfile::TempDir, Vec<u8>);
     fn write(results: &tempfile::TempDir, bytes: &[u8]) {
         fs::write(results.path().join("history.db"), bytes).unwrap();
@@ -84,8 +84,20 @@ fn a_damaged_foreign_or_newer_history_is_refused_and_left_as_it_is() {
         train_steps(&mut simulated(&results, power_job(2)), 200);
         harm(&results, bytes());
         let before = bytes();
-        assert_says(Tuner::open(&results, power_job(2)).unwrap_err(), &[says, "left as it is"]);
+        assert_says(Tuner::open(&results, sized_job()).unwrap_err(), &[says, "left as it is"]);
+        let mut tuner = simulated(&results, power_job(2));
+        let heard = Heard::from(&tuner);
+        assert_eq!(train_steps(&mut tuner, 200), 400);
+        drop(tuner);
+        let [warning] = &heard.warnings()[..] else { panic!("{:?}", heard.warnings()) };
+        assert_says(warning, &[says, "left as it is", "wait in the job's folder"]);
         assert!(bytes() == before);
+        assert_eq!(column(&table(&results, "runs"), "run"), ["1", "2"]);
+
+        // Once it is out of the way, a new history takes what has waited.
+        fs::remove_file(results.path().join("history.db")).unwrap();
+        drop(simulated(&results, sized_job()));
+        assert_eq!((stored(&results, "runs"), stored(&results, "epochs")), (1, 2));
     }
 }
 
@@ -167,8 +179,6 @@ fn rows_that_a_kill_kept_from_the_csv_file_are_added_at_the_next_start() {
     let path = results.path().join("job/epochs.csv");
     let whole = fs::read_to_string(&path).unwrap();
     fs::write(&path, whole.split_inclusive('\n').take(3).collect::<String>()).unwrap();
-    // The first tuner's handler thread has to end, and let go of the files.
-    fs::File::open(results.path().join("job/.csv.lock")).unwrap().lock().unwrap();
     drop(simulated(&results, power_job(3)));
     assert_eq!(fs::read_to_string(&path).unwrap(), whole);
     assert!(!results.path().join("job/epochs.kept-1.csv").exists());
@@ -232,17 +242,10 @@ fn a_run_whose_process_died_is_resumed_with_its_seed_and_its_energy() {
     database(&results).execute_batch("UPDATE runs SET outcome = NULL").unwrap();
     fs::remove_file(results.path().join("job/runs.csv")).unwrap();
 
-    // Neither other settings nor a checkpoint that will not load costs the run.
-    for (job, cause) in [
-        (power_job(100), "began with a target of at least 1"),
-        (sized_job().max_epochs(1), "at most 100 epochs"),
-        (sized_job().start_at(64), "starting batch size 128"),
-        (sized_job(), "no checkpoint"),
-    ] {
-        let tried =
-            simulated(&results, job).resume().train(|_| Err::<(), _>("no checkpoint".into()));
-        assert_says(tried.unwrap_err(), &[cause]);
-    }
+    // A checkpoint that will not load does not cost the run.
+    let tried =
+        simulated(&results, sized_job()).resume().train(|_| Err::<(), _>("no checkpoint".into()));
+    assert_says(tried.unwrap_err(), &["no checkpoint"]);
     assert_eq!(
         train(simulated(&results, sized_job().seed(5)).resume(), 9),
         (number, size, seed, 2)
@@ -262,6 +265,88 @@ fn a_run_whose_process_died_is_resumed_with_its_seed_and_its_energy() {
     let heard = Heard::from(&tuner);
     assert_eq!(train(tuner, 9).3, 0);
     assert_says(heard.warnings().concat(), &["no run of this job was interrupted"]);
+}
+
+#[test]
+fn a_run_that_began_with_other_settings_gives_way_to_a_new_one_and_can_still_be_resumed() {
+    let job = || power_job(4);
+    let others = [
+        (job().target(Target::at_least(0.0)), "began with no target"),
+        (job().max_epochs(3), "at most 4 epochs"),
+        (job().start_at(64), "starting batch size 128"),
+    ];
+    for ((other, cause), has_died) in others.into_iter().zip([true, false, true]) {
+        let results = results();
+        let train = |tuner: &mut Tuner, fails_in: usize| {
+            tuner.train(|run| {
+                let start = (run.number(), run.epochs_done());
+                while let Some(epoch) = run.next_epoch()? {
+                    if epoch.number() == fails_in {
+                        return Err("the node went down".into());
+                    }
+                    epoch.batches(0..50).for_each(drop);
+                    epoch.report(0.5)?;
+                }
+                Ok(start)
+            })
+        };
+        train(&mut simulated(&results, job()), 3).unwrap_err();
+        if has_died {
+            database(&results).execute_batch("UPDATE runs SET outcome = NULL").unwrap();
+        }
+        let mut tuner = simulated(&results, other).resume();
+        let heard = Heard::from(&tuner);
+        assert_eq!(train(&mut tuner, 0).unwrap(), (2, 0));
+        let [warning] = &heard.warnings()[..] else { panic!("{:?}", heard.warnings()) };
+        assert_says(warning, &["run 1 cannot be resumed", cause]);
+        assert_eq!(train(&mut simulated(&results, job()).resume(), 0).unwrap(), (1, 2));
+    }
+}
+
+#[test]
+fn a_history_that_another_program_holds_stops_no_job_that_can_read_it() {
+    let cases = [
+        ("BEGIN EXCLUSIVE", power_job(30)),
+        ("BEGIN; SELECT * FROM runs", power_job(30)),
+        ("BEGIN; SELECT * FROM runs", power_job(30).tolerance(0.1)),
+    ];
+    std::thread::scope(|scope| {
+        for (statements, job) in cases {
+            scope.spawn(move || {
+                let results = results();
+                train_steps(&mut simulated(&results, power_job(1)), 10);
+                let other = database(&results);
+                statements.split("; ").for_each(|one| _ = other.query_row(one, [], |_| Ok(())));
+                let mut tuner = simulated(&results, job);
+                let heard = Heard::from(&tuner);
+                assert_eq!(train_steps(&mut tuner, 10), 300);
+                drop((tuner, other));
+                let about_it = heard.warnings().into_iter().filter(|text| text.contains("history"));
+                assert_eq!(about_it.count(), 1, "{:?}", heard.warnings());
+                drop(simulated(&results, power_job(1)));
+                assert_eq!((stored(&results, "runs"), stored(&results, "epochs")), (2, 31));
+            });
+        }
+    });
+}
+
+#[test]
+fn a_results_folder_that_hangs_does_not_hold_up_the_training() {
+    let results = results();
+    let mut tuner = simulated(&results, power_job(40));
+    let heard = Heard::from(&tuner);
+    // Reading a pipe with no writer never ends, as on a file server that has gone.
+    let pipe = results.path().join("job/unsent-1.json");
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    assert_eq!(train_steps(&mut tuner, 10), 400);
+    assert_eq!(tuner.summary().unwrap().models(), 1);
+    assert_says(heard.warnings().concat(), &["does not answer"]);
+    fs::write(&pipe, "").and_then(|()| fs::remove_file(&pipe)).unwrap();
+    let has_caught_up = |_| {
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        stored(&results, "epochs") == 40
+    };
+    assert!((0..3000).any(has_caught_up));
 }
 
 #[test]

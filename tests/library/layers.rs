@@ -4,7 +4,7 @@ use std::path::Path;
 
 /// A folder may import from its own row and from those before it.
 const ROWS: [&[&str]; 8] = [
-    &["file_lock", "lock", "types", "suspension", "whole_file"],
+    &["file_lock", "lock", "patience", "types", "suspension", "whole_file"],
     &["tuning"],
     &["device"],
     &["history"],

@@ -9,6 +9,7 @@ mod burn_loop;
 #[path = "../common/mod.rs"]
 mod common;
 mod events;
+mod harmless;
 mod history;
 mod layers;
 mod micro_batches;

@@ -71,18 +71,45 @@ fn it_learns_the_start_moves_a_step_at_a_time_and_checks_the_start_again() {
 }
 
 #[test]
-fn a_model_that_ends_below_is_kept_and_told_of_and_its_size_is_not_used_again() {
+fn a_model_that_ends_below_is_trained_again_at_the_start_and_its_size_is_not_used_again() {
     let results = results();
     let mut tuner = open(&results, job().lower_is_better());
     let heard = Heard::from(&tuner);
     let models = train(&mut tuner, 15, |up, share| {
         1.0 - rise(share) + if up > 0.0 && share > 0.9 { 0.05 } else { 0.0 }
     });
-    assert_eq!(models.iter().filter(|model| model.0 != 16).count(), 1);
-    assert_eq!(column(&table(&results, "runs"), "outcome"), ["completed"; 15]);
-    assert_says(heard.warnings().concat(), &["below the tolerance", "Batch size 32 will not"]);
+    assert!(models.iter().all(|model| model.0 == 16 && model.1 < 0.11), "{models:?}");
+    let runs = table(&results, "runs");
+    assert_eq!(column(&runs, "outcome"), ["completed"; 16]);
+    assert_eq!(column(&runs, "recurrence")[2..4], ["3", "3"]);
+    assert_says(
+        heard.warnings().concat(),
+        &["batch size 32 is below the tolerance", "trained again"],
+    );
+    let summary = tuner.summary().unwrap();
+    assert!(
+        summary.models() == 15 && summary.net_time_change().unwrap().estimate() > 0.02,
+        "{summary}"
+    );
     assert_says(tuner.summary().unwrap(), &["1 model ended below the tolerance: run 3."]);
     assert_eq!(tuner.summary().unwrap().batch_size(), 16);
+}
+
+#[test]
+fn a_loop_by_steps_that_ends_by_itself_is_told_not_to_keep_a_worse_model() {
+    let results = results();
+    let mut tuner = open(&results, Job::new("job").start_at(16).tolerance(TOLERANCE));
+    let mut told = Vec::new();
+    for _ in 0..3 {
+        let trained = tuner.train(|run| {
+            run.batches(0..8192 / run.batch_size()).for_each(drop);
+            run.report(if run.batch_size() == 16 { 0.9 } else { 0.5 })?;
+            told.push((run.batch_size(), run.keep_model()));
+            Ok(run.batch_size())
+        });
+        assert_eq!(trained.unwrap(), 16);
+    }
+    assert_eq!(told, [(16, true), (16, true), (32, false), (16, true)]);
 }
 
 #[test]
@@ -130,7 +157,8 @@ fn a_change_of_the_data_is_not_blamed_on_a_size_nor_hides_its_loss() {
         let models =
             train(&mut tuner, 14, |up, share| rise(share) + (shift - loss * up) * share.floor());
         let summary = tuner.summary().unwrap().to_string();
-        assert_eq!(models[13].0, if loss > 0.0 { 16 } else { 32 }, "{models:?}");
+        // One of the last two may be a check of the starting size.
+        assert_eq!(models[12].0.max(models[13].0), if loss > 0.0 { 16 } else { 32 }, "{models:?}");
         assert_eq!(summary.contains("below the tolerance"), loss > 0.0, "{summary}");
     }
 }

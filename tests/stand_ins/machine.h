@@ -40,6 +40,7 @@ enum field {
     MEAN_POWER_SCALE,
     IGNORES,         /* 1: a new limit does not show. 2: it shows, and the draw is as before */
     OUTAGE,          /* the NVML code that every call answers with. In the first row: starting too */
+    HANGS,           /* calls do not return while this is set. 1: all, 2: those that set a limit */
     LOST,
     MIG,
     THROTTLE_REASONS,

@@ -22,7 +22,11 @@ struct pci {
     char id[32];
 };
 
-#define FAULT (gpu[LOST] ? GPU_IS_LOST : (int)gpu[OUTAGE])
+static void hang_if(const volatile double *gpu, int kind) {
+    while (gpu[HANGS] == kind) usleep(10000);
+}
+
+#define FAULT (hang_if(gpu, 1), gpu[LOST] ? GPU_IS_LOST : (int)gpu[OUTAGE])
 #define ANSWER(place, value) return FAULT ? FAULT : (*(place) = (value), OK)
 
 static int index_of(const double *gpu) { return (gpu - gpus[0]) / FIELDS; }
@@ -58,7 +62,7 @@ static void change(double *gpu, enum field field, double value) {
 
 void stand_in_set_demand(int index, double demand) { change(gpus[index], DEMAND, demand); }
 
-int nvmlInit_v2(void) { return gpus[0][OUTAGE]; }
+int nvmlInit_v2(void) { return hang_if(gpus[0], 1), gpus[0][OUTAGE]; }
 int nvmlShutdown(void) { return OK; }
 int nvmlSystemGetDriverVersion(char *text, unsigned size) { return snprintf(text, size, "stand-in"), OK; }
 int nvmlDeviceGetCount_v2(unsigned *count) { return *count = gpu_count(), OK; }
@@ -148,6 +152,7 @@ int nvmlDeviceGetPowerManagementLimitConstraints(double *gpu, unsigned *lowest, 
 int nvmlDeviceSetPowerManagementLimit(double *gpu, unsigned milliwatts) {
     double limit = milliwatts / 1e3;
     note("set", index_of(gpu), limit);
+    hang_if(gpu, 2);
     if (FAULT) return FAULT;
     if (geteuid() != 0 && gpu[NEEDS_ROOT]) return NO_PERMISSION;
     if (gpu[SET_ERROR]) return gpu[SET_ERROR];

@@ -1,4 +1,4 @@
-//! One physical GPU, as NVML shows it.
+//! One physical GPU, as NVML shows it. Every call goes through the watchdog.
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
@@ -10,6 +10,7 @@ use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper::{Device, Nvml};
 
 use super::fault::{self, Fault, Kind};
+use super::watchdog::{self, Lane};
 use crate::device::training_device::PciAddress;
 use crate::types::units::{Seconds, Watts};
 
@@ -61,14 +62,15 @@ fn nvml() -> Result<&'static Nvml, Fault> {
 }
 
 pub fn driver_version() -> Option<String> {
-    NVML.get()?.sys_driver_version().ok()
+    watchdog::call(Lane::Queries, || NVML.get()?.sys_driver_version().ok())?
 }
 
 /// Waits a few seconds for a driver that fails in a way that may pass.
 pub fn all() -> Cards {
     let mut cards = Ok(Vec::new());
     let _ = fault::retry(fault::PATIENCE_AT_START, || {
-        cards = list();
+        let silent = || Err(Fault::from(NvmlError::Timeout).of("NVML did not start"));
+        cards = watchdog::call(Lane::NvmlStart, list).unwrap_or_else(silent);
         match cards.as_deref() {
             Err(fault) => Err(fault.clone()),
             // One dead card among live ones is no reason to hold up every job on the machine.
@@ -96,21 +98,21 @@ fn list() -> Cards {
 
 impl Card {
     pub fn is_split_by_mig(&self) -> bool {
-        self.device.mig_mode().is_ok_and(|mode| mode.current != 0)
+        self.query(|device| device.mig_mode()).is_ok_and(|mode| mode.current != 0)
     }
 
     pub fn pci_address(&self) -> Option<PciAddress> {
-        let info = self.device.pci_info().ok()?;
+        let info = self.query(|device| device.pci_info()).ok()?;
         Some(PciAddress { domain: info.domain, bus: info.bus, device: info.device })
     }
 
     /// Millijoules since the driver loaded.
     pub fn energy_counter(&self) -> NvmlResult<u64> {
-        self.device.total_energy_consumption()
+        self.query(|device| device.total_energy_consumption())
     }
 
     pub fn instant_power(&self) -> NvmlResult<Watts> {
-        let sample = self.device.field_values_for(&[INSTANT_POWER_FIELD])?.pop();
+        let sample = self.query(|device| device.field_values_for(&[INSTANT_POWER_FIELD]))?.pop();
         let milliwatts = match sample.ok_or(NvmlError::NotSupported)??.value? {
             SampleValue::F64(value) => value,
             SampleValue::U32(value) => f64::from(value),
@@ -123,7 +125,7 @@ impl Card {
     /// The time over which [`Card::mean_power`] is a mean: a second since Ampere, but for the A100.
     pub fn averaging_time(&self) -> Seconds {
         use DeviceArchitecture::{Kepler, Maxwell, Pascal, Turing, Volta};
-        let is_averaged = match self.device.architecture() {
+        let is_averaged = match self.query(|device| device.architecture()) {
             Ok(Kepler | Maxwell | Pascal | Volta | Turing) => false,
             Ok(_) | Err(NvmlError::UnexpectedVariant(_)) => !self.name.contains("A100"),
             Err(_) => false,
@@ -132,15 +134,15 @@ impl Card {
     }
 
     pub fn mean_power(&self) -> NvmlResult<Watts> {
-        Ok(Milliwatts(self.device.power_usage()?).into())
+        Ok(Milliwatts(self.query(|device| device.power_usage())?).into())
     }
 
     pub fn limit(&self) -> NvmlResult<Milliwatts> {
-        self.device.power_management_limit().map(Milliwatts)
+        self.call(Lane::Limit(self.index), |device| device.power_management_limit()).map(Milliwatts)
     }
 
     pub fn enforced_limit(&self) -> NvmlResult<Milliwatts> {
-        self.device.enforced_power_limit().map(Milliwatts)
+        self.query(|device| device.enforced_power_limit()).map(Milliwatts)
     }
 
     /// A cap from outside NVML, such as the chassis's, if one holds the card below its limit.
@@ -150,17 +152,20 @@ impl Card {
     }
 
     pub fn limit_range(&self) -> NvmlResult<(Milliwatts, Milliwatts)> {
-        let range = self.device.power_management_limit_constraints()?;
+        let range = self.query(|device| device.power_management_limit_constraints())?;
         Ok((Milliwatts(range.min_limit), Milliwatts(range.max_limit)))
     }
 
     pub(super) fn set_limit(&self, limit: Milliwatts) -> NvmlResult<()> {
-        // The call needs a handle of its own, and indices can shift when a GPU drops out.
-        let mut device = self.device.nvml().device_by_index(self.index)?;
-        if device.uuid()? != self.uuid {
-            device = self.device.nvml().device_by_uuid(self.uuid.as_str())?;
-        }
-        device.set_power_management_limit(limit.0)
+        let (index, uuid) = (self.index, self.uuid.clone());
+        self.call(Lane::Limit(index), move |shared| {
+            // The call needs a handle of its own, and indices can shift when a GPU drops out.
+            let mut device = shared.nvml().device_by_index(index)?;
+            if device.uuid()? != uuid {
+                device = shared.nvml().device_by_uuid(uuid.as_str())?;
+            }
+            device.set_power_management_limit(limit.0)
+        })
     }
 
     /// Slowed for heat or by the power supply. Being held at the power limit does not count.
@@ -169,13 +174,15 @@ impl Card {
             | ThrottleReasons::SW_THERMAL_SLOWDOWN
             | ThrottleReasons::HW_THERMAL_SLOWDOWN
             | ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN;
-        self.device.current_throttle_reasons().is_ok_and(|reasons| reasons.intersects(unwanted))
+        self.query(|device| device.current_throttle_reasons())
+            .is_ok_and(|reasons| reasons.intersects(unwanted))
     }
 
     /// The ids of the processes that compute on it, as the host numbers them.
     pub fn processes(&self) -> Vec<u32> {
-        let processes = self.device.running_compute_processes();
-        let processes = processes.or_else(|_| self.device.running_compute_processes_v2());
+        let processes = self.query(|device| {
+            device.running_compute_processes().or_else(|_| device.running_compute_processes_v2())
+        });
         processes.unwrap_or_default().into_iter().map(|process| process.pid).collect()
     }
 
@@ -183,7 +190,7 @@ impl Card {
     pub fn busy_processes(&self) -> Option<Vec<u32>> {
         let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).ok()?;
         let since = now.saturating_sub(Duration::from_secs(2)).as_micros() as u64;
-        match self.device.process_utilization_stats(since) {
+        match self.query(move |device| device.process_utilization_stats(since)) {
             Ok(samples) => Some(
                 samples
                     .iter()
@@ -197,17 +204,32 @@ impl Card {
     }
 
     pub fn is_mps_server(&self, process: u32) -> bool {
-        self.device
-            .nvml()
-            .sys_process_name(process, 256)
+        self.query(move |device| device.nvml().sys_process_name(process, 256))
             .is_ok_and(|name| name.ends_with("nvidia-cuda-mps-server"))
     }
 
     /// The ids of those that draw on it, as one that uses Vulkan may.
     pub fn drawing_processes(&self) -> Vec<u32> {
-        let processes = self.device.running_graphics_processes();
-        let processes = processes.or_else(|_| self.device.running_graphics_processes_v2());
+        let processes = self.query(|device| {
+            device.running_graphics_processes().or_else(|_| device.running_graphics_processes_v2())
+        });
         processes.unwrap_or_default().into_iter().map(|process| process.pid).collect()
+    }
+
+    fn query<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Device) -> NvmlResult<T> + Send + 'static,
+    ) -> NvmlResult<T> {
+        self.call(Lane::Queries, query)
+    }
+
+    fn call<T: Send + 'static>(
+        &self,
+        lane: Lane,
+        call: impl FnOnce(&Device) -> NvmlResult<T> + Send + 'static,
+    ) -> NvmlResult<T> {
+        let device = Arc::clone(&self.device);
+        watchdog::call(lane, move || call(&device)).unwrap_or(Err(NvmlError::Timeout))
     }
 }
 

@@ -8,6 +8,8 @@ use std::sync::LazyLock;
 
 use libloading::Library;
 
+use super::watchdog::{self, Lane};
+
 const LIBRARY_NAMES: [&CStr; 2] = [c"libcuda.so", c"libcuda.so.1"];
 const NO_DEVICE: c_int = 100;
 
@@ -25,6 +27,8 @@ pub struct Cuda {
 pub enum CudaError {
     #[error("NVIDIA's libcuda.so was not found")]
     NoLibrary,
+    #[error("the CUDA driver does not answer")]
+    Silent,
     #[error("the CUDA driver lacks {0}")]
     Lacks(&'static str),
     #[error("CUDA error {0}{meaning}", meaning = meaning(*.0))]
@@ -93,6 +97,10 @@ functions! {
 
 impl Cuda {
     pub fn load() -> Result<Cuda, CudaError> {
+        watchdog::call(Lane::CudaStart, Cuda::start).unwrap_or(Err(CudaError::Silent))
+    }
+
+    fn start() -> Result<Cuda, CudaError> {
         static LIBRARY: LazyLock<Option<Library>> = LazyLock::new(|| {
             // SAFETY: loading NVIDIA's library runs only its own initialisers.
             LIBRARY_NAMES.iter().find_map(|name| unsafe { Library::new(name.to_str().ok()?) }.ok())

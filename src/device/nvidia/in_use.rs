@@ -9,7 +9,7 @@ use super::visible::{self, Place, Visible};
 use crate::device::selection::Gpu;
 use crate::device::training_device::{Location, PciAddress, TrainingDevice};
 use crate::device::{Request, Subject};
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 use crate::types::warning::{Warning, WarningKind};
 
 pub struct InUse {
@@ -50,7 +50,18 @@ pub fn find(request: &Request) -> Result<InUse> {
         .collect();
     match (request.gpu, training) {
         (Gpu::Ids(ids), training) => {
-            found.gpus = visible::named(&visible, &cards, ids)?;
+            found.gpus = match visible::named(&visible, &cards, ids)? {
+                Ok(named) => named,
+                // A command that only measures has no training to put first.
+                Err(fault) if matches!(request.subject, Subject::Command) => {
+                    return Err(Error::device(format!("{fault}.")));
+                }
+                Err(fault) => {
+                    // What trains is unknown, so the CPU's energy must not stand in for it.
+                    found.obstacle = Some(Fault { kind: Kind::Lasting, ..fault });
+                    return Ok(found);
+                }
+            };
             if let Some(training) = training.ok().filter(|_| !locations.is_empty()) {
                 mismatch(&found.gpus, &training).into_iter().for_each(|one| (request.warn)(one));
             }

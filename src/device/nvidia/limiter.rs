@@ -49,7 +49,7 @@ pub struct NvmlLimiter {
     found: Milliwatts,
     /// Tells of a limit that could not be put back, which may come to light only in `drop`.
     warn: Warn,
-    /// Putting the limit back has failed and been told of, so `drop` does not wait for the driver.
+    /// Putting the limit back has failed and been told of, so the driver is not waited for again.
     has_failed_to_restore: bool,
 }
 
@@ -160,7 +160,8 @@ impl Limiter for NvmlLimiter {
     }
 
     fn restore(&mut self) -> Result<(), NotSet> {
-        let outcome = fault::retry(PATIENCE_AT_END, || restore(&self.cards));
+        let patience = if self.has_failed_to_restore { Duration::ZERO } else { PATIENCE_AT_END };
+        let outcome = fault::retry(patience, || restore(&self.cards));
         self.has_failed_to_restore = outcome.is_err();
         outcome.map_err(|fault| NotSet::ForNow(not_restored(&fault)))
     }
@@ -168,10 +169,11 @@ impl Limiter for NvmlLimiter {
 
 impl Drop for NvmlLimiter {
     fn drop(&mut self) {
-        if self.has_failed_to_restore {
-            // What fails keeps its record, for `leanburn restore`.
-            let _ = restore(&self.cards);
-        } else if let Err(NotSet::ForNow(warning)) = self.restore() {
+        // What fails keeps its record, for `leanburn restore`.
+        let was_told = self.has_failed_to_restore;
+        if let Err(NotSet::ForNow(warning)) = self.restore()
+            && !was_told
+        {
             (self.warn)(warning);
         }
     }

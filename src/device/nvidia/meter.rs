@@ -36,7 +36,7 @@ impl NvmlMeter {
         cuda: Option<Cuda>,
         is_under_vulkan: bool,
     ) -> Result<NvmlMeter, Fault> {
-        let children = Arc::<AtomicUsize>::default();
+        let (children, began) = (Arc::<AtomicUsize>::default(), host::now());
         let watch = |(index, card): &(Option<usize>, Card)| {
             let (context, watched) = (cuda.zip(*index), card.clone());
             let (children, cap) = (Arc::clone(&children), card.outside_cap());
@@ -52,7 +52,7 @@ impl NvmlMeter {
             Ok(Watched { card: card.clone(), sampler, check })
         };
         let cards = cards.iter().map(watch).collect::<Result<Vec<_>, Fault>>()?;
-        cards.iter().for_each(|one| one.sampler.wait_for_start());
+        cards.iter().for_each(|one| one.sampler.wait_for_start(began));
         reject_repeated_counters(&cards);
         match cards.iter().find_map(Watched::fault) {
             Some((card, fault)) => {
@@ -146,6 +146,14 @@ impl Meter for NvmlMeter {
 
     fn expect_children(&self, count: usize) {
         self.children.store(count, Ordering::Relaxed);
+    }
+
+    fn shared_time(&self) -> Seconds {
+        self.cards.iter().map(|one| one.sampler.state().shared_time).sum()
+    }
+
+    fn processes(&self) -> Vec<u32> {
+        self.cards.iter().flat_map(|one| one.card.processes()).collect()
     }
 
     fn disturbance(&self, since: Seconds) -> Option<Disturbance> {

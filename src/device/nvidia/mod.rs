@@ -16,5 +16,6 @@ pub mod sampler;
 pub mod sensors;
 pub mod signals;
 pub mod visible;
+pub mod watchdog;
 
 pub use gpus::open;

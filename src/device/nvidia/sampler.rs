@@ -8,7 +8,7 @@ use super::card::Card;
 use super::counter_clock::CounterClock;
 use super::fault::{self, Fault, Kind};
 use super::sensors::{SILENCE, Sensors};
-use super::{read_loss, signals};
+use super::{read_loss, signals, watchdog};
 use crate::device::host;
 use crate::lock::lock;
 use crate::types::record::Disturbance;
@@ -51,7 +51,11 @@ pub struct State {
     /// How long after a moment the next value may come.
     pub lag: Seconds,
     pub last_disturbance: Option<(Seconds, Disturbance)>,
+    /// How long other processes have been seen to use the card.
+    pub shared_time: Seconds,
     last_mark: Seconds,
+    /// The thread has been waited for in vain, and has not been heard from since.
+    is_hung: bool,
     is_started: bool,
     is_stopped: bool,
 }
@@ -70,7 +74,9 @@ impl Sampler {
             ticks: None,
             lag: Seconds(0.0),
             last_disturbance: None,
+            shared_time: Seconds(0.0),
             last_mark: now,
+            is_hung: false,
             is_started: false,
             is_stopped: false,
         };
@@ -102,10 +108,11 @@ impl Sampler {
         lock(&self.shared.state)
     }
 
-    /// Waits until it has chosen a sensor, or has found that neither works.
-    pub fn wait_for_start(&self) {
+    /// Waits until it has chosen a sensor, or has found that neither works. Cards that `began`
+    /// together share the patience.
+    pub fn wait_for_start(&self, began: Seconds) {
         let patience = LONGEST_START * 2.0 + Seconds(fault::PATIENCE_AT_START.as_secs_f64());
-        drop(self.shared.wait_while(patience, |state| !state.is_started));
+        drop(self.shared.wait_while(began + patience - host::now(), |state| !state.is_started));
     }
 
     /// Has the ticks around `now` read.
@@ -117,9 +124,13 @@ impl Sampler {
     /// Gives the sampler a moment to read the last tick before a mark.
     pub fn catch_up(&self, mark: Seconds) {
         let is_stale = self.state().sensors.count_after(mark - QUIET_SPACING * 2.0) == 0;
-        drop(self.shared.wait_while(MARK_WAITS[usize::from(is_stale)], |state| {
+        let is_behind = |state: &mut State| {
             state.sensors.fault().is_none() && state.sensors.count_after(mark - state.lag) == 0
-        }));
+        };
+        let mut state = self.shared.wait_while(MARK_WAITS[usize::from(is_stale)], |state| {
+            !state.is_hung && is_behind(state)
+        });
+        state.is_hung = is_stale && is_behind(&mut state);
     }
 
     /// Waits until there are `steps` values after `moment`, or until none can be expected.
@@ -149,7 +160,10 @@ impl Shared {
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let result = change(&mut lock(&self.state));
+        let mut state = lock(&self.state);
+        state.is_hung = false;
+        let result = change(&mut state);
+        drop(state);
         self.changed.notify_all();
         result
     }
@@ -195,6 +209,7 @@ struct Worker {
 
 impl Worker {
     fn run(mut self) {
+        watchdog::exempt_this_thread();
         self.choose_sensor();
         self.shared.update(|state| state.is_started = true);
         while self.step() {}
@@ -280,12 +295,24 @@ impl Worker {
             self.sample_power(is_sampled);
         } else if due == read {
             self.read_counter();
-        } else if let Some(found) =
-            self.checking.run(|| self.check.as_ref().and_then(|check| check()))
-        {
-            self.shared.update(|state| state.last_disturbance = Some((host::now(), found)));
+        } else {
+            self.check_for_disturbance(now);
         }
         !lock(&self.shared.state).is_stopped
+    }
+
+    fn check_for_disturbance(&mut self, now: Seconds) {
+        let since = self.checking.last.unwrap_or(now);
+        let Some(found) = self.checking.run(|| self.check.as_ref().and_then(|check| check()))
+        else {
+            return;
+        };
+        self.shared.update(|state| {
+            state.last_disturbance = Some((host::now(), found));
+            if found == Disturbance::Shared {
+                state.shared_time += now - since;
+            }
+        });
     }
 
     fn plan_read(&mut self, now: Seconds, mark: Seconds, is_attentive: bool) -> Seconds {

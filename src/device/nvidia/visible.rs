@@ -88,8 +88,13 @@ pub fn list(cuda: Option<Cuda>, cards: &Cards) -> Vec<Visible> {
         .collect()
 }
 
-/// The devices that the user named, each by CUDA index or by the start of its UUID.
-pub fn named(visible: &[Visible], cards: &Cards, ids: &[String]) -> Result<Vec<Visible>> {
+/// The devices that the user named, each by CUDA index or by the start of its UUID. The outer error
+/// is for a list that is wrong on any machine, and the inner one for a device that is not on this one.
+pub fn named(
+    visible: &[Visible],
+    cards: &Cards,
+    ids: &[String],
+) -> Result<Result<Vec<Visible>, Fault>> {
     let mut chosen: Vec<Visible> = Vec::new();
     for id in ids {
         let matches: Vec<&Visible> =
@@ -103,7 +108,7 @@ pub fn named(visible: &[Visible], cards: &Cards, ids: &[String]) -> Result<Vec<V
                     "GPU {id:?} is named twice. Name each GPU once."
                 )));
             }
-            [] => return Err(not_visible(id, visible.len(), cards)),
+            [] => return Ok(Err(not_visible(id, visible.len(), cards))),
             _ => {
                 return Err(Error::input(format!(
                     "{id:?} matches several GPUs. Give more of the UUID."
@@ -114,20 +119,24 @@ pub fn named(visible: &[Visible], cards: &Cards, ids: &[String]) -> Result<Vec<V
     if chosen.is_empty() {
         return Err(Error::input("the list of GPUs is empty. Name at least one, or use `auto`."));
     }
-    Ok(chosen)
+    Ok(Ok(chosen))
 }
 
-fn not_visible(id: &str, visible: usize, cards: &Cards) -> Error {
+fn not_visible(id: &str, visible: usize, cards: &Cards) -> Fault {
     let setting = std::env::var(VARIABLE)
         .map(|text| format!(" with {VARIABLE}={text:?}"))
         .unwrap_or_default();
-    Error::device(match cards {
-        Err(fault) => format!("GPU {id:?} cannot be measured: {fault}, or use `--gpu none`."),
-        Ok(_) => format!(
-            "there is no GPU {id:?} among the {visible} visible{setting}. `leanburn doctor` lists \
-             them."
+    match cards {
+        Err(fault) => Fault {
+            remedy: format!("{}, or use `--gpu none`", fault.remedy),
+            ..fault.clone().of(format_args!("GPU {id:?} cannot be measured"))
+        },
+        Ok(_) => Fault::new(
+            Kind::Lasting,
+            format!("there is no GPU {id:?} among the {visible} visible{setting}"),
+            "`leanburn doctor` lists them",
         ),
-    })
+    }
 }
 
 impl Visible {

@@ -6,7 +6,6 @@ mod link;
 mod tls;
 
 use std::cell::RefCell;
-use std::io::Write;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
@@ -22,7 +21,8 @@ use crate::types::error::{Error, Result};
 
 /// After a timeout, only a more patient caller waits for the server again this soon.
 const REST_AFTER_SILENCE: Duration = Duration::from_secs(30);
-const PATIENCE_OF_A_TASK: Duration = Duration::from_secs(600);
+/// Even a server that is well takes a while to connect to.
+const LEAST_PATIENCE: Duration = Duration::from_secs(2);
 const HEARTBEAT: Duration = Duration::from_secs(60);
 
 pub const HEARD_NOW: &str =
@@ -45,40 +45,12 @@ struct State {
     patience: Duration,
     /// When, and after how long a wait.
     fell_silent: Option<(Instant, Duration)>,
-    /// Whether the last fault was one that may pass by itself.
-    is_away: bool,
 }
 
 impl Server {
-    pub fn open(address: Address, access: Access) -> Result<Server> {
-        let (server, began) = (Server::unconnected(address), Instant::now());
-        // Otherwise one restart of the server would fail every task left in the array.
-        let waits = access == Access::Write && std::env::var_os("SLURM_ARRAY_TASK_ID").is_some();
-        let mut prepared = server.prepare(access);
-        let is_worth_waiting =
-            || waits && server.state.borrow().is_away && began.elapsed() < PATIENCE_OF_A_TASK;
-        if prepared.is_err() && is_worth_waiting() {
-            let _ = writeln!(
-                std::io::stderr(),
-                "leanburn: waiting for the history at {}",
-                server.name()
-            );
-        }
-        while prepared.is_err() && is_worth_waiting() {
-            std::thread::sleep(Duration::from_secs(1));
-            prepared = server.prepare(access);
-        }
-        prepared.map(|()| server)
-    }
-
-    fn unconnected(address: Address) -> Server {
-        let state = State {
-            link: None,
-            is_in_transaction: false,
-            patience: PATIENCE,
-            fell_silent: None,
-            is_away: false,
-        };
+    pub fn new(address: Address) -> Server {
+        let state =
+            State { link: None, is_in_transaction: false, patience: PATIENCE, fell_silent: None };
         Server { address, state: RefCell::new(state) }
     }
 
@@ -107,7 +79,8 @@ impl Server {
             answer => answer.unwrap_or(Err(Fault::Away("the connection was lost".into()))),
         };
         answer.map_err(|fault| {
-            (state.link, state.is_away) = (None, !matches!(fault, Fault::Failed(_)));
+            state.link = None;
+            let may_pass = !matches!(fault, Fault::Failed(_));
             let cause = match fault {
                 Fault::Failed(cause) | Fault::Away(cause) => cause.replace('\n', " "),
                 Fault::Silent => {
@@ -115,7 +88,8 @@ impl Server {
                     format!("no answer in {} s", state.patience.as_secs())
                 }
             };
-            Error::storage(format!(
+            let error = if may_pass { Error::outage } else { Error::storage };
+            error(format!(
                 "cannot use the history at {}: {cause}. Check the server, {VARIABLE}, and \
                  PGPASSWORD or a ~/.pgpass that only you can read.",
                 self.address.name
@@ -143,8 +117,7 @@ impl Database for Server {
 
     fn end(&self, commits: bool) -> Result<()> {
         let ended = self.run(if commits { "COMMIT" } else { "ROLLBACK" }, &[]);
-        let state = &mut *self.state.borrow_mut();
-        (state.is_in_transaction, state.patience) = (false, PATIENCE);
+        self.state.borrow_mut().is_in_transaction = false;
         ended
     }
 
@@ -162,8 +135,11 @@ impl Database for Server {
         }
     }
 
-    fn begin(&self, job: &str, patience: Duration) -> Result<()> {
-        self.state.borrow_mut().patience = patience;
+    fn set_patience(&self, patience: Duration) {
+        self.state.borrow_mut().patience = patience.max(LEAST_PATIENCE);
+    }
+
+    fn begin(&self, job: &str) -> Result<()> {
         let job = [job.into()];
         self.call(move |client| {
             client.batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED")?;
@@ -184,7 +160,7 @@ pub fn keep_alive(address: Address, run_id: String) -> Sender<()> {
     let _ = std::thread::Builder::new().name("leanburn-heartbeat".into()).spawn(move || {
         while dropped.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
             // The next save tells the user if the server is away.
-            let _ = Server::unconnected(address.clone()).run(HEARD_NOW, &[run_id.as_str().into()]);
+            let _ = Server::new(address.clone()).run(HEARD_NOW, &[run_id.as_str().into()]);
         }
     });
     sender
@@ -195,7 +171,7 @@ struct NotOwner(i64);
 
 /// Makes or migrates the tables as needed, and returns their format.
 fn set_up(client: &mut Client, access: Access) -> Result<Result<i64, NotOwner>, postgres::Error> {
-    let is_ready = |format| format >= if access == Access::Read { 1 } else { LATEST };
+    let is_ready = |format| format >= if access == Access::Write { LATEST } else { 1 };
     // Most starts find nothing to do, and must not queue for the lock.
     let format = format_of(client)?;
     if is_ready(format) {

@@ -7,6 +7,7 @@ use crate::tuning::cost::CostModel;
 use crate::types::job::Job;
 use crate::types::options::Policy;
 use crate::types::record::{Outcome, RunRecord, samples_seen};
+use crate::types::warning::WarningKind;
 
 /// All that a policy may go by.
 pub struct Context<'a> {
@@ -65,8 +66,15 @@ impl<'a> Candidates<'a> {
             sizes.push(smallest);
         }
 
-        let trials: Vec<Trial> =
-            runs.iter().filter_map(|run| Trial::of(run, context.cost_model)).collect();
+        // A neighbour's load is no part of a size's cost, unless the job has never been without one.
+        let is_shared = |run: &RunRecord| run.warnings.contains(WarningKind::Shared);
+        let has_run_alone = runs.iter().any(|run| run.epoch_usage.is_some() && !is_shared(run));
+        let trial = |run| {
+            let trial = Trial::of(run, context.cost_model)?;
+            let epoch_cost = trial.epoch_cost.filter(|_| !(has_run_alone && is_shared(run)));
+            Some(Trial { epoch_cost, ..trial })
+        };
+        let trials: Vec<Trial> = runs.iter().filter_map(trial).collect();
         let is_fallback = |trial: &Trial| {
             trial.reached()
                 && sizes.contains(&trial.batch_size)

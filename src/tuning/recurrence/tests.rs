@@ -9,6 +9,7 @@ use crate::tuning::training::Admission;
 use crate::tuning::windows::Counts;
 use crate::types::options::PowerControl;
 use crate::types::reading::{Hardware, Mark};
+use crate::types::record::Numbers;
 use crate::types::record::{Disturbance, EnergySource, WindowRecord};
 use crate::types::units::{Joules, Watts};
 
@@ -64,6 +65,7 @@ impl World {
             source: EnergySource::Simulated,
             is_meter_away,
             meter_lag: Seconds(0.1),
+            shared_time: Seconds(0.0),
             is_reliable: !matches!(self.fault, Fault::Unreliable),
         };
         let disturbance = if let Fault::Disturbed(kind) = self.fault { Some(kind) } else { None };
@@ -112,7 +114,8 @@ impl World {
     fn start_process(&mut self) {
         (self.machine, self.limit) = (Recurrence::new(self.setup.clone(), false), FOUND);
         let numbers = Numbers { run: 1, recurrence: 1 };
-        let chosen = || self.machine.choose(&[], numbers, &self.reading().device).unwrap().0;
+        let chosen =
+            || self.machine.planner().choose(&[], numbers, &self.reading().device).unwrap().0;
         let run = self.saved.clone().unwrap_or_else(chosen);
         self.machine.begin_run(run, StopRule::default(), self.profile.clone(), self.reading());
         self.carry_out();

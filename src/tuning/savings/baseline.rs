@@ -1,11 +1,12 @@
 //! What a series' models would have taken without tuning.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::interval::Z_95;
 use super::per_model::{self, RunVariance};
-use crate::types::record::RunRecord;
+use crate::types::record::{Outcome, RunRecord};
 use crate::types::units::{Joules, Usage};
+use crate::types::warning::WarningKind;
 
 /// The windows at the limit found are short, so the card is cooler in them than in an untuned run,
 /// and its sensors are not quite linear. That errs alike in every run: by an sd of this share of the
@@ -19,7 +20,7 @@ pub const BETWEEN_RUNS_SD: f64 = 0.02;
 /// What a series' models would have taken without tuning.
 #[derive(Default)]
 pub struct Untuned {
-    /// By the number of each recurrence's last run with a model. Empty if none is known.
+    /// By the number of each model's run, and of each run that the user lost. Empty if no model's is known.
     pub by_run: BTreeMap<u64, Usage>,
     /// The same, with no allowance for the luck of the runs at the starting size.
     pub unshrunk: Vec<Usage>,
@@ -52,7 +53,7 @@ impl<'a> Baseline<'a> {
     pub fn of(runs: &'a [RunRecord]) -> Baseline<'a> {
         let mut measured_runs: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for run in runs.iter().filter(|run| {
-            run.is_reliable && run.outcome.is_some() && run.untuned_epoch_usage.is_some()
+            run.is_representative() && run.outcome.is_some() && run.untuned_epoch_usage.is_some()
         }) {
             measured_runs.entry((run.batch_size, run.is_probe)).or_default().push(run);
         }
@@ -66,8 +67,10 @@ impl<'a> Baseline<'a> {
         let epoch = measured.untuned_epoch_usage?;
         let moved = || {
             let peer = self.nearest(run.batch_size, false, measured)?;
-            let (then, now) =
-                (peer.untuned_epoch_usage?, run.untuned_epoch_usage.filter(|_| run.is_reliable)?);
+            let (then, now) = (
+                peer.untuned_epoch_usage?,
+                run.untuned_epoch_usage.filter(|_| run.is_representative())?,
+            );
             let sane = |ratio: f64| {
                 Some(ratio * peer.share_of(measured)).filter(|ratio| (1e-6..1e6).contains(ratio))
             };
@@ -99,6 +102,7 @@ impl<'a> Baseline<'a> {
 
     /// A model from the starting size is held against its own run at the limit found. One from another
     /// size is held against the runs at the starting size. With none of those, it saved nothing.
+    /// What the user would have lost without tuning too counts on both sides.
     pub fn untuned(&self, runs: &[RunRecord], variance: &RunVariance) -> Untuned {
         let mut at_start: BTreeMap<u64, Vec<&RunRecord>> = BTreeMap::new();
         for run in runs.iter().filter(|run| {
@@ -109,6 +113,26 @@ impl<'a> Baseline<'a> {
         let (mut by_run, mut inferred, mut known_epochs) =
             (BTreeMap::new(), Vec::new(), BTreeMap::new());
         let (mut variances, mut shared_sds, mut is_any_known) = ([0.0; 2], [0.0; 2], false);
+        let mut of_own_runs = [0.0; 2];
+        let mut as_untuned = |run: &RunRecord| {
+            let (untuned, own_sd, shared_sd) = self.at_limit_found(run);
+            for part in 0..2 {
+                variances[part] += own_sd[part].powi(2);
+                of_own_runs[part] += shared_sd[part];
+            }
+            untuned
+        };
+        // No saving of energy is claimed where either side's is unknown.
+        let mut enter = |run: &RunRecord, untuned: Usage| {
+            let energy = run.usage.energy.and(untuned.energy.or(run.spent().energy));
+            by_run.insert(run.number, Usage { energy, ..untuned });
+        };
+        for run in users_own_losses(runs) {
+            enter(
+                run,
+                if run.batch_size == run.start_size { as_untuned(run) } else { run.spent() },
+            );
+        }
         for (recurrence, run) in models(runs) {
             let own =
                 at_start.get(&recurrence).filter(|own| own.iter().any(|run| run.gave_a_model()));
@@ -117,15 +141,10 @@ impl<'a> Baseline<'a> {
                 .or_insert_with(|| per_model::epochs_like(runs, run.start_size, run));
             let mut untuned = run.spent();
             if let Some(own) = own {
-                let own: Vec<_> = own.iter().map(|run| self.at_limit_found(run)).collect();
-                untuned = Usage::total(own.iter().map(|one| one.0));
-                for part in 0..2 {
-                    variances[part] += own.iter().map(|one| one.1[part].powi(2)).sum::<f64>();
-                    shared_sds[part] += own.iter().map(|one| one.2[part]).sum::<f64>();
-                }
+                untuned = Usage::total(own.iter().map(|run| as_untuned(run)));
                 is_any_known = true;
-            } else if run.tolerance.is_some_and(|tolerance| run.is_below(tolerance)) {
-                // A worse model is no saving.
+            } else if run.warnings.contains(WarningKind::Shared) {
+                // The neighbour's part of it is unknown, so it is taken to have saved nothing.
             } else if let Some((epoch, epochs)) = self.epoch(run.start_size, run).zip(epochs) {
                 let training = epoch.scaled(epochs);
                 untuned = training.plus(run.fixed_usage());
@@ -136,9 +155,7 @@ impl<'a> Baseline<'a> {
                 inferred.push((run, training, untuned));
                 is_any_known = true;
             }
-            // No saving of energy is claimed where either side's is unknown.
-            let energy = run.usage.energy.and(untuned.energy.or(run.spent().energy));
-            by_run.insert(run.number, Usage { energy, ..untuned });
+            enter(run, untuned);
         }
         if !is_any_known {
             return Untuned::default();
@@ -159,7 +176,8 @@ impl<'a> Baseline<'a> {
         let half_widths = [0, 1].map(|part| {
             let of_epochs = inferred.iter().map(|one| parts(one.1)[part]).sum::<f64>()
                 * variance.half_width(multiple);
-            of_epochs.hypot(Z_95 * variances[part].sqrt().hypot(shared_sds[part]))
+            of_epochs
+                .hypot(Z_95 * variances[part].sqrt().hypot(shared_sds[part] + of_own_runs[part]))
         });
         Untuned { by_run, unshrunk, half_widths }
     }
@@ -192,5 +210,35 @@ impl<'a> Baseline<'a> {
 
 /// The last run with a model, by recurrence. A sweep trains several to give the user one.
 pub fn models(runs: &[RunRecord]) -> BTreeMap<u64, &RunRecord> {
-    runs.iter().filter(|run| run.gave_a_model()).map(|run| (run.recurrence, run)).collect()
+    let kept = runs.iter().filter(|run| run.gave_a_model() && !run.is_short_of_tolerance());
+    kept.map(|run| (run.recurrence, run)).collect()
+}
+
+/// The runs that gave no model by no choice of the tuner's: crashes and misses at the starting size,
+/// and interrupts at any size that had not yet taken longer than the last model.
+fn users_own_losses(runs: &[RunRecord]) -> Vec<&RunRecord> {
+    let (models, mut missed, mut usual_time) = (models(runs), BTreeSet::new(), None);
+    let is_own_loss = |run: &&RunRecord| {
+        let is_at_start = run.batch_size == run.start_size;
+        match run.outcome {
+            Some(Outcome::Reached | Outcome::Completed) => {
+                usual_time = Some(run.usage.time);
+                false
+            }
+            _ if run.warnings.contains(WarningKind::SettingFailed) => false,
+            Some(Outcome::Failed | Outcome::Abandoned | Outcome::OutOfMemory) => {
+                let is_interrupt = run.warnings.contains(WarningKind::Cancelled);
+                is_at_start
+                    || (is_interrupt && usual_time.is_some_and(|usual| run.usage.time <= usual))
+            }
+            // Where a model followed, its own estimate holds the misses.
+            Some(Outcome::OutOfEpochs | Outcome::Diverged) => {
+                is_at_start
+                    && !models.contains_key(&run.recurrence)
+                    && missed.insert(run.recurrence)
+            }
+            Some(Outcome::StoppedEarly) | None => false,
+        }
+    };
+    runs.iter().filter(|run| !run.is_probe && run.usage.time.0 > 0.0).filter(is_own_loss).collect()
 }

@@ -87,9 +87,9 @@ impl<'a> Findings<'a> {
     /// One model at each size that has given one, and at each limit known there.
     pub fn configurations(&self) -> Vec<Configuration> {
         let overhead = per_model::overhead(&self.runs);
+        let like = self.runs.iter().rfind(|run| run.gave_a_model()).unwrap_or(self.latest());
         let at_size = |(&batch_size, curve): (&usize, &'_ LimitCurve)| {
-            let epochs =
-                per_model::epochs(&self.runs, batch_size)? / curve.run.share_of(self.latest());
+            let epochs = per_model::epochs(&self.runs, batch_size)? / curve.run.share_of(like);
             let limits: Vec<_> = match &curve.limits[..] {
                 [] => vec![curve.run.power_limit],
                 limits => limits.iter().copied().map(Some).collect(),

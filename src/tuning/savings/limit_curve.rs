@@ -22,7 +22,7 @@ impl LimitCurve {
     /// `runs` are those of one series.
     pub fn of(records: &Records, runs: &[RunRecord], batch_size: usize) -> Option<LimitCurve> {
         let at_size = || runs.iter().filter(|run| run.batch_size == batch_size && !run.is_probe);
-        let run = at_size().rfind(|run| run.is_reliable && run.epoch_usage.is_some())?;
+        let run = at_size().rfind(|run| run.is_representative() && run.epoch_usage.is_some())?;
         let alike = at_size().filter(|other| other.found_limit == run.found_limit);
         let usable = |window: &&WindowRecord| {
             window.usage.time.0 > 0.0

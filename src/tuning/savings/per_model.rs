@@ -55,7 +55,7 @@ pub fn epoch(runs: &[RunRecord], batch_size: usize, like: &RunRecord) -> Option<
     let knows = |run: &&RunRecord| {
         run.batch_size == batch_size
             && run.outcome.is_some()
-            && run.is_reliable
+            && run.is_representative()
             && run.epoch_usage.is_some()
     };
     let known = || runs.iter().filter(knows);
@@ -65,7 +65,7 @@ pub fn epoch(runs: &[RunRecord], batch_size: usize, like: &RunRecord) -> Option<
 
 /// What a run takes before its first step and after its last epoch, tuned or not.
 pub fn overhead(runs: &[RunRecord]) -> Usage {
-    let reliable = runs.iter().filter(|run| run.gave_a_model() && run.is_reliable);
+    let reliable = runs.iter().filter(|run| run.gave_a_model() && run.is_representative());
     Usage::mean(
         &reliable.filter_map(|run| Some(run.start_up?.plus(run.wrap_up()))).collect::<Vec<_>>(),
     )

@@ -143,6 +143,8 @@ impl Summary {
         let models = || runs.iter().filter(|run| run.gave_a_model());
         let latest = ended().next_back()?;
         let (policy_best, overhead) = (best_by_policy(runs, latest), per_model::overhead(runs));
+        // An interrupted run may have seen only part of the data.
+        let like = models().next_back().unwrap_or(latest);
         let one_model = |size: usize, epochs: Option<f64>, epoch: Option<Usage>| match epoch {
             Some(epoch) => Some(epoch.scaled(epochs?).plus(overhead)),
             // A script that never connects has no epochs, and nothing of it is tuned.
@@ -152,7 +154,7 @@ impl Summary {
             }
         };
         let tuned_at = |size| {
-            one_model(size, per_model::epochs(runs, size), per_model::epoch(runs, size, latest))
+            one_model(size, per_model::epochs(runs, size), per_model::epoch(runs, size, like))
         };
 
         // With no target, only the runs of one sweep are known to have done the same work.
@@ -176,7 +178,7 @@ impl Summary {
         let (baseline, at_best) =
             (Baseline::of(runs), models().rfind(|run| run.batch_size == best));
         let now = at_best.unwrap_or(latest);
-        let epoch = baseline.epoch(start, now).map(|epoch| epoch.scaled(latest.share_of(now)));
+        let epoch = baseline.epoch(start, now).map(|epoch| epoch.scaled(like.share_of(now)));
         let unshrunk = one_model(start, per_model::epochs(runs, start), epoch);
         let variance = RunVariance::of(runs);
         let between = |a, b| if a == b { 0.0 } else { variance.of_mean(a) + variance.of_mean(b) };

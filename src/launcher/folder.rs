@@ -1,0 +1,125 @@
+//! The temporary folder that gives a launched script its socket and the Python package.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use crate::device::nvidia::limit_record::user_id;
+
+/// A socket's whole path has to fit in 107 bytes.
+const LONGEST_PARENT: usize = 80;
+
+macro_rules! sources {
+    ($($name:literal),+) => { &[$(($name, include_str!(concat!("../../python/leanburn/", $name)))),+] };
+}
+/// The Python package, so that a launched script needs nothing installed.
+const PACKAGE: &[(&str, &str)] = sources!(
+    "__init__.py",
+    "_batches.py",
+    "_command.py",
+    "_errors.py",
+    "_flags.py",
+    "_follower.py",
+    "_frameworks.py",
+    "_gradients.py",
+    "_launcher.py",
+    "_lightning_internals.py",
+    "_link.py",
+    "_loop.py",
+    "_memory.py",
+    "_nodes.py",
+    "_plan.py",
+    "_ranks.py",
+    "_regrouping.py",
+    "_run.py",
+    "_session.py",
+    "_side_command.py",
+    "_split_checks.py",
+    "_start.py",
+    "_steps.py",
+    "_torch_internals.py",
+    "_transformers_internals.py",
+    "lightning.py",
+    "settings/__init__.py",
+    "settings/micro_batch_size.py",
+    "transformers.py"
+);
+
+/// Only this user can enter it. It is removed when dropped.
+pub struct Folder {
+    dir: TempDir,
+    /// systemd's cleaner leaves a folder alone while it is locked.
+    lock: Option<File>,
+}
+
+impl Folder {
+    /// Makes it in the first of the usual places that has room, and listens on its socket.
+    pub fn make() -> Option<(Folder, UnixListener)> {
+        let is_usable = |path: &PathBuf| {
+            let name = path.as_os_str().as_encoded_bytes();
+            // A colon would split it in PYTHONPATH.
+            path.is_absolute() && name.len() <= LONGEST_PARENT && !name.contains(&b':')
+        };
+        let make_in = |parent| {
+            let mut builder = tempfile::Builder::new();
+            builder.prefix("leanburn-").permissions(Permissions::from_mode(0o700));
+            let mut folder = Folder { dir: builder.tempdir_in(parent).ok()?, lock: None };
+            folder.fill().ok()?.map(|listener| (folder, listener))
+        };
+        [std::env::temp_dir(), "/tmp".into(), "/dev/shm".into()]
+            .into_iter()
+            .filter(is_usable)
+            .find_map(make_in)
+    }
+
+    pub fn path(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.path().join("socket")
+    }
+
+    /// Writes whatever is missing, as after a cleaner has been by. Returns the listener of a new socket.
+    pub fn fill(&mut self) -> io::Result<Option<UnixListener>> {
+        let package = self.path().join("leanburn");
+        let missing: Vec<_> =
+            PACKAGE.iter().filter(|(name, _)| !package.join(name).exists()).collect();
+        if missing.is_empty() && self.socket().exists() {
+            return Ok(None);
+        }
+        // Another user may have taken the name meanwhile.
+        DirBuilder::new().recursive(true).mode(0o700).create(self.path())?;
+        let made = fs::symlink_metadata(self.path())?;
+        if !made.is_dir() || made.uid() != user_id() {
+            return Err(ErrorKind::PermissionDenied.into());
+        }
+        self.lock = File::open(self.path()).ok().filter(|folder| folder.try_lock_shared().is_ok());
+        fs::create_dir_all(package.join("settings"))?;
+        for (name, source) in missing {
+            // A script may import it at any moment.
+            let draft = self.path().join("draft");
+            fs::write(&draft, source).and_then(|()| fs::rename(&draft, package.join(name)))?;
+        }
+        (!self.socket().exists()).then(|| UnixListener::bind(self.socket())).transpose()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_launched_script_gets_every_module_of_the_package() {
+        for folder in ["", "settings/"] {
+            let path = format!("{}/python/leanburn/{folder}", env!("CARGO_MANIFEST_DIR"));
+            for file in std::fs::read_dir(path).unwrap() {
+                let name = format!("{folder}{}", file.unwrap().file_name().display());
+                let is_there = super::PACKAGE.iter().any(|module| module.0 == name);
+                assert!(is_there || !name.ends_with(".py"), "{name}");
+            }
+        }
+    }
+}

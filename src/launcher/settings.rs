@@ -1,0 +1,44 @@
+//! What a script is told of its run.
+
+use serde_json::{Value, json};
+
+use super::protocol::VERSION;
+use crate::tuner::run::Run;
+use crate::types::record::RunRecord;
+
+/// `resumed_at` has the epochs and the steps that the run began from.
+pub fn of(
+    run: &Run,
+    has_batch_size: bool,
+    resumed_at: (usize, usize),
+    micro_batch_size: Option<usize>,
+) -> Value {
+    json!({
+        "protocol": VERSION,
+        "run": run.number(),
+        "batch_size": has_batch_size.then(|| run.batch_size()),
+        "start_batch_size": has_batch_size.then(|| run.job().starting_size()),
+        "micro_batch_size": micro_batch_size,
+        "learning_rate_factor": run.learning_rate(1.0),
+        "seed": run.seed(),
+        "max_epochs": run.max_epochs(),
+        "max_steps": run.max_steps(),
+        "epochs_done": resumed_at.0,
+        "steps_done": resumed_at.1,
+        "goal": run.handle().with(|driver| goal(driver.record()?)).flatten(),
+    })
+}
+
+/// Enough for a script that has lost the launcher to stop at its target, and to drop a worse model.
+/// The two figures are of the metric times `sign`, so that higher is better.
+fn goal(run: &RunRecord) -> Option<Value> {
+    let quality = |metric| run.series.quality(metric);
+    let reference = run.reference_metric.filter(|_| run.batch_size != run.start_size);
+    (!run.series.target.is_empty()).then(|| {
+        json!({
+            "sign": quality(1.0),
+            "target": run.series.parsed_target().map(|target| quality(target.value)),
+            "least": reference.zip(run.tolerance).map(|(metric, tolerance)| quality(metric) - tolerance),
+        })
+    })
+}

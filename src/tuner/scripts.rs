@@ -1,0 +1,75 @@
+//! What the driver is told and asked when the training is in another process.
+
+use super::driver::Driver;
+use crate::device::nodes::News;
+use crate::types::record::Outcome;
+use crate::types::units::Watts;
+
+impl Driver {
+    /// The batch is shared by this many processes.
+    pub fn set_ranks(&mut self, ranks: usize) {
+        self.tell(|run, _| run.set_ranks(ranks));
+    }
+
+    /// The loop has no epochs. If it is a trainer's, only a goal may end it.
+    pub fn count_by_steps(&mut self, is_trainers: bool) {
+        self.tell(|run, _| {
+            run.count_by_steps();
+            is_trainers.then(|| run.lift_bounds());
+        });
+    }
+
+    /// Takes the script's word for how many GPUs it trains on.
+    pub fn confirm_use(&mut self, gpus_of_a_rank: usize, ranks: usize) {
+        self.monitor.confirm_use(gpus_of_a_rank, ranks);
+    }
+
+    /// Tells a probe the samples of an epoch.
+    pub fn size_probe(&mut self, samples: usize) {
+        self.machine.probe().into_iter().for_each(|probe| probe.record.samples = Some(samples));
+    }
+
+    /// Takes what the other nodes have measured.
+    pub fn hear(&mut self, news: &News) {
+        self.monitor.hear(news);
+    }
+
+    /// The limit that the other nodes are to set, or `None` for the one that each has found. If one
+    /// `has_failed` to set the last, no node's is changed again.
+    pub fn limit_for_nodes(&mut self, has_failed: bool) -> Option<Watts> {
+        if has_failed {
+            self.monitor.give_up_for_another_node();
+        }
+        self.monitor.lowered_limit()
+    }
+
+    pub fn restore_limit(&mut self) {
+        self.monitor.restore_limit();
+    }
+
+    /// The ids of the processes that hold memory on the run's GPUs.
+    pub fn gpu_processes(&self) -> Vec<u32> {
+        self.monitor.processes()
+    }
+
+    /// Says whether the memory that ran out did so in a training step.
+    pub fn locate_failure(&mut self, is_in_steps: bool) {
+        self.tell(|run, _| run.locate_failure(is_in_steps));
+    }
+
+    /// The run is being ended from outside, so its end is not to be held against its size.
+    pub fn cancel(&mut self) {
+        self.tell(|run, _| run.cancel());
+    }
+
+    /// Ends the run as cancelled, unless it has an outcome.
+    pub fn abandon(&mut self) {
+        self.cancel();
+        self.cut_short(Outcome::Abandoned);
+    }
+
+    /// The script cannot train this model again, so the current run is the last for it.
+    pub fn allow_no_more_runs(&mut self) {
+        self.machine.allow_no_more_runs();
+    }
+}
