@@ -8,7 +8,6 @@ use std::process::{Command, ExitCode, Stdio};
 
 use clap::Args as _;
 
-use super::output::warn;
 use super::run::{self, exit_as};
 use crate::history::server::{self, Address, VARIABLE};
 use crate::launcher::child::{self, Ended};
@@ -92,16 +91,6 @@ pub fn run(args: &Args, sorted: &Sorted) -> Result<ExitCode> {
             "an argument holds a PostgreSQL password, and Slurm keeps job scripts where others \
              may read them. Export {VARIABLE} in this shell instead: the tasks inherit it."
         )));
-    }
-    let names_one_node = |option: &String| {
-        let nodes = option.strip_prefix("--nodelist").or(option.strip_prefix("-w"));
-        nodes.is_some_and(|nodes| !nodes.contains([',', '[', '/']))
-    };
-    if !has_server && !options.iter().any(names_one_node) {
-        warn(format_args!(
-            "tasks on several nodes would share one SQLite file, which network file systems can \
-             damage. Set {VARIABLE} to a PostgreSQL URL, or keep to one node with --nodelist."
-        ));
     }
     if args.dry_run {
         super::output::print(script.as_bytes());

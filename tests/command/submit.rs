@@ -28,7 +28,7 @@ fn a_dry_run_prints_the_script_with_each_option_where_it_belongs() {
             "leanburn run --gpu sim --batch-size 8 -- python3 'my train.py' '{batch_size}' '$(id)'\n",
         ],
     );
-    assert_says(ran.errors, &["several nodes would share one SQLite file"]);
+    assert_eq!(ran.errors, "");
 
     let direct = site
         .leanburn("submit --recurrences 2 --dry-run --no-launcher -w node1 -- ./trainer --eta 1")
