@@ -42,7 +42,7 @@ fn train_one(run: &Run, text: &[u8], device: &Device) -> Result<(), BoxError> {
     let (training, validation) = text.split_at(text.len() / 10 * 9);
     let held_out =
         stream(validation, VALIDATION_BATCH, 0, &device.clone().inner()).next().ok_or("no text")?;
-    let checkpoint = run.folder().join(format!("model-{}.bpk", run.number()));
+    let checkpoint = common::writable_folder(run)?.join(format!("model-{}.bpk", run.number()));
     device.seed(run.seed());
     let (mut model, mut optimizer) = (Model::new(device), AdamConfig::new().init());
 

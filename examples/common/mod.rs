@@ -61,6 +61,15 @@ pub fn open_tuner(flags: &Flags, job: Job, devices: &[Device]) -> leanburn::Resu
     Ok(tuner.gpu(SimulatedGpu::v100()))
 }
 
+/// The job's folder, once it is known to take files. The tuner trains on without it, but a model must be saved.
+pub fn writable_folder(run: &leanburn::Run) -> Result<&std::path::Path, BoxError> {
+    let folder = run.folder();
+    tempfile::tempfile_in(folder).map_err(|error| {
+        format!("cannot save a model in {}: {error}. Give another --dir.", folder.display())
+    })?;
+    Ok(folder)
+}
+
 /// Prints what was chosen and saved, and writes the report. The models matter more than it does.
 pub fn sum_up(tuner: &Tuner) {
     if let Some(summary) = tuner.summary() {

@@ -128,7 +128,7 @@ impl Setup {
             None => Network::new(&self.card, &self.device),
         };
         let mut trainee = Trainee::new(model, &self.settings);
-        let folder = run.folder().join(format!("checkpoints-{}", run.number()));
+        let folder = super::writable_folder(run)?.join(format!("checkpoints-{}", run.number()));
         let mut checkpoints = Checkpoints::new(folder, &self.card, self.settings.flags());
         if run.epochs_done() > 0 {
             trainee = checkpoints.restore(trainee, run.epochs_done())?;
