@@ -1,32 +1,35 @@
-"""What one edge costs when a run spans nodes. Each process stands for a node, and they talk by gloo on loopback.
+"""What one edge costs when a run spans nodes. Each process stands for a node, and they share a store on loopback.
 
     python3 benches/node_edges.py 2 4    # with leanburn and PyTorch installed
 """
 
 import os
+import socket
 import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 
 import leanburn
 import torch
+from leanburn._link import Answer
+from leanburn._session import Session
 
 
-def node(rank: int, nodes: int, folder: str) -> None:
+def node(rank: int, nodes: int, folder: str, port: int) -> None:
     os.environ["GROUP_RANK"] = str(rank)
-    torch.distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=nodes)
+    torch.distributed.init_process_group("gloo", f"tcp://127.0.0.1:{port}", rank=rank, world_size=nodes)
     # With a micro-batch size there are windows, although there is no GPU.
     with leanburn.tune("bench", dir=folder, gpu="none", batch_size=64 * nodes, micro_batch_size=1) as run:
-        assert run._link is not None
-        ask, costs = run._link.ask, []
+        meet, costs = Session.meet, []
 
-        def timed(kind: str, **fields: object) -> object:
-            start, answer = time.perf_counter(), ask(kind, **fields)
-            costs.extend([time.perf_counter() - start] * (kind == "edge"))
+        def timed(session: Session, channel: str, decide: Callable[[], Answer]) -> Answer | None:
+            start, answer = time.perf_counter(), meet(session, channel, decide)
+            costs.append(time.perf_counter() - start)
             return answer
 
-        vars(run._link)["ask"] = timed
+        setattr(Session, "meet", timed)  # noqa: B010 (a type checker refuses an assignment to a method)
         for _ in run.batches(range(2500)):
             time.sleep(0.002 + 0.008 / run.micro_batch_size)
             torch.distributed.barrier()
@@ -36,5 +39,7 @@ def node(rank: int, nodes: int, folder: str) -> None:
 
 if __name__ == "__main__":
     for nodes in map(int, sys.argv[1:]):
+        with socket.create_server(("127.0.0.1", 0)) as unused:
+            port = unused.getsockname()[1]
         with tempfile.TemporaryDirectory() as folder:
-            torch.multiprocessing.spawn(node, (nodes, folder), nodes)
+            torch.multiprocessing.spawn(node, (nodes, folder, port), nodes)
