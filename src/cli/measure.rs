@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode, ExitStatus};
 
 use super::output::aligned;
 use super::run::exit_as;
-use crate::launcher::child::{self, Ended, Signal};
+use crate::launcher::child::{self, Ended};
 use crate::results::tables;
 use crate::tuner::command_meter::CommandMeter;
 use crate::types::column::{Field, Form};
@@ -89,10 +89,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 /// Runs the command, passing on the signals that another process sends to this one.
 fn run_to_its_end(command: &[OsString]) -> io::Result<ExitStatus> {
-    let mut arrivals = child::signals()?;
+    let mut arrivals = child::signals(true)?;
     let mut process = Command::new(&command[0]).args(&command[1..]).spawn()?;
-    let status =
-        arrivals.forever().find_map(|info| Signal::of(&info).pass_to(&mut process).transpose());
+    let status = arrivals.find_map(|signal| signal.pass_to(&mut process).transpose());
     status.unwrap_or_else(|| process.wait())
 }
 

@@ -10,6 +10,7 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SI
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
+use super::witness::Witness;
 use crate::device::nvidia::signals::is_ignored;
 
 /// The ways to ask a program to end.
@@ -21,28 +22,38 @@ pub const PASSED_ON: [c_int; 6] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SI
 #[derive(Clone, Copy)]
 pub struct Signal {
     pub number: c_int,
-    is_from_keyboard: bool,
+    /// Whether the whole process group has got it.
+    is_shared: bool,
 }
 
-/// The signals to pass on, and the one that tells of a child's end.
-pub fn signals() -> io::Result<SignalsInfo<WithRawSiginfo>> {
+/// The signals to pass on as they arrive, and the one that tells of a child's end. Only if there
+/// `will_be_children` is it found out who else has got them.
+pub fn signals(will_be_children: bool) -> io::Result<impl Iterator<Item = Signal>> {
     // What is ignored here, as under nohup, has to stay so for the command to inherit it.
     let passed_on = PASSED_ON.into_iter().filter(|&signal| !is_ignored(signal));
-    SignalsInfo::new(passed_on.chain([SIGCHLD]))
+    let mut arrivals = SignalsInfo::<WithRawSiginfo>::new(passed_on.chain([SIGCHLD]))?;
+    let mut witness = None;
+    Ok(std::iter::from_fn(move || {
+        if will_be_children && witness.is_none() {
+            witness = Witness::of(&PASSED_ON);
+        }
+        let info = arrivals.forever().next()?;
+        let number = info.si_signo;
+        let is_seen = witness.take_if(|one| number != SIGCHLD && one.has_seen(number)).is_some();
+        let is_from_keyboard =
+            info.si_code == libc::SI_KERNEL && [SIGINT, SIGQUIT].contains(&number);
+        Some(Signal { number, is_shared: is_seen || is_from_keyboard })
+    }))
 }
 
 impl Signal {
-    pub fn of(info: &libc::siginfo_t) -> Signal {
-        let is_from_keyboard =
-            info.si_code == libc::SI_KERNEL && [SIGINT, SIGQUIT].contains(&info.si_signo);
-        Signal { number: info.si_signo, is_from_keyboard }
-    }
-
     /// Returns the child's status instead, if it has ended.
     pub fn pass_to(self, child: &mut Child) -> io::Result<Option<ExitStatus>> {
         let status = child.try_wait()?;
-        // The terminal sends Ctrl-C to the command itself, and twice would read as impatience.
-        if status.is_none() && self.number != SIGCHLD && !self.is_from_keyboard {
+        // SAFETY: both calls take plain numbers.
+        let is_in_group = unsafe { libc::getpgid(child.id().cast_signed()) == libc::getpgrp() };
+        // A second signal would interrupt the handler that is saving a checkpoint.
+        if status.is_none() && self.number != SIGCHLD && !(self.is_shared && is_in_group) {
             // SAFETY: the child has not been reaped, so the id is still its own.
             unsafe { libc::kill(child.id().cast_signed(), self.number) };
         }

@@ -39,9 +39,10 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    pub fn open(wants_folder: bool) -> io::Result<Inbox> {
+    /// Only a launcher that `launches` its script needs a folder for it.
+    pub fn open(launches: bool) -> io::Result<Inbox> {
         let (sender, news) = mpsc::sync_channel(MOST_QUEUED);
-        let (folder, address, listener) = match wants_folder.then(Folder::make).flatten() {
+        let (folder, address, listener) = match launches.then(Folder::make).flatten() {
             Some((folder, listener)) => {
                 let address = folder.socket().into();
                 (Some(folder), address, listener)
@@ -52,10 +53,9 @@ impl Inbox {
                 (None, format!("@{name}").into(), listener)
             }
         };
-        let (of_signals, mut signals) = (sender.clone(), child::signals()?);
-        thread::Builder::new().spawn(move || {
-            signals.forever().try_for_each(|info| of_signals.send(News::Signal(Signal::of(&info))))
-        })?;
+        let (of_signals, mut signals) = (sender.clone(), child::signals(launches)?);
+        thread::Builder::new()
+            .spawn(move || signals.try_for_each(|signal| of_signals.send(News::Signal(signal))))?;
         let inbox = Inbox { folder, address, sender, news };
         inbox.listen(listener).map(|()| inbox)
     }

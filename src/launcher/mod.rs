@@ -11,6 +11,7 @@ pub mod protocol;
 mod ranks;
 pub mod script;
 mod settings;
+mod witness;
 
 use std::io;
 use std::net::Shutdown;
@@ -177,16 +178,16 @@ impl Launcher {
     /// Attends the script until it ends or asks for another run.
     pub fn launch(&mut self, run: &Run) -> Result<Attended, BoxError> {
         let (mut talk, mut child) = self.start(run)?;
-        let mut code = 0;
+        let mut code = None;
         if child.is_some() || self.parent.is_some() {
             let status = self.attend(child.as_mut(), &mut talk, run);
             run.handle().with(Driver::restore_limit);
-            code = status?.map_or(0, child::exit_code);
+            code = status?.map(child::exit_code);
         }
         // A scheduler signals every process of a task, and may have reached the script first.
-        if child::PASSED_ON.contains(&(i32::from(code) - 128)) {
-            self.cancelled_by.get_or_insert(i32::from(code) - 128);
-        }
+        let fatal_signal = code.map(|code| i32::from(code) - 128);
+        self.cancelled_by =
+            self.cancelled_by.or(fatal_signal.filter(|signal| child::PASSED_ON.contains(signal)));
         let next_run = talk.ending().next_run;
         if next_run.map_or(self.parent.is_some(), |next| next.new_model)
             || talk.ending().is_detached
@@ -272,8 +273,13 @@ impl Launcher {
         Ok(None)
     }
 
-    /// Decides how the run has ended, from what the script has said and from its exit code.
-    fn judge(&mut self, talk: &Conversation, run: &Run, code: u8) -> Result<Attended, Ended> {
+    /// Decides how the run has ended, from what the script has said and from any exit code.
+    fn judge(
+        &mut self,
+        talk: &Conversation,
+        run: &Run,
+        code: Option<u8>,
+    ) -> Result<Attended, Ended> {
         let (ending, handle) = (talk.ending(), run.handle());
         let has_died = self.parent.is_some() && !ending.has_said_bye && ending.next_run.is_none();
         // The lines of a script that goes on are for its next run, and must stay in the inbox.
@@ -283,8 +289,10 @@ impl Launcher {
         let is_finished = self.parent.is_some() && !has_died && run.outcome().is_some();
         if let Some(cancelled) = self.cancellation().filter(|_| !is_finished) {
             handle.with(Driver::abandon);
-            return Err(cancelled);
+            // A script that has handled the signal exits as it would have by itself.
+            return Err(Ended { code: code.unwrap_or(cancelled.code), ..cancelled });
         }
+        let code = code.unwrap_or(0);
         let (message, code) = match (&ending.fault, ending.out_of_memory) {
             _ if ending.has_probed => return Ok(Attended::ToItsEnd(None)),
             _ if ending.is_detached && code == 0 => return Ok(Attended::InPart),

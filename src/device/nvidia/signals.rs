@@ -160,7 +160,7 @@ fn set_action(signal: c_int, action: &libc::sigaction) {
 }
 
 /// Returns the mask as it was.
-fn change_mask(how: c_int, signals: &[c_int]) -> libc::sigset_t {
+pub fn change_mask(how: c_int, signals: &[c_int]) -> libc::sigset_t {
     // SAFETY: both sets are local, and are filled in before they are read.
     unsafe {
         let (mut set, mut before) = (zeroed(), zeroed());
