@@ -187,6 +187,33 @@ fn a_script_that_stops_by_itself_is_charged_the_epochs_of_each_size() {
 }
 
 #[test]
+fn runs_that_the_script_cuts_short_save_only_what_their_epochs_do() {
+    let results = results();
+    let mut tuner = open(&results, job().max_epochs(5));
+    for epochs in [5, 5, 1, 1, 1] {
+        let trained = tuner.train(|run| {
+            let size = run.batch_size();
+            for _ in 0..epochs {
+                let Some(epoch) = run.next_epoch()? else { break };
+                epoch.batches(0..2048 / size).for_each(drop);
+                epoch.report(0.9)?;
+            }
+            Ok(())
+        });
+        trained.unwrap();
+    }
+    let (summary, runs) = (tuner.summary().unwrap(), super::common::table(&results, "runs"));
+    let epoch_time = |run: usize| runs[run].number("time_s") / runs[run].number("epochs");
+    let quickest = (2..runs.len()).map(epoch_time).fold(f64::MAX, f64::min) / epoch_time(0);
+    let per_model =
+        summary.per_model().unwrap().time() / summary.untuned_per_model().unwrap().time();
+    assert!(quickest < 0.9 && per_model > 0.9 * quickest, "{quickest} {summary}");
+    let untuned = 13.0 * epoch_time(0);
+    let truth = summary.spent().time().0 / untuned - 1.0;
+    assert!(summary.net_time_change().unwrap().estimate() > truth - 0.03, "{truth} {summary}");
+}
+
+#[test]
 fn a_metric_that_runs_the_wrong_way_keeps_the_starting_size() {
     let results = results();
     let mut tuner = open(&results, job());

@@ -137,8 +137,14 @@ impl<'a> Baseline<'a> {
             let own =
                 at_start.get(&recurrence).filter(|own| own.iter().any(|run| run.gave_a_model()));
             let epochs = *known_epochs
-                .entry((run.start_size, run.max_epochs))
-                .or_insert_with(|| per_model::epochs_like(runs, run.start_size, run));
+                .entry((run.start_size, run.batch_size, run.max_epochs))
+                .or_insert_with(|| {
+                    // A schedule that the script has cut short would have been as short untuned.
+                    let most = per_model::mean_epochs(runs, run.batch_size, run)
+                        .filter(|_| run.series.is_schedule());
+                    let at_start = per_model::epochs_like(runs, run.start_size, run)?;
+                    Some(at_start.min(most.unwrap_or(at_start)))
+                });
             let mut untuned = run.spent();
             if let Some(own) = own {
                 untuned = Usage::total(own.iter().map(|run| as_untuned(run)));

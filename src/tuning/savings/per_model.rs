@@ -22,12 +22,11 @@ pub fn epochs_like(runs: &[RunRecord], batch_size: usize, like: &RunRecord) -> O
     };
     let models = || at_size().filter(|run| run.gave_a_model());
     if like.series.is_schedule() {
-        // A script that stops by itself may take more epochs at one size than at another.
-        let alike: Vec<f64> = models()
-            .filter(|run| run.max_epochs == like.max_epochs)
-            .map(|run| run.epochs as f64)
-            .collect();
-        return (!alike.is_empty()).then(|| alike.iter().sum::<f64>() / alike.len() as f64);
+        // A script that stops by itself may take more epochs at one size than at another. Fewer may
+        // as well come from a time limit or a smoke test, so they earn a size nothing.
+        let (own, at_start) =
+            (mean_epochs(runs, batch_size, like)?, mean_epochs(runs, like.start_size, like));
+        return Some(own.max(at_start.unwrap_or(own)));
     }
     // With no goal, a model takes as many epochs as the user last asked for.
     if models().next_back()?.outcome == Some(Outcome::Completed) {
@@ -48,6 +47,17 @@ pub fn epochs_like(runs: &[RunRecord], batch_size: usize, like: &RunRecord) -> O
         }
     }
     Some(sum / count)
+}
+
+/// Of the models at `batch_size` that had the same maximum of epochs as `like`.
+pub fn mean_epochs(runs: &[RunRecord], batch_size: usize, like: &RunRecord) -> Option<f64> {
+    let is_alike = |run: &&RunRecord| {
+        (run.batch_size, run.max_epochs) == (batch_size, like.max_epochs)
+            && run.gave_a_model()
+            && run.is_from_scratch()
+    };
+    let epochs = Vec::from_iter(runs.iter().filter(is_alike).map(|run| run.epochs as f64));
+    (!epochs.is_empty()).then(|| epochs.iter().sum::<f64>() / epochs.len() as f64)
 }
 
 /// One epoch over as much data as `like` had. A training run's word goes before a probe's.
