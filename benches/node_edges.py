@@ -3,13 +3,15 @@
     python3 benches/node_edges.py 2 4    # with leanburn and PyTorch installed
 """
 
+from __future__ import annotations
+
 import os
 import socket
 import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from typing import Any
 
 import leanburn
 import torch
@@ -22,14 +24,14 @@ def node(rank: int, nodes: int, folder: str, port: int) -> None:
     torch.distributed.init_process_group("gloo", f"tcp://127.0.0.1:{port}", rank=rank, world_size=nodes)
     # With a micro-batch size there are windows, although there is no GPU.
     with leanburn.tune("bench", dir=folder, gpu="none", batch_size=64 * nodes, micro_batch_size=1) as run:
-        meet, costs = Session.meet, []
+        lead, costs = Session.lead, []
 
-        def timed(session: Session, channel: str, decide: Callable[[], Answer]) -> Answer | None:
-            start, answer = time.perf_counter(), meet(session, channel, decide)
+        def timed(session: Session, kind: str, **fields: Any) -> Answer | None:
+            start, answer = time.perf_counter(), lead(session, kind, **fields)
             costs.append(time.perf_counter() - start)
             return answer
 
-        setattr(Session, "meet", timed)  # noqa: B010 (a type checker refuses an assignment to a method)
+        setattr(Session, "lead", timed)  # noqa: B010 (a type checker refuses an assignment to a method)
         for _ in run.batches(range(2500)):
             time.sleep(0.002 + 0.008 / run.micro_batch_size)
             torch.distributed.barrier()

@@ -18,12 +18,13 @@ from ._link import SLICE, Lines, LostError
 # In seconds: for a command to start, to write its results at the end, and to end once it has failed.
 PATIENCE_AT_START, PATIENCE_AT_END, PATIENCE_AFTER_A_FAULT = 20.0, 20.0, 3.0
 _USAGE_ERROR = 2
+# These are read here, since the first call of `get_path` is not safe in two threads at once.
+_SCRIPT_FOLDERS = (sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user"))
 
 
 def find_program() -> str | None:
     """The command that was installed with this package comes first. Its environment may not be active."""
-    folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user"), os.environ.get("PATH", "")]
-    return shutil.which("leanburn", path=os.pathsep.join(folders))
+    return shutil.which("leanburn", path=os.pathsep.join([*_SCRIPT_FOLDERS, os.environ.get("PATH", "")]))
 
 
 def restore_limits(program: str) -> None:
@@ -54,6 +55,10 @@ class Command:
                 )
         except OSError as error:
             raise LostError(f"cannot be started ({error})") from None
+        except BaseException:
+            # After an interrupt the process may exist, and this ends it.
+            self.lines.close()
+            raise
         self._relay: threading.Thread | None = None
 
     def relay_messages(self) -> None:

@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import json
 import os
+import select
 import signal
 import socket
 import struct
@@ -34,32 +35,41 @@ class Lines:
     """JSON objects over a socket, one on each line."""
 
     def __init__(self, connected: socket.socket) -> None:
-        connected.settimeout(SLICE)
+        connected.setblocking(False)
         self._socket, self._unread = connected, b""
 
     def send(self, line: object) -> None:
         # If this fails, the other end may still have said why before it left.
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(ConnectionError, BlockingIOError):
             self._socket.sendall(json.dumps(line).encode() + b"\n", socket.MSG_NOSIGNAL)
 
     def receive(self, patience: float) -> Answer | None:
         """The next object, or None if none comes in time."""
-        slices = round(patience / SLICE)
+        arrivals, slices = select.poll(), round(patience / SLICE)
+        arrivals.register(self._socket, select.POLLIN)
+        while b"\n" not in self._unread:
+            # The wait is outside any `try`, since a signal's handler may raise an error of the script's in it.
+            if arrivals.poll(1000 * SLICE):
+                self._read_more()
+            elif (slices := slices - 1) <= 0:
+                return None
+        line, _, self._unread = self._unread.partition(b"\n")
         try:
-            while b"\n" not in self._unread:
-                try:
-                    more = self._socket.recv(65536)
-                except socket.timeout:
-                    if (slices := slices - 1) <= 0:
-                        return None
-                    continue
-                if not more:
-                    raise LostError("has gone")
-                self._unread += more
-            line, _, self._unread = self._unread.partition(b"\n")
             return dict(json.loads(line))
-        except (OSError, ValueError, TypeError):
+        except (ValueError, TypeError):
             raise LostError("has gone") from None
+
+    def _read_more(self) -> None:
+        more = b""
+        try:
+            more = self._socket.recv(65536)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            pass
+        if not more:
+            raise LostError("has gone")
+        self._unread += more
 
     def wake_peer(self) -> None:
         """Lets the other end's process go on if it has been stopped, so that it can put the limit back."""
@@ -95,7 +105,8 @@ class Link:
     def ask(self, kind: str, fields: Answer, patience: float = PATIENCE) -> Answer:
         """Raises `LostError` from the first fault on."""
         number, heard, silent_slices = next(self._ids), self._lines_heard, 0
-        self._lines.send({"type": kind, "id": number, **fields})
+        if self._loss is None:
+            self._lines.send({"type": kind, "id": number, **fields})
         while (answer := self._answers.pop(number, None)) is None:
             if self._loss is not None:
                 raise LostError(self._loss)
@@ -112,7 +123,8 @@ class Link:
 
     def detach(self) -> None:
         """Tells the command, should it ever read this, that the training goes on without it."""
-        self._lines.send({"type": "detach"})
+        with contextlib.suppress(OSError):
+            self._lines.send({"type": "detach"})
         self.close()
         self._lines.wake_peer()
 

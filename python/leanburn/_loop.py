@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import math
 import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -46,12 +45,13 @@ class Loop:
 
     def __init__(self, session: Session, plan: Plan, join: Callable[[bool], None] | None = None) -> None:
         self._session, self._join = session, join
-        self._work, self._thread = 0, threading.get_ident()
+        self._work = 0
+        self._own_flags: dict[str, Any] = {}
         self._warnings: set[str] = set()
         self._begin(plan)
 
     def _begin(self, plan: Plan) -> None:
-        self.plan = plan
+        self.plan = plan = plan.filled_from(self._own_flags)
         self.epoch = self.epochs_done = plan.epochs_done
         self.steps_done = plan.steps_done
         self.outcome: str | None = None
@@ -64,6 +64,12 @@ class Loop:
         self._usage = Usage(0.0, None, None)
         self._has_begun = self._is_granted = self._is_unbounded = self._is_over = self._has_failed = False
         self._session.mark_nodes()
+
+    def fill_plan(self, flags: dict[str, object]) -> None:
+        """Takes the script's own sizes and bounds, for each that the launcher was not given."""
+        self._own_flags = flags
+        if not self._has_begun:
+            self._begin(self.plan)
 
     def batch_size(self) -> int:
         if self.plan.batch_size is None:
@@ -99,8 +105,6 @@ class Loop:
         """The batches of a loop by steps. A trainer's loop has its own length, and only a goal ends it."""
         self._take_part()
         self._is_unbounded = is_trainers and self.plan.goal is None
-        if self._session.spans_nodes() and threading.get_ident() != self._thread:
-            self._session.give_up("cannot keep several nodes in step while another thread fetches `run.batches`")
         if not self.has_steps_left():
             self._warn_once("the run is over, so it has no more batches. For another training, call `leanburn.tune` again.")
             return
@@ -137,12 +141,11 @@ class Loop:
 
     def end_epoch(self, metric: float) -> None:
         with self._session.lock:
-            self._report(metric)
-            goal = self.plan.goal
-            if goal is not None and goal.least is not None:
-                # The script may leave its loop now, and so never hear the command's verdict.
+            answer, goal = self._report(metric), self.plan.goal
+            if goal is not None:
+                # The script may leave its loop now, and so never ask for another epoch.
                 with contextlib.suppress(EndedError):
-                    verdict = self._session.share("report", lambda: {"keep_model": goal.tolerates(metric)})
+                    verdict = self._session.share("report", lambda: answer or {"keep_model": goal.tolerates(metric)})
                     self.keep_model = (verdict or {}).get("keep_model", True)
 
     def report(self, metric: float) -> None:
@@ -253,7 +256,7 @@ class Loop:
 
     def _new_steps(self, length: int | None) -> Steps:
         before = self.steps_done - self.plan.steps_done
-        return Steps(self._session, self.micro_batch_size, length, before, lambda: self._work)
+        return Steps(self._session, self.micro_batch_size, self.epoch, length, before, lambda: self._work)
 
     def _begin_steps(self) -> tuple[Steps, int, float] | None:
         with self._session.lock:
@@ -262,16 +265,18 @@ class Loop:
             self._is_granted, self._steps = False, self._new_steps(None)
             return (self._steps, *self._steps.begin())
 
-    def _report(self, metric: float) -> None:
+    def _report(self, metric: float) -> Answer | None:
         self.end_steps()
         self.epochs_done, self._metric = self.epoch, metric
-        self._session.report(metric=_finite(metric), infinite=math.isinf(metric))
+        return self._session.lead("report", metric=_finite(metric), infinite=math.isinf(metric))
 
     def _next_epoch(self, *, by_steps: bool) -> bool:
         with self._session.lock:
             self.end_steps()
             self.epochs_done = self.epoch
-            fields = {"by_steps": by_steps, "unbounded": self._is_unbounded}
+            max_epochs = None if self.plan.has_default_epochs else self.plan.max_epochs
+            bounds = {"unbounded": self._is_unbounded, "max_epochs": max_epochs, "max_steps": self.plan.max_steps}
+            fields = {"by_steps": by_steps, **bounds}
             end = {"epoch": None, "outcome": self.outcome}
             answer = self._decide("epoch", fields, lambda answer: answer or self._next_epoch_alone(by_steps), end)
             self._is_over, self.outcome = answer["epoch"] is None, answer["outcome"]
@@ -288,7 +293,7 @@ class Loop:
         if session.ranks.rank > 0 and not session.ranks.can_share():
             return settled(session.ask(kind, **fields))
         try:
-            answer = session.meet(kind, lambda: settled(session.lead(kind, waits=not self._has_failed, **fields)))
+            answer = session.share(kind, lambda: settled(session.lead(kind, waits=not self._has_failed, **fields)))
         except EndedError:
             return settled(None) if fields.get("new_model") else end
         return answer or settled(None)

@@ -1,4 +1,4 @@
-"""A run on several nodes. Rank 0 has the command, and the first rank on each other node brings its news."""
+"""A run on several nodes. Rank 0 has the command, and calls on an agent in the first rank of each other node."""
 
 from __future__ import annotations
 
@@ -10,103 +10,82 @@ import socket
 import subprocess
 from typing import Any
 
-from . import _flags
-from ._command import (
-    PATIENCE_AFTER_A_FAULT,
-    PATIENCE_AT_END,
-    PATIENCE_AT_START,
-    Command,
-)
-from ._errors import warn
+from ._command import PATIENCE_AT_START
 from ._link import PATIENCE, Answer, LostError
-from ._ranks import EndedError, Ranks
+from ._node_agent import CALLS, LOST, NodeAgent
+from ._ranks import EndedError, Ranks, wait_until
 
 _NEWS = ("energy_j", "correction_j", "shared_s", "unmetered", "throttled", "shared", "not_set")
-_LOST = {"unmetered": 1.0, "not_set": 1.0}
+# In seconds: how long rank 0 waits for the other ranks to call `tune`.
+_PATIENCE_WITH_RANKS = 25.0
 
 
 class Nodes:
-    """Every rank has one, and makes the same calls in the same order."""
+    """Every rank has one. Only rank 0 asks for news and sets limits."""
 
     def __init__(self, ranks: Ranks, owners: dict[int, int], program: str | None, flags: dict[str, object]) -> None:
         """`owners` has the first rank on each set of GPUs other than rank 0's, and the number of ranks there."""
-        self._ranks, self._owners = ranks, list(owners)
-        self._command: Command | None = None
+        self._ranks, self._present = ranks, list(owners)
+        self._agent = NodeAgent(ranks, owners[ranks.rank], program, flags) if ranks.rank in owners else None
+        self._calls, self._is_whole = 0, True
         self._limit: float | None = None
-        description = None
-        if ranks.rank in owners:
-            ranks.start_beating()
-            words = _flags.words({name: flags[name] for name in ("gpu", "power_control") if name in flags})
-            try:
-                self._command = Command(program, ["node", f"--ranks={owners[ranks.rank]}", *words])
-                self._command.relay_messages()
-            except LostError as error:
-                self._lose(str(error))
-            description = self._receive(PATIENCE_AT_START)
-        described = ranks.gather("nodes", description, self._owners)
+        # For each node that has not answered in time, the number of that call.
+        self._silent: dict[int, int] = {}
+        described = ranks.collect("node", self._present, PATIENCE_AT_START) if ranks.rank == 0 else []
         self.descriptions = [one or _unmetered(count) for one, count in zip(described, owners.values())]
         """In rank 0, what the other nodes say of themselves."""
 
     def news(self) -> dict[str, float]:
-        """In rank 0, what has happened on the other nodes since the last call."""
-        heard = [one or _LOST for one in self._ranks.gather("news", self._call("mark"), self._owners)]
+        """What has happened on the other nodes since the last call. One whose rank has left adds no more."""
+        heard = self._call({"type": "mark"})
         return {name: sum(one.get(name, 0.0) for one in heard) for name in _NEWS}
 
     def set_limit(self, limit: float | None) -> bool:
         """Sets it on every other node or on none, and returns which. None is the limit that each has found."""
-        if limit == self._limit:
+        if limit == self._limit and (self._is_whole or limit is None):
             return True
-        answers = self._ranks.gather("set", self._call("set", limit_w=limit), self._owners)
-        is_set = all(answer and not answer["not_set"] for answer in answers)
-        if self._ranks.rank == 0:
-            self._ranks.publish("is_set", is_set)
-        else:
-            is_set = False
-            with contextlib.suppress(EndedError):
-                is_set = bool(self._ranks.read("is_set"))
+        answers = self._call({"type": "set", "limit_w": limit})
+        is_set = (self._is_whole or limit is None) and not any(answer["not_set"] for answer in answers)
         self._limit = limit if is_set else None
         if not is_set:
-            self._call("set", limit_w=None)
+            self._call({"type": "set", "limit_w": None})
         return is_set
 
-    def close(self) -> None:
-        """Puts this node's limit back."""
-        self._ranks.stop_beating()
-        command, self._command = self._command, None
-        if command is not None:
-            command.end(PATIENCE_AT_END)
+    def close(self, patience: float = 0.0) -> None:
+        """Has this node's limit put back, and in rank 0 every node's."""
+        if self._ranks.rank == 0:
+            self._ranks.close_channel(CALLS)
+        if self._agent is not None:
+            self._agent.close(patience)
 
-    def _call(self, kind: str, **fields: object) -> Answer | None:
-        if self._command is not None:
-            self._command.lines.send({"type": kind, **fields})
-        return self._receive(PATIENCE)
+    def _call(self, call: Answer) -> list[Answer]:
+        """The answer of each node that was still there. A silent one is waited for only once."""
+        ranks, self._calls = self._ranks, self._calls + 1
+        self._silent = {node: last for node, last in self._silent.items() if not ranks.posted(f"node_answer/{last}", node)}
+        answers: dict[int, Answer] = dict.fromkeys(self._silent, LOST)
+        ranks.publish(CALLS, [self._calls, call])
 
-    def _receive(self, patience: float) -> Answer | None:
-        if self._command is None:
-            return None
-        try:
-            answer = self._command.lines.receive(patience)
-            if answer is not None:
-                return answer
-            self._lose(f"has not answered for {patience:.0f} s")
-        except LostError as error:
-            self._lose(str(error))
-        return None
+        def have_all_answered() -> bool:
+            for node in [node for node in self._present if node not in answers]:
+                if answer := ranks.posted(f"node_answer/{self._calls}", node):
+                    answers[node] = answer
+                elif answer := ranks.posted("node_left", node):
+                    answers[node], self._is_whole = answer, False
+                    self._present.remove(node)
+            return set(self._present) <= set(answers)
 
-    def _lose(self, cause: str) -> None:
-        warn(f"this node's `leanburn` command {cause}. Training goes on, with no limit and its energy unknown.")
-        command, self._command = self._command, None
-        if command is not None:
-            command.end(PATIENCE_AFTER_A_FAULT)
+        wait_until(have_all_answered, PATIENCE)
+        self._silent |= {node: self._calls for node in self._present if node not in answers}
+        return [*answers.values(), *(LOST for node in self._present if node not in answers)]
 
 
 def find(ranks: Ranks, program: str | None, flags: dict[str, object]) -> Nodes | None:
     """Finds out how the ranks are spread. It is None if all share rank 0's GPUs. Every rank calls it."""
     if not ranks.can_share() or os.environ.get("LOCAL_WORLD_SIZE") == str(ranks.count):
         return None
-    places = ranks.gather("places", _place(program, flags), list(range(ranks.count)))
+    ranks.post("place", _place(program, flags))
     if ranks.rank == 0:
-        ranks.publish("owners", owners := _owners(places))
+        ranks.publish("owners", owners := _owners(ranks.collect("place", list(range(ranks.count)), _PATIENCE_WITH_RANKS)))
     else:
         owners = "cannot tell which nodes the ranks are on"
         with contextlib.suppress(EndedError):
@@ -131,7 +110,7 @@ def _place(program: str | None, flags: dict[str, object]) -> list[Any]:
 def _owners(places: list[Any]) -> list[tuple[int, int]] | str:
     """The first rank in each place and the number of ranks there, or why the run cannot be measured."""
     if None in places:
-        return f"was not started, since rank {places.index(None)} has not called `tune`"
+        return f"was not started, since rank {places.index(None)} has not called `tune` within {_PATIENCE_WITH_RANKS:.0f} s (call it in every rank)"
     by_place = collections.defaultdict(list)
     for rank, (node, gpus) in enumerate(places):
         by_place[node, tuple(gpus)].append(rank)

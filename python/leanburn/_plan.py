@@ -38,6 +38,7 @@ class Plan:
     micro_batch_size: int | None = None
     learning_rate_factor: float = 1.0
     max_epochs: int = _DEFAULT_EPOCHS
+    has_default_epochs: bool = True
     max_steps: int | None = None
     epochs_done: int = 0
     steps_done: int = 0
@@ -59,7 +60,16 @@ class Plan:
         sign = -1.0 if flags.get("lower_is_better") else 1.0
         target = sign * float(flags["target"]) if "target" in flags else None
         goal = Goal(sign, target) if "target" in flags or "tolerance" in flags else None
-        return Plan(**given, start_batch_size=size, goal=goal)
+        return Plan(**given, start_batch_size=size, has_default_epochs="max_epochs" not in flags, goal=goal)
+
+    def filled_from(self, flags: dict[str, Any]) -> Plan:
+        """With the sizes and bounds of `flags` where it has none of its own."""
+        own = Plan.of_flags(flags)
+        names = ("batch_size", "start_batch_size", "micro_batch_size", "max_steps")
+        filled: dict[str, Any] = {name: getattr(own, name) for name in names if getattr(self, name) is None}
+        if self.has_default_epochs:
+            filled |= {"max_epochs": own.max_epochs, "has_default_epochs": own.has_default_epochs}
+        return dataclasses.replace(self, **filled)
 
     def as_answer(self) -> Answer:
         return dataclasses.asdict(self)

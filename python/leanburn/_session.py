@@ -6,7 +6,6 @@ all ranks still get the same answers, which rank 0 then makes up.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import threading
 from collections.abc import Callable
@@ -15,12 +14,12 @@ from typing import Protocol
 from ._errors import warn
 from ._link import PATIENCE, PROTOCOL, Answer, Link, LostError
 from ._nodes import Nodes
-from ._ranks import EndedError, Ranks, Store
+from ._ranks import Ranks, Store
 
 # A rank that has nothing to lead waits less, so that its wait and rank 0's do not add up to too much.
 _FOLLOWERS_PATIENCE = 5.0
 # The kinds of decision within a run. Each has a channel of its own, since a rank may skip all of one kind.
-_CHANNELS = ("epoch", "steps", "report")
+_CHANNELS = ("epoch", "report")
 
 
 class Framework(Protocol):
@@ -48,14 +47,10 @@ class Session:
         self._links: list[Link] = []
         self._is_over = False
         self._ending = threading.Lock()
-        self._report: Answer | None = None
 
     def is_ours(self) -> bool:
         """A forked loader worker has a copy of the session, and must keep off it."""
         return os.getpid() == self._process
-
-    def spans_nodes(self) -> bool:
-        return self._nodes is not None
 
     def is_connected(self) -> bool:
         return self.is_ours() and bool(self._links)
@@ -84,19 +79,23 @@ class Session:
             return None
 
     def lead(self, kind: str, *, waits: bool = True, **fields: object) -> Answer | None:
-        """Makes a request in rank 0 alone, once its GPUs have done their queued work."""
+        """Makes a request in rank 0 alone, once its GPUs have done their queued work.
+
+        Any other nodes first give their news, and afterwards set the limit that follows.
+        """
         if self.ranks.rank > 0 or self._is_over or not self.is_ours():
             return None
         if waits:
             self._framework.wait_for_gpus()
-        return self.ask(kind, **fields)
-
-    def report(self, **fields: object) -> None:
-        if self._nodes is None:
-            self.lead("report", waits=True, **fields)
-        elif self.ranks.rank == 0:
-            # The epoch ends at the next meeting, where every node's energy is known.
-            self._report = fields
+        # After an error, a node may have died. Its energy is then extrapolated.
+        if self._nodes is None or not waits or not self.ranks.can_share():
+            return self.ask(kind, **fields)
+        with self.lock:
+            self.ask("nodes", **self._nodes.news())
+            answer = self.ask(kind, **fields)
+            if not self._nodes.set_limit((self.ask("nodes_limit") or {}).get("limit_w")):
+                self.ask("nodes_limit", not_set=True)
+            return answer
 
     def share(self, channel: str, decide: Callable[[], Answer]) -> Answer | None:
         """Calls `decide` in rank 0, and returns its answer in every rank. All ranks call this.
@@ -111,33 +110,15 @@ class Session:
         self.ranks.publish(self._named(channel), answer)
         return answer
 
-    def meet(self, channel: str, decide: Callable[[], Answer]) -> Answer | None:
-        """As `share`. The other nodes first bring their news, and then set the limit that follows."""
-        nodes = self._nodes
-        if nodes is None or not self.is_ours():
-            return self.share(channel, decide)
-        self._framework.wait_for_gpus()
-        news = nodes.news()
-
-        def with_limit() -> Answer:
-            self.ask("nodes", **news)
-            self._send_report()
-            return {**decide(), "limit_w": (self.ask("nodes_limit") or {}).get("limit_w")}
-
-        try:
-            answer = self.share(channel, with_limit)
-        except EndedError:
-            nodes.close()
-            raise
-        if not nodes.set_limit((answer or {}).get("limit_w")):
-            self.lead("nodes_limit", waits=False, not_set=True)
-        return answer
+    def end_channel(self, channel: str) -> None:
+        """Releases the ranks that wait on `channel`, now or later."""
+        if self.ranks.rank == 0 and self.is_ours():
+            self.ranks.close_channel(self._named(channel))
 
     def mark_nodes(self) -> None:
         """Has every node's energy read, where a run begins or ends."""
         if self._nodes is not None:
-            with contextlib.suppress(EndedError):
-                self.meet("marks", dict)
+            self.lead("ping")
 
     def wait_for_followers(self, channel: str) -> None:
         """Called after a decision that rank 0 may follow with its exit."""
@@ -149,21 +130,19 @@ class Session:
         if not self.is_ours():
             return
         # Another node's rank has no link, and rank 0 fails soon after it.
-        out_of_memory |= self.ranks.add(self._named("out_of_memory", is_of_run=True), out_of_memory) > 0
-        self.ranks.add(self._named("failed", is_of_run=True), 1)
-        self._send_report()
+        out_of_memory |= self.ranks.add(self._named("out_of_memory"), out_of_memory) > 0
+        self.ranks.add(self._named("failed"), 1)
         self.ask("failure", out_of_memory=out_of_memory, **fields)
 
     def have_all_failed(self) -> bool:
         """Waits a while for the other ranks. One that trains on cannot be called back for another try."""
-        counter = self._named("failed", is_of_run=True)
+        counter = self._named("failed")
         return not self.ranks.can_share() or self.ranks.wait_for_count(counter, self.ranks.count)
 
     def end_run(self) -> None:
         """Releases the ranks that still wait for a decision within this run."""
-        if self.ranks.rank == 0 and self.is_ours():
-            for channel in _CHANNELS:
-                self.ranks.close_channel(self._named(channel))
+        for channel in _CHANNELS:
+            self.end_channel(channel)
         self._runs += 1
 
     def give_up(self, cause: str) -> None:
@@ -173,6 +152,8 @@ class Session:
         self._is_over = True
         if self.ranks.rank == 0:
             warn(f"{self._host.name} {cause}. Training goes on untuned and unrecorded.")
+            if self._nodes is not None:
+                self._nodes.close()
         for link in self._links[-1:]:
             link.detach()
         self._host.clean_up(is_lost=True)
@@ -181,27 +162,22 @@ class Session:
         if not self.is_ours():
             return
         self.ranks.add("left", 1)
-        self._send_report()
         self.end_run()
         if self.ranks.rank == 0:
-            for channel in ("next_run", "marks", "is_set"):
-                self.ranks.close_channel(channel)
+            self.ranks.close_channel("next_run")
             if not has_failed:
                 # The command may end with rank 0, and the others may be about to ask for their usage.
                 self.ranks.wait_for_count("left", self.ranks.count, _FOLLOWERS_PATIENCE)
             self.ask("bye")
+            self.ranks.add("over", 1)
         if self._nodes is not None:
-            self._nodes.close()
+            self._nodes.close(0.0 if has_failed else _FOLLOWERS_PATIENCE)
         if self._ending.acquire(blocking=False):
             self._is_over = True
             for link in self._links:
                 link.close()
             self._host.clean_up(is_lost=False)
 
-    def _send_report(self) -> None:
-        report, self._report = self._report, None
-        if report is not None:
-            self.ask("report", **report)
-
-    def _named(self, channel: str, *, is_of_run: bool = False) -> str:
-        return f"{self._runs}/{channel}" if is_of_run or channel in _CHANNELS else channel
+    def _named(self, channel: str) -> str:
+        """Every channel but the one between the runs belongs to one run."""
+        return channel if channel == "next_run" else f"{self._runs}/{channel}"

@@ -54,11 +54,25 @@ class _SideCommand:
             self._command.end(PATIENCE_AFTER_A_FAULT if is_lost else PATIENCE_AT_END)
 
 
+def _next_ranks() -> Ranks:
+    """The ranks of the next session. A rank passes over those that rank 0 has had without it."""
+
+    def ranks_of(number: int) -> Ranks:
+        return Ranks(f"{_frameworks.attempt()}/{number}", _frameworks.place(), _frameworks.store)
+
+    number = next(_sessions)
+    ranks = ranks_of(number)
+    if ranks.rank == 0:
+        ranks.add("begun", 1)
+    elif ranks.add("over", 0) and ranks_of(number + 1).wait_for_count("begun", 1, PATIENCE_AT_START):
+        return _next_ranks()
+    return ranks
+
+
 def start(job: str, flags: dict[str, object], tries: Tries) -> Loop:
     """Every rank calls it. Only a wrong argument, or the unreadable history of a job with a goal, is an error."""
     flags, program, host = _flags.given(flags), find_program(), _SideCommand()
-    ranks = Ranks(f"{_frameworks.attempt()}/{next(_sessions)}", _frameworks.place(), _frameworks.store)
-    nodes = None
+    ranks, nodes = _next_ranks(), None
     with contextlib.ExitStack() as unless_started:
         unless_started.callback(host.clean_up, is_lost=True)
         try:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import threading
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from . import _launcher, _side_command
+from . import _flags, _launcher, _side_command
 from ._errors import Error, last_uncaught
 from ._loop import Loop
 from ._run import Run
@@ -16,6 +17,8 @@ from ._side_command import Tries
 _Model = TypeVar("_Model")
 _connected: Run | None = None
 _is_launchers_run_used = False
+# Held while a block has the launcher's run. Another block meanwhile gets a command of its own.
+_launchers_run = threading.Lock()
 
 
 def connect() -> Run:
@@ -29,7 +32,7 @@ def connect() -> Run:
 def tune(job: str, **flags: object) -> Iterator[Run]:
     """Gives one run of `job`. The keywords are the flags of `leanburn run`, as in `max_slowdown=1.05`.
 
-    Under `leanburn run` it joins the launcher, whose flags then hold. With several ranks, call it in each,
+    Under `leanburn run` it joins the launcher, whose flags go first. With several ranks, call it in each,
     once the process group is set up.
     """
     with attend(job, flags, "once") as loop:
@@ -70,27 +73,40 @@ def attend(job: str, flags: dict[str, object], tries: Tries, **own_sizes: int | 
 
     `own_sizes` are a trainer's. Under the launcher, they hold for any model after the process's first.
     """
-    global _is_launchers_run_used
-    is_launched = _launcher.is_launched()
-    loop = _launcher.joined() if is_launched else _side_command.start(job, flags, tries)
-    if is_launched and _is_launchers_run_used:
-        loop.next_run(new_model=True, same_settings=bool(own_sizes), **own_sizes)
-    _is_launchers_run_used |= is_launched
+    with contextlib.ExitStack() as stack:
+        if _launcher.is_launched() and _launchers_run.acquire(blocking=False):
+            stack.callback(_launchers_run.release)
+            loop = _take_launchers_run(flags, own_sizes)
+            stack.callback(loop.end_steps)
+        else:
+            loop = _side_command.start(job, flags, tries)
+            stack.callback(loop.close)
+        with _reporting_errors(loop):
+            yield loop
 
+
+def _take_launchers_run(flags: dict[str, object], own_sizes: dict[str, int | None]) -> Loop:
+    global _is_launchers_run_used
+    loop = _launcher.joined()
+    loop.fill_plan(_flags.given(flags))
+    if _is_launchers_run_used:
+        loop.next_run(new_model=True, same_settings=bool(own_sizes), **own_sizes)
+    _is_launchers_run_used = True
+    return loop
+
+
+@contextlib.contextmanager
+def _reporting_errors(loop: Loop) -> Iterator[None]:
     def at_exit() -> None:
         loop.fail(last_uncaught() or KeyboardInterrupt())
         loop.close()
 
     atexit.register(at_exit)
     try:
-        yield loop
+        yield
     except BaseException as error:
         if not (isinstance(error, SystemExit) and not error.code):
             loop.fail(error)
         raise
     finally:
         atexit.unregister(at_exit)
-        if is_launched:
-            loop.end_steps()
-        else:
-            loop.close()

@@ -24,13 +24,16 @@ Batch_co = TypeVar("Batch_co", covariant=True)
 class Steps:
     """The measuring of an epoch's steps, or of those between two reports.
 
-    `before` is the number of steps that this process has taken earlier in the run, and `work` gives its work so far.
+    `number` is the epoch's. `before` counts the steps that this process has taken earlier in the run, and `work`
+    gives its work so far.
     """
 
     def __init__(
-        self, session: Session, size: MicroBatchSize, length: int | None, before: int, work: Callable[[], int]
+        self, session: Session, size: MicroBatchSize, number: int, length: int | None, before: int, work: Callable[[], int]
     ) -> None:
         self._session, self._size, self._length, self._before, self._work = session, size, length, before, work
+        # A rank may have more steps than rank 0, or fewer. So each epoch's decisions have their own channel.
+        self._channel = f"steps/{number}"
         self.done = 0
         """The batches that have been fetched. The loop sets it."""
         self.is_open = False
@@ -63,7 +66,7 @@ class Steps:
         with self._session.lock:
             if not self._has_ended:
                 self.is_open = True
-                self._size.begin_steps()
+                self._size.begin_steps(self._channel)
                 self._decide(lambda: self._session.lead("steps", steps=self._length, gpus=_frameworks.gpu_count()))
         return self.reach()[0], perf_counter()
 
@@ -116,6 +119,7 @@ class Steps:
             was_open, self.is_open, self._has_ended = self.is_open, False, True
             if not was_open:
                 return
+            self._session.end_channel(self._channel)
             first, later, count = self._fetches or (0.0, 0.0, 0)
             # After an error the GPU may never finish, as when it waits for a rank that has died.
             waits = self._is_finished
@@ -147,8 +151,8 @@ class Steps:
         """Takes the next edge and the micro-batch size from the command. Other ranks follow only if they must."""
         answer = None
         with contextlib.suppress(EndedError):
-            if self._size.is_tuned() or self._session.spans_nodes():
-                answer = self._session.meet("steps", lambda: ask() or {})
+            if self._size.is_tuned():
+                answer = self._session.share(self._channel, lambda: ask() or {})
             elif self._session.ranks.rank == 0:
                 answer = ask()
         self._size.follow(answer or {})

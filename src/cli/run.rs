@@ -213,8 +213,8 @@ fn train(args: &Args, is_invited: Rc<Cell<bool>>) -> Result<ExitCode> {
         match (trained, must_reach) {
             (Ok(Attended::ToItsEnd(None)), Some(target)) => {
                 return Err(Error::not_reached(format!(
-                    "the script ended before it reported a metric of {target}. Loop over all of \
-                     `run.epochs()` and call `epoch.report` in each, or leave --target out."
+                    "the script ended before it reported a metric of {target}. Train for longer, \
+                     report the metric after each evaluation, or leave the target out."
                 )));
             }
             (Ok(Attended::ToItsEnd(Some(outcome))), Some(target))

@@ -279,7 +279,10 @@ impl<'a> Conversation<'a> {
     fn lead(&mut self, request: Request) -> Result<Value, String> {
         let refused = |error: crate::Error| error.to_string().trim_end_matches('.').to_owned();
         let next_edge = match (request, self.steps.take()) {
-            (Request::Epoch { by_steps, unbounded }, None) => {
+            (Request::Epoch { by_steps, unbounded, max_epochs, max_steps }, None) => {
+                let max_epochs = max_epochs.map(|epochs| epochs.get() as usize);
+                let max_steps = max_steps.map(|steps| steps.get() as usize);
+                self.active(|driver| driver.add_bounds(max_epochs, max_steps));
                 if by_steps {
                     self.active(|driver| driver.count_by_steps(unbounded));
                 }

@@ -31,6 +31,7 @@ const PACKAGE: &[(&str, &str)] = sources!(
     "_link.py",
     "_loop.py",
     "_memory.py",
+    "_node_agent.py",
     "_nodes.py",
     "_plan.py",
     "_ranks.py",

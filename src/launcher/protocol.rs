@@ -1,6 +1,6 @@
 //! The lines that a script sends to the launcher. `docs/launcher.md` describes them.
 
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 
 use serde::Deserialize;
 
@@ -42,6 +42,9 @@ pub enum Request {
         /// The loop is a trainer's, which has its own length.
         #[serde(default)]
         unbounded: bool,
+        /// The script's own bounds. Each holds if the job has none.
+        max_epochs: Option<NonZeroU32>,
+        max_steps: Option<NonZeroU64>,
     },
     Steps {
         /// Null if the length is unknown.
@@ -92,7 +95,7 @@ pub enum Request {
     Detach,
     /// For the Python package: the script is done with the command that it started, and has not died.
     Bye,
-    /// For the Python package, before a request at which all nodes have met.
+    /// For the Python package, before a request that takes a reading.
     Nodes(News),
     /// The same, after it: asks which limit the other nodes are to set.
     NodesLimit {
@@ -169,7 +172,15 @@ mod tests {
     fn a_line_is_read_or_refused_with_its_cause() {
         assert_eq!(
             parse(b"{\"type\": \"epoch\", \"later\": 1, \"id\": 7}\r\n"),
-            Ok(Line { id: Some(7), request: Request::Epoch { by_steps: false, unbounded: false } })
+            Ok(Line {
+                id: Some(7),
+                request: Request::Epoch {
+                    by_steps: false,
+                    unbounded: false,
+                    max_epochs: None,
+                    max_steps: None
+                }
+            })
         );
         assert_eq!(
             parse(br#"{"type":"report","metric":null}"#),

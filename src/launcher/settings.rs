@@ -22,6 +22,7 @@ pub fn of(
         "learning_rate_factor": run.learning_rate(1.0),
         "seed": run.seed(),
         "max_epochs": run.max_epochs(),
+        "has_default_epochs": run.job().has_default_epochs,
         "max_steps": run.max_steps(),
         "epochs_done": resumed_at.0,
         "steps_done": resumed_at.1,

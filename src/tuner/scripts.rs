@@ -11,6 +11,11 @@ impl Driver {
         self.tell(|run, _| run.set_ranks(ranks));
     }
 
+    /// Takes the script's own bounds, where the job has none.
+    pub fn add_bounds(&mut self, max_epochs: Option<usize>, max_steps: Option<usize>) {
+        self.tell(|run, _| run.add_bounds(max_epochs, max_steps));
+    }
+
     /// The loop has no epochs. If it is a trainer's, only a goal may end it.
     pub fn count_by_steps(&mut self, is_trainers: bool) {
         self.tell(|run, _| {

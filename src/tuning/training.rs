@@ -155,6 +155,17 @@ impl Training {
         }
     }
 
+    /// Takes the loop's own bounds, where the job has none.
+    pub fn add_bounds(&mut self, max_epochs: Option<usize>, max_steps: Option<usize>) {
+        let job = &mut self.job;
+        if let Some(epochs) = max_epochs.filter(|_| job.has_default_epochs) {
+            (job.max_epochs, job.has_default_epochs) = (epochs, false);
+            self.stopping.max_epochs = epochs;
+        }
+        job.max_steps = job.max_steps.or(max_steps);
+        self.record.max_steps = job.max_steps;
+    }
+
     /// A trainer owns the loop and its length, so only a goal may end it.
     pub fn lift_bounds(&mut self) {
         if !self.job.has_goal() {

@@ -1,6 +1,7 @@
 //! A Python training that works without leanburn works with it, and loses nothing.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
 use super::common::site::{Runs, Site, children_of, left_out, signal, wait_for};
@@ -163,6 +164,55 @@ fn a_signal_to_every_process_lets_the_script_finish_and_save() {
     assert!(ran.output == "100\n" && !ran.errors.contains("untuned"), "{ran:?}");
     let runs = site.table("runs");
     assert_eq!([column(&runs, "outcome"), column(&runs, "steps")], [["abandoned"], ["100"]]);
+}
+
+#[test]
+fn a_launched_script_gets_each_signal_once_and_keeps_its_exit_code() {
+    let source = format!("{PATIENT}\ntime.sleep(0.5)\nprint(len(signalled))");
+    for reaches_the_group in [true, false] {
+        let site = Site::new();
+        let mut command = launched(&site, "", &source);
+        command.process_group(0);
+        let launcher = paused(&site, command);
+        let id = launcher.id().cast_signed();
+        signal(if reaches_the_group { -id } else { id }, libc::SIGTERM);
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        site.write("go", "");
+        assert_eq!(launcher.ok().output, "100\n1\n");
+    }
+}
+
+#[test]
+fn under_the_launcher_a_script_keeps_its_own_bounds_and_sizes_and_may_nest_its_blocks() {
+    let source = "
+import itertools, leanburn
+with leanburn.tune('job', batch_size=8, max_steps=200) as outer:
+    for step, _ in enumerate(outer.batches(itertools.count()), 1):
+        if step == 30:
+            with leanburn.tune('inner', gpu='none', max_epochs=2) as inner: print(len(list(inner.epochs())))
+    print(step, outer.batch_size)
+with leanburn.tune('job', max_epochs=3) as run: print(len(list(run.epochs())))";
+    let site = Site::new();
+    let mut command = installed(&site, "leanburn");
+    command.args(["run", "--gpu", "sim", "--", "python3", "-S", "-c", source]);
+    assert_eq!(command.ok().output, "2\n200 8\n3\n");
+}
+
+#[test]
+fn an_error_that_a_signals_handler_raises_is_never_swallowed() {
+    let source = "
+import leanburn, signal
+def ring(*_): raise TimeoutError
+signal.signal(signal.SIGALRM, ring)
+with leanburn.tune('job', gpu='none') as run:
+    for _ in range(200):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.002)
+            for _ in range(100_000): run.usage()
+            raise SystemExit('swallowed')
+        except TimeoutError: pass
+    print(len(list(run.batches(range(50)))))";
+    assert_eq!(alone(&Site::new(), source).ok().output, "50\n");
 }
 
 #[test]
@@ -381,7 +431,7 @@ fn the_callbacks_outlive_what_the_trainers_do() {
 #[test]
 fn all_ranks_agree_on_going_on_without_the_command() {
     let Some((_, output)) = with_torch("harmless_ranks.py", None) else { return };
-    assert_eq!(output.matches("passed ").count(), 4, "{output}");
+    assert_eq!(output.matches("passed ").count(), 5, "{output}");
 }
 
 #[test]

@@ -48,12 +48,28 @@ def check(rank):
     distributed.barrier()
     print("passed one rank's failure") if rank == 0 else None
 
-    os.environ["LOCAL_WORLD_SIZE"] = "2"
-    with leanburn.tune("lone", gpu="none") if rank == 0 else contextlib.nullcontext() as run:
-        for _ in run.batches(range(20)) if run else range(20):
-            model(torch.ones(4, 4)).sum().backward()
-    distributed.barrier()
+    # Rank 0 cannot tell how long to wait for the other to call `tune`, unless it knows that they share a node.
+    for variables in ({}, {"LOCAL_WORLD_SIZE": "2"}):
+        os.environ.update(variables)
+        with leanburn.tune("lone", gpu="none") if rank == 0 else contextlib.nullcontext() as run:
+            for _ in run.batches(range(20)) if run else range(20):
+                model(torch.ones(4, 4)).sum().backward()
+        distributed.barrier()
     print("passed rank 0 alone") if rank == 0 else None
+
+    os.environ.update(LOCAL_WORLD_SIZE="1", GROUP_RANK=str(rank))
+    for lengths in ((300, 5), (5, 300)):
+        steps = 0
+        with leanburn.tune("uneven", gpu="sim", max_epochs=3, batch_size=8, micro_batch_size=1) as run:
+            for epoch in run.epochs():
+                with model.join():
+                    for _ in epoch.batches(range(lengths[rank])):
+                        model(torch.ones(run.micro_batch_size, 4)).sum().backward()
+                        steps += 1
+            distributed.barrier() if rank == 1 else None
+        distributed.barrier() if rank == 0 else None
+        assert steps == 3 * lengths[rank] and run.number > 0, steps
+    print("passed nodes that are out of step") if rank == 0 else None
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ class MicroBatchSize:
         self._session, self.batch, self._steps_done = session, batch, steps_done
         self._own = self._chosen = own
         self._is_tuned = own is not None
-        self._fetcher = get_ident()
+        self._fetcher, self._channel = get_ident(), "steps"
         self._reads = self._judged_at = 0
         self._largest = _frameworks.Largest()
 
@@ -56,8 +56,8 @@ class MicroBatchSize:
         self._reads += 1
         return self._at_most_the_batch(self._chosen)
 
-    def begin_steps(self) -> None:
-        self._fetcher = get_ident()
+    def begin_steps(self, channel: str) -> None:
+        self._fetcher, self._channel = get_ident(), channel
         ranks = self._session.ranks
         if ranks.count > 1 and not ranks.can_share():
             # These ranks have no way to agree.
@@ -88,7 +88,7 @@ class MicroBatchSize:
         if self._is_tuned:
             answer = None
             with self._session.lock, contextlib.suppress(EndedError):
-                answer = self._session.meet("steps", decide)
+                answer = self._session.share(self._channel, decide)
             self.follow({**(answer or {}), "is_fixed": obstacle != "out_of_memory"})
 
     def take(self, gradients: Callable[[int], Result]) -> Result:
