@@ -1,5 +1,8 @@
 //! Random cards, and random jobs with the habits of real ones. All of it is a model.
 
+pub mod limit;
+pub mod split;
+
 use leanburn::unstable::Machine;
 use leanburn::{Joules, Seconds, Watts};
 use rand::rngs::Xoshiro256PlusPlus;
@@ -20,6 +23,11 @@ pub const SHAPES: [&str; 11] = [
     "suspended",
     "long steps",
 ];
+
+pub fn mean(values: impl Iterator<Item = f64>) -> f64 {
+    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+    sum / f64::max(count, 1.0)
+}
 
 struct Dice(Xoshiro256PlusPlus);
 
@@ -226,7 +234,6 @@ impl Model {
     }
 
     /// The card waits for the host. It draws no random number, so that the steps stay the same.
-    #[allow(dead_code)]
     pub fn idle(&mut self, time: Seconds) {
         let before = self.tuned.joules;
         self.card.run(&mut self.tuned, self.limits.1, 0.0, time.0);

@@ -221,11 +221,13 @@ fn another_eta_is_foretold_from_the_stored_windows() {
         .ok();
         (site.table("runs")[0].number("power_limit_w"), site.read(PAGE))
     };
-    let (own, page) = limit_at("1");
-    for eta in ["0", "0.25"] {
-        let limit = limit_at(eta).0;
-        assert_says(&page, &[&format!("<tr><td>{eta}</td><td>128</td><td>{limit} W</td>")]);
-        assert_ne!(limit, own);
+    let etas = ["0", "0.25", "0.75", "1"];
+    let runs = etas.map(limit_at);
+    assert!(runs[0].0 == 250.0 && runs[2].0 <= 125.0 && runs[3].0 <= runs[2].0);
+    for (page, other) in [(0, 2), (0, 3), (3, 0), (3, 1)].map(|(own, other)| (&runs[own].1, other))
+    {
+        let (eta, limit) = (etas[other], runs[other].0);
+        assert_says(page, &[&format!("<tr><td>{eta}</td><td>128</td><td>{limit} W</td>")]);
     }
 }
 
@@ -233,10 +235,14 @@ fn another_eta_is_foretold_from_the_stored_windows() {
 fn it_says_what_a_limit_was_chosen_by() {
     let site = Site::new();
     let source = "import leanburn\nfor epoch in leanburn.connect().epochs(): list(epoch.batches(range(5000)))";
-    site.python("--max-epochs 1", source).ok();
-    assert_says(site.leanburn("report").ok().output, &["Chosen: a limit of"]);
     site.python("--max-slowdown 1.2 --max-epochs 1 --batch-size 128", source).ok();
-    let says = ["the lowest energy within a slowdown of 20%"];
+    let limit = site.table("runs")[0].number("power_limit_w");
+    let chosen =
+        format!("Chosen: batch size 128 at {limit} W, in place of batch size 128 at 250 W");
+    let says = [&*chosen, "the lowest energy within a slowdown of 20%"];
+    let sizeless = Site::new();
+    sizeless.python("--max-epochs 1", source).ok();
+    assert_says(sizeless.leanburn("report").ok().output, &["Chosen: a limit of"]);
     assert_says(site.leanburn("report").ok().output, &says);
     assert_says(copy_of(&site, String::into_bytes).leanburn("report").ok().output, &says);
 }

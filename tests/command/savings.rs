@@ -1,6 +1,7 @@
 //! The report's estimates, where a job's settings change between its runs.
 
-use leanburn::{Job, PowerControl, SimulatedGpu, Tuner};
+use leanburn::unstable::exact_step;
+use leanburn::{Job, PowerControl, SimulatedGpu, Tuner, Watts};
 
 use super::common::site::{Runs, Site, TOY};
 use super::common::{assert_close, assert_says};
@@ -53,8 +54,11 @@ fn the_baseline_is_what_the_same_trainings_take_untuned() {
             joules(&untuned, "Spent in total"),
             0.01,
         );
-        // The run also holds its windows at other limits.
-        assert_close(joules(&tuned, "One model, tuned"), last_run(&tuned), 0.02);
+        let ((size, epochs), runs) = (trainings[1], tuned.table("runs"));
+        let limit = Watts(runs[1].number("power_limit_w"));
+        let step = exact_step(&SimulatedGpu::v100().noise(0.0), size as f64, limit);
+        let at_chosen = step.energy().unwrap().0 * (epochs * 25_600 / size) as f64;
+        assert_close(joules(&tuned, "One model, tuned"), at_chosen, 0.01);
     }
 }
 
@@ -70,9 +74,15 @@ fn runs_that_met_a_lower_maximum_of_epochs_are_spent_and_are_no_part_of_a_model(
 
 #[test]
 fn a_new_start_or_list_of_sizes_keeps_the_saving_and_bounds_the_choice() {
-    let site =
-        after(&["--target 1 --batch-size 32 --recurrences 9", "--target 1 --batch-size 1024"]);
-    assert_says(report(&site), &["Tuning has saved"]);
+    let site = after(&["--target 1 --batch-size 32 --recurrences 9"]);
+    let saved = || {
+        assert_says(report(&site), &["Tuning has saved"]);
+        joules(&site, "All models, not tuned") - joules(&site, "Spent in total")
+    };
+    let before = saved();
+    site.toy("--target 1 --batch-size 1024").ok();
+    assert!(before > last_run(&site) / 2.0, "{before}");
+    assert_close(saved(), before, 0.2);
     site.toy("--target 1 --batch-size 32 --batch-sizes 16,32").ok();
     assert_says(report(&site), &["Chosen: batch size 32"]);
 }

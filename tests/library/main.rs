@@ -6,6 +6,7 @@ mod bad_input;
 mod batch_size;
 #[cfg(feature = "burn")]
 mod burn_loop;
+mod claims;
 #[path = "../common/mod.rs"]
 mod common;
 mod events;

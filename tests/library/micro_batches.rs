@@ -2,7 +2,7 @@
 
 use leanburn::{BoxError, PowerControl};
 
-use super::common::{assert_says, column, table};
+use super::common::{assert_close, assert_says, column, table};
 use super::*;
 
 fn split_job() -> Job {
@@ -124,7 +124,8 @@ fn a_span_that_is_set_aside_is_not_claimed_to_gain_from_the_split() {
         });
     trained.unwrap();
     let run = &table(&results, "runs")[0];
-    let saved = run.number("untuned_epoch_time_s") - run.number("epoch_time_s");
-    // The steps take 8 s at the user's size. Scaled like them, the span alone would add 28 s or more.
-    assert!(run.whole("micro_batch_size") > 1 && saved < 20.0, "{run:?}");
+    // The steps take 8 s at the user's size. Scaled like them, the span alone would add 4 s or more.
+    assert!(run.whole("micro_batch_size") > 1, "{run:?}");
+    assert_close(run.number("untuned_time_s"), 12.0, 0.25);
+    assert_close(run.number("untuned_epoch_time_s"), 12.0, 0.25);
 }

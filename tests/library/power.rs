@@ -68,11 +68,18 @@ fn later_runs_go_to_the_stored_limit_with_few_windows() {
 
 #[test]
 fn the_profile_is_kept_by_hardware_and_batch_size() {
-    let results = results();
-    train_steps(&mut simulated(&results, power_job(2)), 500);
-    train_steps(&mut simulated(&results, power_job(2).start_at(64)), 500);
-    train_steps(&mut simulated(&results, power_job(2)).gpu(SimulatedGpu::a40()), 500);
-    assert!(windows_of_run(&results, 2) > 0 && windows_of_run(&results, 3) > 0);
+    let (results, job) = (results(), || power_job(2).eta(1.0));
+    train_steps(&mut simulated(&results, job()), 500);
+    train_steps(&mut simulated(&results, job().start_at(64)), 500);
+    train_steps(&mut simulated(&results, job()).gpu(SimulatedGpu::a40()), 500);
+    train_steps(&mut simulated(&results, job()), 500);
+    // Only a run that knows nothing begins with a block at the original limit alone.
+    let windows = table(&results, "windows");
+    let limits_in_first_block = |run: usize| {
+        let first = windows.iter().filter(|one| (one.whole("run"), one.whole("block")) == (run, 1));
+        std::collections::BTreeSet::from_iter(first.map(|one| one.text("power_limit_w"))).len()
+    };
+    assert_eq!([1, 2, 3, 4].map(limits_in_first_block), [1, 1, 1, 2]);
 }
 
 #[test]
