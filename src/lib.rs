@@ -69,6 +69,7 @@ pub use pipeline::{Pipeline, Prefetch, Runner, Stages};
 pub use tuner::batches::{BatchSource, Batches};
 pub use tuner::entry::Tuner;
 pub use tuner::run::{Epoch, Run};
+pub use tuner::settings::own::Setting;
 pub use tuning::savings::interval::Interval;
 pub use tuning::savings::summary::Summary;
 pub use types::budget::Budget;
@@ -90,7 +91,7 @@ pub mod unstable {
     pub use crate::device::simulated::model::{Workload, exact_step, with_workload};
     pub use crate::device::training_device::{Location, PciAddress, located};
     pub use crate::replay::Replay;
-    pub use crate::replay::driver::{Machine, drive};
+    pub use crate::replay::driver::{Machine, Past, drive};
     pub use crate::replay::generated::{
         exact as exact_task, random as random_task, stalling as stalling_task,
     };
@@ -98,6 +99,8 @@ pub mod unstable {
     pub use crate::results::result_files::read as read_result_files;
     pub use crate::results::traces::{Selection, read as read_traces};
     pub use crate::tuner::command_meter::CommandMeter;
+    pub use crate::tuner::settings::{micro_batch_size, own::declaration};
+    pub use crate::types::setting::{Candidate, Declaration};
     #[cfg(feature = "cli")]
     pub use crate::{cli::command::main, launcher::conversation::Conversation, launcher::protocol};
 }

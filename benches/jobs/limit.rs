@@ -1,7 +1,7 @@
 //! A random job whose limit is tuned. It is also run at every fixed limit, with the very same steps,
 //! which gives the truth to score against.
 
-use leanburn::unstable::{Machine, drive};
+use leanburn::unstable::{Machine, Past, drive};
 use leanburn::{BoxError, Interval, Job, Watts};
 
 use super::{Ledger, Model};
@@ -71,8 +71,8 @@ pub fn play(seed: u64, is_shown: bool) -> Result<Outcome, BoxError> {
     model.is_shown = is_shown;
     let job = Job::new("bench").start_at(1).max_epochs(model.epochs).eta(model.eta).seed(seed);
     let job = model.bound.map_or(job.clone(), |bound| job.max_slowdown(bound));
-    let (summary, windows) = drive(job, model.steps, &mut model)?;
-    let summary = summary.ok_or("no summary")?;
+    let mut past = Past::default();
+    let summary = drive(job, model.steps, &mut model, &mut past)?.ok_or("no summary")?;
     let (energy, time) =
         summary.net_energy_change().zip(summary.net_time_change()).ok_or("no claim")?;
     let (tuned, untuned) = (model.tuned, model.fixed[0]);
@@ -87,5 +87,5 @@ pub fn play(seed: u64, is_shown: bool) -> Result<Outcome, BoxError> {
         );
     }
     let (ours, zeus) = (score(&model), scan(Model::random(seed)));
-    Ok(Outcome { shapes: model.shape.kinds, ours, zeus, claims, windows })
+    Ok(Outcome { shapes: model.shape.kinds, ours, zeus, claims, windows: past.windows() })
 }

@@ -1,7 +1,7 @@
 //! Random cards, and random jobs with the habits of real ones. All of it is a model.
 
 pub mod limit;
-pub mod split;
+pub mod settings;
 
 use leanburn::unstable::Machine;
 use leanburn::{Joules, Seconds, Watts};
@@ -106,6 +106,9 @@ pub struct Model {
     pub is_shown: bool,
     /// A factor on the steps' time.
     pub pace: f64,
+    /// The power of a step's work that its time follows, and the sum of that work so far.
+    pub exponent: f64,
+    pub work_done: f64,
     grid: Vec<Watts>,
     dice: Dice,
     done: usize,
@@ -153,14 +156,21 @@ impl Card {
 
 impl Model {
     pub fn random(seed: u64) -> Model {
+        Model::of_length(seed, None)
+    }
+
+    /// `length` gives its steps in all, and the range of their seconds.
+    pub fn of_length(seed: u64, length: Option<(usize, [f64; 2])>) -> Model {
         let mut dice = Dice(Xoshiro256PlusPlus::seed_from_u64(seed));
         let kinds: Vec<usize> = (0..dice.one_of(&[0, 1, 1, 1, 2, 2, 3]))
             .map(|_| dice.0.random_range(0..SHAPES.len()))
             .collect();
         let has = |name: &str| kinds.iter().any(|&kind| SHAPES[kind] == name);
-        let kernels =
-            if has("long steps") { dice.between(2.0, 20.0) } else { dice.between(0.04, 0.6) };
+        let [shortest, longest] =
+            if has("long steps") { [2.0, 20.0] } else { length.map_or([0.04, 0.6], |one| one.1) };
+        let kernels = dice.between(shortest, longest);
         let all_steps = (dice.between(400.0, 4000.0) / kernels).max(120.0);
+        let all_steps = length.map_or(all_steps, |one| one.0 as f64);
         let steps = (all_steps / dice.one_of(&[1.0, 1.0, 3.0, 10.0, 40.0])).max(30.0) as usize;
         let epochs = (all_steps as usize).div_ceil(steps);
         let period = |dice: &mut Dice, share: (f64, f64)| {
@@ -216,6 +226,8 @@ impl Model {
             fixed: vec![Ledger::default(); grid.len()],
             is_shown: false,
             pace: 1.0,
+            exponent: 1.0,
+            work_done: 0.0,
             limits: (card.highest, card.highest, 0.0),
             card,
             shape,
@@ -233,11 +245,24 @@ impl Model {
         self.grid.clone()
     }
 
+    /// Gives another run of the same job other noise.
+    pub fn reseed(&mut self, seed: u64) {
+        self.dice = Dice(Xoshiro256PlusPlus::seed_from_u64(seed));
+    }
+
+    /// The seconds of an untuned step's kernels.
+    pub fn step_time(&self) -> f64 {
+        self.shape.kernels
+    }
+
     /// The card waits for the host. It draws no random number, so that the steps stay the same.
     pub fn idle(&mut self, time: Seconds) {
         let before = self.tuned.joules;
         self.card.run(&mut self.tuned, self.limits.1, 0.0, time.0);
         self.measured += self.tuned.joules - before;
+        for (ledger, limit) in self.fixed.iter_mut().zip(&self.grid) {
+            self.card.run(ledger, limit.0, 0.0, time.0);
+        }
     }
 
     fn work(&mut self, limit: Watts, kernels: f64, host: f64) {
@@ -283,11 +308,13 @@ impl Machine for Model {
             self.dice.jitter(self.shape.drift / ((self.steps * self.epochs) as f64).sqrt());
         let phase = ((self.done % self.steps % period) as f64 + 0.5) / period as f64;
         let warming = 1.0 + slow_start.1 * (1.0 - self.done as f64 / slow_start.0 as f64).max(0.0);
-        let factor = self.level
-            * warming
-            * (1.0 + swing * (1.0 - 2.0 * phase))
-            * self.dice.jitter(self.shape.spread);
-        self.work(limit, kernels * factor * self.pace, host);
+        let work = (1.0 + swing * (1.0 - 2.0 * phase)) * self.dice.jitter(self.shape.spread);
+        self.work_done += work;
+        self.work(
+            limit,
+            kernels * self.level * warming * work.powf(self.exponent) * self.pace,
+            host,
+        );
         self.done += 1;
         let done = self.done;
         let due = |(period, seconds): (usize, f64)| {

@@ -12,5 +12,6 @@ from ._errors import Error
 from ._loop import Usage
 from ._run import Batches, Epoch, Run
 from ._start import connect, train, tune
+from .settings.own import Setting
 
-__all__ = ["Batches", "Epoch", "Error", "Run", "Usage", "connect", "train", "tune"]
+__all__ = ["Batches", "Epoch", "Error", "Run", "Setting", "Usage", "connect", "train", "tune"]

@@ -26,7 +26,7 @@ class TrainerSizes:
 
 
 class Follower:
-    def __init__(self, job: str, flags: dict[str, object], sizes: TrainerSizes, *, is_resumed: bool) -> None:
+    def __init__(self, job: str, flags: dict[str, object], sizes: TrainerSizes, *, is_resumed: bool, steps: int | None) -> None:
         self._stack, self._pause = contextlib.ExitStack(), contextlib.ExitStack()
         own_sizes = {"batch_size": sizes.batch, "micro_batch_size": sizes.micro_batch}
         # The trainer has its batch size by now.
@@ -45,7 +45,7 @@ class Follower:
             elif mismatch is not None:
                 raise Error(mismatch)
             self._stack.push(unless_begun.pop_all())
-        self._steps = self.loop.batches(itertools.repeat(None), is_trainers=True)
+        self._steps = self.loop.batches(itertools.repeat(None), steps, is_trainers=True)
         self._last = self.loop.usage()
 
     def begin_step(self) -> None:

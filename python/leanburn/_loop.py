@@ -16,10 +16,12 @@ from ._link import Answer
 from ._plan import Plan
 from ._ranks import EndedError
 from ._session import Session
+from ._settings import MICRO_BATCH_SIZE, Settings
 from ._steps import Batch_co, Steps
 from .settings.micro_batch_size import MicroBatchSize
 
 _LONGEST_NAME = 200
+_MOST_STEPS = 2**32 - 1
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,10 @@ class Loop:
         self.steps_done = plan.steps_done
         self.outcome: str | None = None
         self.keep_model = True
-        self.micro_batch_size = MicroBatchSize(
-            self._session, plan.micro_batch_size, self.local_batch_size, lambda: max(0, self._open_steps() - 1)
-        )
+        declared = [MICRO_BATCH_SIZE] if plan.micro_batch_size else []
+        self.settings = Settings(self._session, declared, lambda: max(0, self._open_steps() - 1))
+        self.micro_batch_size = MicroBatchSize(self.settings, plan.micro_batch_size, self.local_batch_size)
+        self._length: int | None = None
         self._steps: Steps | None = None
         self._metric: float | None = None
         self._usage = Usage(0.0, None, None)
@@ -101,9 +104,10 @@ class Loop:
         self._warn_once("`batches` was called twice in an epoch, or after its end. Wrap the training loader alone.")
         return iter(loader)
 
-    def batches(self, source: Iterable[Batch_co], *, is_trainers: bool = False) -> Iterator[Batch_co]:
-        """The batches of a loop by steps. A trainer's loop has its own length, and only a goal ends it."""
+    def batches(self, source: Iterable[Batch_co], length: int | None, *, is_trainers: bool = False) -> Iterator[Batch_co]:
+        """The batches of a loop by steps, which is likely to take `length`. Only a goal ends a trainer's loop."""
         self._take_part()
+        self._length = length and min(max(length, 0), _MOST_STEPS)
         self._is_unbounded = is_trainers and self.plan.goal is None
         if not self.has_steps_left():
             self._warn_once("the run is over, so it has no more batches. For another training, call `leanburn.tune` again.")
@@ -155,6 +159,12 @@ class Loop:
                 self._steps.finish()
                 self._report(metric)
                 self._is_granted = self._next_epoch(by_steps=True)
+
+    def prepare_settings(self) -> Settings:
+        """For declaring one. A process that has been started to train takes its rank over first."""
+        if self._join is not None:
+            self._join(self._has_begun)
+        return self.settings
 
     def add_work(self, amount: int) -> None:
         self._work += max(0, int(amount))
@@ -256,7 +266,7 @@ class Loop:
 
     def _new_steps(self, length: int | None) -> Steps:
         before = self.steps_done - self.plan.steps_done
-        return Steps(self._session, self.micro_batch_size, self.epoch, length, before, lambda: self._work)
+        return Steps(self._session, self.settings, self.epoch, length, before, lambda: self._work)
 
     def _begin_steps(self) -> tuple[Steps, int, float] | None:
         with self._session.lock:
@@ -276,7 +286,7 @@ class Loop:
             self.epochs_done = self.epoch
             max_epochs = None if self.plan.has_default_epochs else self.plan.max_epochs
             bounds = {"unbounded": self._is_unbounded, "max_epochs": max_epochs, "max_steps": self.plan.max_steps}
-            fields = {"by_steps": by_steps, **bounds}
+            fields = {"by_steps": by_steps, "length": self._length, **bounds}
             end = {"epoch": None, "outcome": self.outcome}
             answer = self._decide("epoch", fields, lambda answer: answer or self._next_epoch_alone(by_steps), end)
             self._is_over, self.outcome = answer["epoch"] is None, answer["outcome"]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import TYPE_CHECKING, Any, Generic, SupportsFloat, cast
 
 from ._errors import Error
 from ._loop import Loop, Usage
 from ._steps import Batch_co
 from .settings.micro_batch_size import Result
+from .settings.own import Setting, Value
 
 if TYPE_CHECKING:
     from ._gradients import Accumulator
@@ -106,6 +107,16 @@ class Run:
             self._accumulator = Accumulator(size, model)
         return self._accumulator.backward(batch, loss, weights, scaler)
 
+    def setting(
+        self, name: str, values: Iterable[Value] | Mapping[str, Value], *, start_s: Mapping[Any, float] | None = None
+    ) -> Setting[Value]:
+        """Declares a setting of your own, in every rank and before the first step. The tuner finds its cheapest value.
+
+        The first value is the one that you would use, and you vouch that all give the same model. A dict gives them
+        names. `start_s` has the seconds that the first use of a value takes, as for compiling.
+        """
+        return Setting(self._loop.prepare_settings(), name, values, start_s or {})
+
     def learning_rate(self, base: float) -> float:
         """`base`, the rate that suits --batch-size, scaled to this run's size."""
         return base * self._loop.plan.learning_rate_factor
@@ -116,7 +127,7 @@ class Run:
 
     def batches(self, source: Iterable[Batch_co]) -> Iterator[Batch_co]:
         """Wraps the batches of a loop that has no epochs. They end with the source, or when the run is over."""
-        return self._loop.batches(source)
+        return self._loop.batches(source, _length_of(source))
 
     def report(self, metric: SupportsFloat) -> None:
         """Gives the validation metric in a loop over `batches`, or after it. Call it in every rank.
@@ -183,8 +194,11 @@ class Batches(Generic[Batch_co]):
         return len(cast(Sized, self._loader))
 
     def __iter__(self) -> Iterator[Batch_co]:
-        length = None
-        # A DataLoader over a stream has the method, and raises.
-        with contextlib.suppress(TypeError, NotImplementedError):
-            length = len(self)
-        return self._begin(length)
+        return self._begin(_length_of(self._loader))
+
+
+def _length_of(source: object) -> int | None:
+    # A DataLoader over a stream has the method, and raises.
+    with contextlib.suppress(TypeError, NotImplementedError, OverflowError):
+        return len(cast(Sized, source))
+    return None

@@ -11,9 +11,8 @@ from typing import TypeVar
 from . import _frameworks
 from ._errors import is_out_of_memory, watch_unwinding
 from ._link import Answer
-from ._ranks import EndedError
 from ._session import Session
-from .settings.micro_batch_size import MicroBatchSize
+from ._settings import Settings
 
 # One fetch in this many is timed. It is prime, so that it does not fall into step with workers.
 _STRIDE = 23
@@ -29,9 +28,9 @@ class Steps:
     """
 
     def __init__(
-        self, session: Session, size: MicroBatchSize, number: int, length: int | None, before: int, work: Callable[[], int]
+        self, session: Session, settings: Settings, number: int, length: int | None, before: int, work: Callable[[], int]
     ) -> None:
-        self._session, self._size, self._length, self._before, self._work = session, size, length, before, work
+        self._session, self._settings, self._length, self._before, self._work = session, settings, length, before, work
         # A rank may have more steps than rank 0, or fewer. So each epoch's decisions have their own channel.
         self._channel = f"steps/{number}"
         self.done = 0
@@ -66,7 +65,7 @@ class Steps:
         with self._session.lock:
             if not self._has_ended:
                 self.is_open = True
-                self._size.begin_steps(self._channel)
+                self._settings.begin_steps(self._channel)
                 self._decide(lambda: self._session.lead("steps", steps=self._length, gpus=_frameworks.gpu_count()))
         return self.reach()[0], perf_counter()
 
@@ -120,6 +119,7 @@ class Steps:
             if not was_open:
                 return
             self._session.end_channel(self._channel)
+            self._settings.end_steps()
             first, later, count = self._fetches or (0.0, 0.0, 0)
             # After an error the GPU may never finish, as when it waits for a rank that has died.
             waits = self._is_finished
@@ -143,18 +143,11 @@ class Steps:
             if self.is_open and was_aside != (self._asides > 0):
                 self._session.lead(kind, step=self.done)
 
-    def _tell_of_edge(self) -> Answer:
-        verdict = self._size.check_reads(self._before + self.done, self.done)
-        return {**(self._session.lead("edge", step=self.done, work=self._work()) or {}), **verdict}
+    def _tell_of_edge(self) -> Answer | None:
+        self._settings.check_reads(self._before + self.done, self.done)
+        return self._session.lead("edge", step=self.done, work=self._work())
 
     def _decide(self, ask: Callable[[], Answer | None]) -> None:
-        """Takes the next edge and the micro-batch size from the command. Other ranks follow only if they must."""
-        answer = None
-        with contextlib.suppress(EndedError):
-            if self._size.is_tuned():
-                answer = self._session.share(self._channel, lambda: ask() or {})
-            elif self._session.ranks.rank == 0:
-                answer = ask()
-        self._size.follow(answer or {})
-        edge = (answer or {}).get("next_edge")
+        """Takes the next edge, and the values until then, from the command."""
+        edge = self._settings.decide(ask).get("next_edge")
         self._edge = sys.maxsize if edge is None else int(edge)

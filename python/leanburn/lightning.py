@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import Any
 
@@ -38,7 +39,11 @@ class LeanburnCallback(Callback):  # type: ignore[misc]
         flags = {"lower_is_better": falls and ("target" in self._flags or "tolerance" in self._flags), **self._flags}
         part = getattr(trainer.train_dataloader, "batch_size", None)
         batch_size = part and part * trainer.accumulate_grad_batches * trainer.world_size
-        self._follower = Follower(self._job, flags, TrainerSizes(batch_size, part), is_resumed=trainer.global_step > 0)
+        # With a callback that stops it early, its maximum says little.
+        left = trainer.estimated_stepping_batches - trainer.global_step
+        steps = int(left) if 0 < left < math.inf and not trainer.early_stopping_callbacks else None
+        sizes = TrainerSizes(batch_size, part)
+        self._follower = Follower(self._job, flags, sizes, is_resumed=trainer.global_step > 0, steps=steps)
         if self._follower.loop.micro_batch_size.is_tuned():
             regroup(self._follower, trainer, part)
 

@@ -34,7 +34,8 @@ class LeanburnCallback(TrainerCallback):  # type: ignore[misc]
         sizes = TrainerSizes(part * args.gradient_accumulation_steps * args.world_size, part, are_searched)
         has_goal = "target" in self._flags or "tolerance" in self._flags
         flags = {"lower_is_better": has_goal and not args.greater_is_better, **self._flags}
-        self._follower = Follower(self._job, flags, sizes, is_resumed=state.global_step > 0)
+        steps = state.max_steps - state.global_step
+        self._follower = Follower(self._job, flags, sizes, is_resumed=state.global_step > 0, steps=steps)
         self._tokens = state.num_input_tokens_seen
         if self._follower.loop.micro_batch_size.is_tuned():
             internals.regroup(self._follower, trainer)

@@ -13,7 +13,7 @@ use ::burn::train::metric::{Metric, MetricAttributes};
 use crate::Run;
 use crate::tuner::batches::{Batches, Opened};
 use crate::tuner::handle::Handle;
-use crate::types::setting::Obstacle;
+use crate::types::setting::MICRO_BATCH_SIZE;
 
 /// Wraps a `SupervisedTraining`'s training loader. Each pass over it is an epoch of `run`.
 ///
@@ -53,7 +53,8 @@ impl<Batch: 'static> DataLoader<Batch> for TunedLoader<Batch> {
         let part = iter.progress().items_processed.max(1);
         let parts =
             if step_items.is_multiple_of(part) && part < items { step_items / part } else { 1 };
-        self.run.with(|driver| driver.rule_out(Obstacle::Unsupported, 0));
+        let cause = "burn's Learner fixes its micro-batches when it starts. Use your own loop with `accumulate`.";
+        self.run.with(|driver| driver.keep(MICRO_BATCH_SIZE, cause, 0));
         let opened = Opened {
             iter: Share { iter, first, devices },
             steps: Some(items.div_ceil(step_items)),

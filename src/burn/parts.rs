@@ -9,7 +9,8 @@ use procfs_core::process::Status;
 use procfs_core::{FromRead, Meminfo};
 
 use crate::lock::lock;
-use crate::types::setting::Obstacle;
+use crate::tuner::settings::micro_batch_size::{BATCH_NORM, OTHER_LOSS};
+use crate::types::setting::MICRO_BATCH_SIZE;
 use crate::{BoxError, Run};
 
 /// A new size must leave room for this many times its forward pass, for the backward pass and for
@@ -39,7 +40,7 @@ pub fn accumulate<M: Module>(
     if !std::mem::replace(&mut lock(&run.checks).has_seen_layers, true) {
         let mut layers = Layers::default();
         model.visit(&mut layers);
-        layers.has_batch_norm.then(|| run.rule_out(Obstacle::BatchNorm));
+        layers.has_batch_norm.then(|| run.keep(MICRO_BATCH_SIZE, BATCH_NORM));
     }
     let own = run.own_micro_batch_size();
     run.with_micro_batch_size(|mut size| {
@@ -51,7 +52,7 @@ pub fn accumulate<M: Module>(
         if size != own && !checks.has_compared_losses {
             let sample = &weights[..size.max(own).min(weights.len())];
             if !is_same_when_split(sample, size.min(own), &mut loss)? {
-                run.rule_out(Obstacle::Loss);
+                run.keep(MICRO_BATCH_SIZE, OTHER_LOSS);
                 size = own;
             }
             lock(&run.checks).has_compared_losses = sample.len() > size.min(own);

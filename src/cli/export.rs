@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use super::output::{say, warn};
 use super::results::Results;
 use crate::results::csv_files::CsvFiles;
-use crate::results::tables::FILES;
+use crate::results::tables::{FILES, LOGS};
 use crate::results::{estimates, trace_export};
 use crate::tuning::savings::findings::Findings;
 use crate::types::record::{EnergySource, Records};
@@ -32,9 +32,9 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
-    /// runs.csv, epochs.csv, windows.csv and estimates.csv
+    /// runs.csv, epochs.csv, windows.csv, estimates.csv and any logs.csv
     Csv,
-    /// runs.json, epochs.json and windows.json
+    /// runs.json, epochs.json, windows.json and any logs.json
     Json,
     /// train_trace.csv and power_trace.csv, for `leanburn replay`
     Trace,
@@ -59,16 +59,28 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 FILES
                     .iter()
                     .for_each(|table| say(folder.join(format!("{}.csv", table.name)).display()));
-                write(
-                    &folder.join(estimates::FILE_NAME),
-                    estimates::csv(&Findings::of(&history.records(job)?)),
-                )?;
+                let (records, logs) = (history.records_with_logs(job)?, folder.join("logs.csv"));
+                // The job's own file may have rows from before the history kept any.
+                let is_own_file = logs.canonicalize().is_ok_and(|logs| {
+                    args.results
+                        .dir
+                        .join(job)
+                        .join("logs.csv")
+                        .canonicalize()
+                        .is_ok_and(|own| own == logs)
+                });
+                if !records.logs.is_empty() && !is_own_file {
+                    write(&logs, LOGS.csv(&records))?;
+                }
+                write(&folder.join(estimates::FILE_NAME), estimates::csv(&Findings::of(&records)))?;
             }
             Format::Json => {
-                let records = history.records(job)?;
-                FILES.iter().try_for_each(|table| {
-                    write(&folder.join(format!("{}.json", table.name)), table.json(&records))
-                })?;
+                let records = history.records_with_logs(job)?;
+                FILES.iter().chain((!records.logs.is_empty()).then_some(&LOGS)).try_for_each(
+                    |table| {
+                        write(&folder.join(format!("{}.json", table.name)), table.json(&records))
+                    },
+                )?;
             }
             Format::Trace => match write_traces(&history.records(job)?, &folder) {
                 Err(error) if error.is_invalid_input() && jobs.len() > 1 => warn(error),

@@ -214,6 +214,9 @@ impl Flags {
         job.has_default_epochs &= self.max_epochs.is_none();
         job.max_steps = later.max_steps.or(job.max_steps);
         job.micro_batch_size = later.micro_batch_size.or(job.micro_batch_size);
+        job.keep.extend(
+            later.keep.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()),
+        );
         job.eta = self.eta.unwrap_or(job.eta);
         job.max_slowdown = self.max_slowdown.or(job.max_slowdown);
         job.policy = self.policy.unwrap_or(job.policy);

@@ -56,7 +56,7 @@ fn show(
         }
     }
     let Some(latest) = runs.last() else { return Ok(()) };
-    let aim = if series.target.is_empty() { ", with no target" } else { "" };
+    let aim = if series.goal.is_none() { ", with no target" } else { "" };
     let (probes, models) =
         (runs.iter().filter(|run| run.is_probe).count(), baseline::models(&runs).len());
     say(format_args!("{} {}{aim}", series.job, quality::subject(series)));

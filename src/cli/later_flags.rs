@@ -28,6 +28,10 @@ pub struct LaterFlags {
     #[arg(id = "leanburn_micro_batch_size", long = "micro-batch-size", value_name = "N")]
     pub micro_batch_size: Option<usize>,
 
+    /// Leave these settings as they are: micro_batch_size, checkpointing, padding, workers, or your own
+    #[arg(id = "leanburn_keep", long = "keep", value_name = "NAME,NAME", value_delimiter = ',')]
+    pub keep: Vec<String>,
+
     /// Give up on the target after this much, and keep the closest model: 3runs, 12h or 2kWh
     #[arg(id = "leanburn_budget", long = "budget", value_name = "AMOUNT")]
     pub budget: Option<Budget>,

@@ -254,7 +254,7 @@ pub fn exit_as(ended: &Ended) -> ExitCode {
 fn sum_up(tuner: &Tuner) {
     let mut errors = std::io::stderr();
     if let Some(summary) = tuner.summary() {
-        let _ = writeln!(errors, "\n{summary}");
+        let _ = writeln!(errors, "{summary}");
     }
     // The history's own warning has said why there can be no report.
     if !tuner.is_recorded() {

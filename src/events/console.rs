@@ -10,6 +10,7 @@ use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 
 use super::bus::{Events, HandlerId};
 use crate::types::event::{Event, Value, names};
+use crate::types::setting::Values;
 use crate::types::text::{count, printable};
 
 /// The step that the loop is at. The bar reads it, so that a step need not send an event.
@@ -19,10 +20,6 @@ pub struct StepCount {
     pub total: AtomicUsize,
     /// What the user has counted, such as tokens.
     pub work: AtomicU64,
-    /// The samples to compute at once in this step.
-    pub micro_batch_size: AtomicUsize,
-    /// How often the loop has read that.
-    pub size_reads: AtomicUsize,
 }
 
 pub struct Console {
@@ -110,6 +107,8 @@ fn describe_run(event: &Event) -> String {
     if let Some(size) = number("micro_batch_size") {
         line += &format!(" in micro-batches of {size}");
     }
+    let values = serde_json::from_str::<Values>(&text("settings")).unwrap_or_default();
+    line.extend(values.iter().map(|(name, label)| format!(", {name} {label}")));
     if let Some(limit) = number("power_limit_w") {
         line += &format!(" at {limit:.0} W");
     }

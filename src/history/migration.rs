@@ -1,6 +1,6 @@
 //! The statements that bring a history up to the latest format.
 //!
-//! A format only adds nullable columns and indexes. So an earlier one can be read as it is, and an
+//! A format only adds tables, nullable columns and indexes. So an earlier one can be read as it is, and an
 //! older program that has the history open can finish its runs.
 
 use super::stored_job::StoredJob;
@@ -10,7 +10,8 @@ use crate::types::record::{EpochRecord, RunRecord, WindowRecord};
 use crate::types::tables::Table;
 
 /// What each format adds to the one before it, apart from new columns of records.
-const SCRIPTS: [&str; 2] = [include_str!("formats/1.sql"), include_str!("formats/2.sql")];
+const SCRIPTS: [&str; 3] =
+    [include_str!("formats/1.sql"), include_str!("formats/2.sql"), include_str!("formats/3.sql")];
 pub const LATEST: i64 = SCRIPTS.len() as i64;
 
 /// In SQLite's dialect, for one transaction. An empty database has format 0.

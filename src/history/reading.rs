@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::sql::Cell;
 use super::stored_job::StoredJob;
 use super::writing::{self, History};
-use crate::tuning::blocks::WINDOWS_KEPT;
+use crate::tuning::experiment::WINDOWS_READ;
 use crate::types::error::Result;
 use crate::types::record::{CURVES_KEPT, Numbers, Profile, Records, RunRecord, Series};
 
@@ -32,7 +32,7 @@ impl History {
         let after = runs[..kept].last().map_or(0, |run| run.number);
         let query = "SELECT * FROM runs WHERE job = ?1 AND hardware = ?2 AND target = ?3 AND run > ?4 \
                      ORDER BY run";
-        let key = [&series.job, &series.hardware, &series.target].map(|text| text.as_str().into());
+        let key = [series.job.as_str().into(), series.hardware.as_str().into(), series.goal.into()];
         let latest = self.all(query, &[&key[..], &[after.into()]].concat(), |row| row.record())?;
         runs.splice(kept.., latest);
         runs.iter_mut().for_each(|run| run.curve = Vec::new());
@@ -80,6 +80,7 @@ impl History {
         // Runs first, so that one that ends meanwhile is seen as unfinished, not as short of epochs.
         Ok(Records {
             job: job.to_owned(),
+            logs: Vec::new(),
             is_baseline_guessed: false,
             runs: self
                 .all("SELECT * FROM runs WHERE job = ?1 ORDER BY run", &key, |row| row.record())?,
@@ -96,14 +97,25 @@ impl History {
         })
     }
 
-    /// What is known of the limits for this run's job, hardware, batch size and limit found.
+    /// As [`History::records`], with the logs.
+    pub fn records_with_logs(&self, job: &str) -> Result<Records> {
+        let mut records = self.records(job)?;
+        // An earlier format has no such table, and no run that has logged.
+        if records.runs.iter().any(|run| run.logged.is_some()) {
+            let query = "SELECT * FROM logs WHERE job = ?1 ORDER BY run, number";
+            records.logs = self.all(query, &[job.into()], |row| row.record())?;
+        }
+        Ok(records)
+    }
+
+    /// What is known of the settings for this run's job, hardware, batch size and limit found.
     pub fn profile(&self, run: &RunRecord) -> Result<Profile> {
         let profile = self.bare_profile(run)?;
         let query = "SELECT windows.* FROM windows JOIN runs USING (job, run)
                      WHERE job = ?1 AND hardware = ?2 AND windows.batch_size = ?3
                          AND coalesce(found_limit_w, 0) = ?4 AND generation = ?5
                      ORDER BY run DESC, epoch DESC, first_step DESC LIMIT ?6";
-        let key = [profile_key(run), vec![profile.generation.into(), WINDOWS_KEPT.into()]].concat();
+        let key = [profile_key(run), vec![profile.generation.into(), WINDOWS_READ.into()]].concat();
         let mut windows = self.all(query, &key, |row| row.record())?;
         windows.reverse();
         Ok(Profile { windows, ..profile })

@@ -25,6 +25,8 @@ struct Unsent {
     follows: Option<String>,
     epochs: Vec<Object>,
     windows: Vec<Object>,
+    #[serde(default)]
+    logs: Vec<Object>,
     profile: Object,
 }
 
@@ -37,6 +39,7 @@ pub fn keep(job_folder: &Path, history_id: &str, update: &Update) -> io::Result<
         follows: update.follows.clone(),
         epochs: update.epochs.iter().map(object).collect(),
         windows: update.windows.iter().map(object).collect(),
+        logs: update.logs.iter().map(object).collect(),
         profile: object(&update.profile),
     };
     whole_file::write(&path_of(job_folder, &run.id), &serde_json::to_vec(&unsent)?)
@@ -74,12 +77,9 @@ pub fn read(
     let update = Update {
         run: record(&origin, unsent.run)?,
         follows: unsent.follows,
-        epochs: unsent.epochs.into_iter().map(|one| record(&origin, one)).collect::<Result<_>>()?,
-        windows: unsent
-            .windows
-            .into_iter()
-            .map(|one| record(&origin, one))
-            .collect::<Result<_>>()?,
+        epochs: records(&origin, unsent.epochs)?,
+        windows: records(&origin, unsent.windows)?,
+        logs: records(&origin, unsent.logs)?,
         profile: record(&origin, unsent.profile)?,
         is_final: true,
     };
@@ -93,6 +93,10 @@ fn object(record: &impl Table) -> Object {
 fn record<R: Table>(origin: &str, object: Object) -> Result<R> {
     let (columns, cells): (Vec<String>, Vec<Cell>) = object.into_iter().unzip();
     Row { origin, columns: &columns, cells: &cells }.record()
+}
+
+fn records<R: Table>(origin: &str, objects: Vec<Object>) -> Result<Vec<R>> {
+    objects.into_iter().map(|object| record(origin, object)).collect()
 }
 
 fn path_of(job_folder: &Path, run_id: &str) -> PathBuf {

@@ -1,5 +1,6 @@
 //! The little SQL that SQLite and PostgreSQL have in common, so that each query is written once.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -93,6 +94,8 @@ impl From<&str> for Cell {
     }
 }
 
+const ROWS_AT_ONCE: usize = 64;
+
 /// A row to be written, by column.
 pub type Fields = Vec<(&'static str, Cell)>;
 
@@ -142,20 +145,38 @@ impl Row<'_> {
 }
 
 /// Writes a record, or replaces the one with the same key. `key` has the columns that it lacks.
-pub fn put<R: Table>(db: &dyn Database, key: Fields, record: &R) -> Result<()> {
-    let (table, fields) = (R::NAME, [key, fields_of(record)].concat());
-    let (columns, values): (Vec<&str>, Vec<Cell>) = fields.into_iter().unzip();
-    let slots: Vec<String> = (1..=columns.len()).map(|number| format!("?{number}")).collect();
-    let rest = columns.iter().filter(|column| !R::KEY.contains(column));
-    let changes: Vec<String> = rest.map(|column| format!("{column} = excluded.{column}")).collect();
-    let sql = format!(
-        "INSERT INTO {table} ({}) VALUES ({}) ON CONFLICT ({}) DO UPDATE SET {}",
-        columns.join(", "),
-        slots.join(", "),
-        R::KEY.join(", "),
-        changes.join(", ")
-    );
-    db.run(&sql, &values)
+pub fn put<R: Table + Clone>(db: &dyn Database, key: Fields, record: &R) -> Result<()> {
+    put_all(db, key, [record.clone()])
+}
+
+/// The same for many records, in few statements. Of two with the same key, the later one stays.
+pub fn put_all<R: Table>(
+    db: &dyn Database,
+    key: Fields,
+    records: impl IntoIterator<Item = R>,
+) -> Result<()> {
+    let rows = records.into_iter().map(|record| [key.clone(), fields_of(&record)].concat());
+    // PostgreSQL refuses a statement that has one key twice.
+    let key_of = |row: &Fields| {
+        format!("{:?}", Vec::from_iter(row.iter().filter(|field| R::KEY.contains(&field.0))))
+    };
+    let rows =
+        Vec::from_iter(BTreeMap::from_iter(rows.map(|row| (key_of(&row), row))).into_values());
+    rows.chunks(ROWS_AT_ONCE).try_for_each(|rows| {
+        let columns = Vec::from_iter(rows[0].iter().map(|field| field.0));
+        let slots =
+            Vec::from_iter((1..=rows.len() * columns.len()).map(|number| format!("?{number}")));
+        let rest = columns.iter().filter(|column| !R::KEY.contains(column));
+        let sql = format!(
+            "INSERT INTO {} ({}) VALUES ({}) ON CONFLICT ({}) DO UPDATE SET {}",
+            R::NAME,
+            columns.join(", "),
+            Vec::from_iter(slots.chunks(columns.len()).map(|row| row.join(", "))).join("), ("),
+            R::KEY.join(", "),
+            Vec::from_iter(rest.map(|column| format!("{column} = excluded.{column}"))).join(", ")
+        );
+        db.run(&sql, &Vec::from_iter(rows.iter().flatten().map(|field| field.1.clone())))
+    })
 }
 
 /// A random UUID, as hexadecimal digits.

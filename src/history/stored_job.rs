@@ -2,10 +2,12 @@
 //! program that trains it.
 
 use crate::types::column::{Column, Field, field};
+use crate::types::goal::Goal;
 use crate::types::job::Job;
 use crate::types::record::Series;
 use crate::types::tables::{Table, table};
 
+#[derive(Clone)]
 pub struct StoredJob {
     pub series: Series,
     pub job: Job,
@@ -26,11 +28,10 @@ table!(
         field!("hardware", series.hardware),
         Column::<Self>::derived(
             "target",
-            |stored, form| stored.series.target.encode(form),
-            |stored, target: String| {
-                stored.series.target = target;
-                stored.job.target = stored.series.parsed_target();
-                stored.job.lower_is_better = stored.series.target == Series::SCHEDULES[1];
+            |stored, form| stored.series.goal.encode(form),
+            |stored, goal: Goal| {
+                (stored.series.goal, stored.job.target) = (goal, goal.target());
+                stored.job.lower_is_better = goal.is_schedule() && goal.lower_is_better();
             },
         ),
         Column::<Self>::derived(
@@ -52,5 +53,6 @@ table!(
         field!("has_prober", has_prober),
         field!("tolerance", job.tolerance).since(2),
         field!("max_steps", job.max_steps).since(2),
+        field!("micro_batch_size", job.micro_batch_size).since(3),
     ]
 );

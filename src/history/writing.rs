@@ -12,7 +12,7 @@ use super::sqlite::SqliteFile;
 use super::stored_job::StoredJob;
 use crate::suspension::Deferred;
 use crate::types::error::{Error, Result};
-use crate::types::record::{EpochRecord, Outcome, RunRecord, Update, WindowRecord};
+use crate::types::record::{EpochRecord, LogRecord, Outcome, RunRecord, Update, WindowRecord};
 use crate::types::store::Store;
 
 pub const FILE_NAME: &str = "history.db";
@@ -110,12 +110,22 @@ impl History {
         }
         self.put_run(&run)?;
         let job = || vec![("job", run.series.job.as_str().into())];
-        for epoch in &update.epochs {
-            sql::put(&*self.db, job(), &EpochRecord { run: number, ..epoch.clone() })?;
-        }
-        for window in &update.windows {
-            sql::put(&*self.db, job(), &WindowRecord { run: number, ..window.clone() })?;
-        }
+        let db = &*self.db;
+        sql::put_all(
+            db,
+            job(),
+            update.epochs.iter().map(|one| EpochRecord { run: number, ..one.clone() }),
+        )?;
+        sql::put_all(
+            db,
+            job(),
+            update.windows.iter().map(|one| WindowRecord { run: number, ..one.clone() }),
+        )?;
+        sql::put_all(
+            db,
+            job(),
+            update.logs.iter().map(|one| LogRecord { run: number, ..one.clone() }),
+        )?;
         // A run at the same time may have begun a later generation, which must stand.
         if self.bare_profile(&run)?.generation <= update.profile.generation {
             sql::put(&*self.db, profile_key(&run), &update.profile)?;

@@ -279,12 +279,14 @@ impl<'a> Conversation<'a> {
     fn lead(&mut self, request: Request) -> Result<Value, String> {
         let refused = |error: crate::Error| error.to_string().trim_end_matches('.').to_owned();
         let next_edge = match (request, self.steps.take()) {
-            (Request::Epoch { by_steps, unbounded, max_epochs, max_steps }, None) => {
+            (Request::Epoch { by_steps, unbounded, length, max_epochs, max_steps }, None) => {
                 let max_epochs = max_epochs.map(|epochs| epochs.get() as usize);
                 let max_steps = max_steps.map(|steps| steps.get() as usize);
                 self.active(|driver| driver.add_bounds(max_epochs, max_steps));
                 if by_steps {
-                    self.active(|driver| driver.count_by_steps(unbounded));
+                    self.active(|driver| {
+                        driver.count_by_steps(length.map(|steps| steps as usize), unbounded)
+                    });
                 }
                 let epoch = self.active(Driver::next_epoch).transpose().map_err(refused)?.flatten();
                 (self.is_in_epoch, self.is_over) = (epoch.is_some(), epoch.is_none());
@@ -337,16 +339,25 @@ impl<'a> Conversation<'a> {
                     || self.active(|run| run.begin_aside(step as usize)) == Some(true);
                 self.steps.insert(Steps { is_aside, last_edge: step as usize, ..steps }).next_edge
             }
-            (Request::EndAside, Some(steps)) => {
+            (Request::EndAside { overhead }, Some(steps)) => {
                 if steps.is_aside {
-                    self.active(Driver::end_aside);
+                    self.active(|driver| driver.end_aside(overhead));
                 }
                 self.steps.insert(Steps { is_aside: false, ..steps }).next_edge
             }
-            (Request::RuleOut { obstacle, step }, steps) => {
-                self.active(|driver| driver.rule_out(obstacle, step as usize));
+            (Request::Setting(setting), steps) => {
                 self.steps = steps;
-                return Ok(json!({ "micro_batch_size": self.micro_batch_size() }));
+                let declaration = setting.declaration().map_err(refused)?;
+                self.active(|driver| driver.declare(declaration));
+                return Ok(json!({}));
+            }
+            (Request::RuleOut { obstacle, setting, cause, step }, steps) => {
+                self.active(|driver| match obstacle.cause(&setting) {
+                    Some(usual) => driver.keep(&setting, &cause.unwrap_or(usual), step as usize),
+                    None => driver.rule_out_for_memory(step as usize),
+                });
+                self.steps = steps;
+                return Ok(self.values());
             }
             (request, _) => {
                 return Err(format!(
@@ -356,7 +367,18 @@ impl<'a> Conversation<'a> {
             }
         };
         let next_edge = Some(next_edge).filter(|&edge| edge != NO_EDGE);
-        Ok(json!({ "next_edge": next_edge, "micro_batch_size": self.micro_batch_size() }))
+        let mut answer = self.values();
+        answer["next_edge"] = json!(next_edge);
+        Ok(answer)
+    }
+
+    /// The part of an answer that gives the next steps' value of each setting that may still change.
+    fn values(&self) -> Value {
+        let values = self.active(Driver::values).unwrap_or_default();
+        let levels = serde_json::Map::from_iter(
+            values.into_iter().filter(|one| one.is_tuned).map(|one| (one.name, one.level.into())),
+        );
+        json!({ "micro_batch_size": self.micro_batch_size(), "settings": levels })
     }
 
     fn micro_batch_size(&self) -> Option<usize> {
@@ -374,8 +396,9 @@ impl<'a> Conversation<'a> {
                 steps.into_iter().for_each(|steps| driver.size_probe(self.position(steps).samples));
                 driver.next_edge()
             }),
+            Request::Setting(_) => return Some(json!({})),
             Request::Edge { step, .. } => self.active(|driver| driver.edge(self.position(step))),
-            Request::BeginAside { .. } | Request::EndAside => {
+            Request::BeginAside { .. } | Request::EndAside { .. } => {
                 self.active(|driver| driver.next_edge())
             }
             // An error has left the loop, and the script's end tells which.

@@ -38,6 +38,7 @@ const PACKAGE: &[(&str, &str)] = sources!(
     "_regrouping.py",
     "_run.py",
     "_session.py",
+    "_settings.py",
     "_side_command.py",
     "_split_checks.py",
     "_start.py",
@@ -47,6 +48,7 @@ const PACKAGE: &[(&str, &str)] = sources!(
     "lightning.py",
     "settings/__init__.py",
     "settings/micro_batch_size.py",
+    "settings/own.py",
     "transformers.py"
 );
 

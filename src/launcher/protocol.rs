@@ -5,7 +5,9 @@ use std::num::{NonZeroU32, NonZeroU64};
 use serde::Deserialize;
 
 use crate::device::nodes::News;
-use crate::types::setting::Obstacle;
+use crate::tuner::settings::micro_batch_size::{BATCH_NORM, OTHER_LOSS};
+use crate::tuner::settings::{FAILED, own, unread};
+use crate::types::setting::{Declaration, MICRO_BATCH_SIZE};
 use crate::types::text::printable;
 
 pub const VERSION: u64 = 1;
@@ -42,6 +44,8 @@ pub enum Request {
         /// The loop is a trainer's, which has its own length.
         #[serde(default)]
         unbounded: bool,
+        /// In a loop by steps, how many it will take.
+        length: Option<u32>,
         /// The script's own bounds. Each holds if the job has none.
         max_epochs: Option<NonZeroU32>,
         max_steps: Option<NonZeroU64>,
@@ -62,10 +66,19 @@ pub enum Request {
     BeginAside {
         step: u32,
     },
-    EndAside,
-    /// The micro-batch size in force cannot be used.
+    EndAside {
+        /// It was tuning's own doing, such as a check, and so counts as spent.
+        #[serde(default)]
+        overhead: bool,
+    },
+    Setting(NewSetting),
+    /// The values in force do not fit in memory, or one setting has to stay at the user's value.
     RuleOut {
         obstacle: Obstacle,
+        #[serde(default = "micro_batch_size")]
+        setting: String,
+        /// In the user's terms, with the remedy.
+        cause: Option<String>,
         /// Those done before the step that met it.
         #[serde(default)]
         step: u32,
@@ -139,6 +152,68 @@ pub struct NextRun {
     pub micro_batch_size: Option<NonZeroU32>,
 }
 
+/// Each list after `values` has an item for each of them, or is empty.
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct NewSetting {
+    name: String,
+    values: Vec<String>,
+    start_s: Vec<f64>,
+    places: Vec<Option<f64>>,
+    time_ratios: Vec<f64>,
+    memory: Vec<Option<f64>>,
+    settling_steps: Option<u8>,
+}
+
+impl NewSetting {
+    pub fn declaration(self) -> crate::Result<Declaration> {
+        let mut declaration = own::declaration(&self.name, self.values)?;
+        for (level, value) in declaration.values.iter_mut().enumerate() {
+            value.start_s = self.start_s.get(level).map_or(0.0, |seconds| seconds.max(0.0));
+            value.place = self
+                .places
+                .get(level)
+                .map_or(value.place, |place| place.map(|x| x.clamp(-64.0, 64.0)));
+            value.log_time =
+                self.time_ratios.get(level).map_or(0.0, |ratio| ratio.clamp(0.01, 100.0).ln());
+            value.memory = self.memory.get(level).copied().flatten();
+        }
+        let settling_steps = self.settling_steps.map_or(declaration.settling_steps, usize::from);
+        Ok(Declaration { settling_steps, ..declaration })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Obstacle {
+    OutOfMemory,
+    BatchNorm,
+    Loss,
+    Error,
+    Unread,
+    Unsupported,
+}
+
+impl Obstacle {
+    /// Why the setting is kept, for a script that does not say. `None` if only some values are ruled out.
+    pub fn cause(self, setting: &str) -> Option<String> {
+        Some(match self {
+            Obstacle::OutOfMemory => return None,
+            Obstacle::BatchNorm => BATCH_NORM.into(),
+            Obstacle::Loss => OTHER_LOSS.into(),
+            Obstacle::Error => FAILED.into(),
+            Obstacle::Unread => unread(setting),
+            Obstacle::Unsupported => {
+                "the script's way of taking a step does not allow another value.".into()
+            }
+        })
+    }
+}
+
+fn micro_batch_size() -> String {
+    MICRO_BATCH_SIZE.into()
+}
+
 fn one() -> u16 {
     1
 }
@@ -177,6 +252,7 @@ mod tests {
                 request: Request::Epoch {
                     by_steps: false,
                     unbounded: false,
+                    length: None,
                     max_epochs: None,
                     max_steps: None
                 }

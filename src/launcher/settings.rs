@@ -35,10 +35,10 @@ pub fn of(
 fn goal(run: &RunRecord) -> Option<Value> {
     let quality = |metric| run.series.quality(metric);
     let reference = run.reference_metric.filter(|_| run.batch_size != run.start_size);
-    (!run.series.target.is_empty()).then(|| {
+    (!run.series.goal.is_none()).then(|| {
         json!({
             "sign": quality(1.0),
-            "target": run.series.parsed_target().map(|target| quality(target.value)),
+            "target": run.series.goal.target().map(|target| quality(target.value)),
             "least": reference.zip(run.tolerance).map(|(metric, tolerance)| quality(metric) - tolerance),
         })
     })

@@ -9,7 +9,7 @@ use crate::types::job::Job;
 use crate::types::options::PowerControl;
 use crate::types::reading::{DeviceState, EnergyTotal, Hardware, Mark, Position, Reading};
 use crate::types::record::{EnergySource, Numbers, Profile, RunRecord};
-use crate::types::setting::Obstacle;
+use crate::types::setting::{Declaration, Obstacle};
 use crate::types::units::{Joules, Seconds, Watts};
 
 /// A card with a job on it.
@@ -20,9 +20,19 @@ pub trait Machine {
     /// One training step.
     fn step(&mut self, limit: Watts);
 
-    /// The micro-batch size of the steps from now on. Returns whether it fits in memory.
-    fn split(&mut self, _micro_batch_size: usize) -> bool {
+    /// Those other than the limit.
+    fn settings(&self) -> Vec<Declaration> {
+        Vec::new()
+    }
+
+    /// Takes the index of each setting's value for the next step. Returns whether that fits in memory.
+    fn configure(&mut self, _levels: &[u8]) -> bool {
         true
+    }
+
+    /// The work of the steps so far, if the job counts it.
+    fn work_done(&self) -> u64 {
+        0
     }
 
     /// Whatever follows an epoch's steps.
@@ -32,21 +42,36 @@ pub trait Machine {
     fn read(&mut self) -> (Seconds, Joules);
 }
 
+/// What a history would hold of a job's earlier runs.
+#[derive(Default)]
+pub struct Past {
+    runs: Vec<RunRecord>,
+    profile: Profile,
+}
+
+impl Past {
+    /// How many those runs have taken.
+    pub fn windows(&self) -> usize {
+        self.profile.windows.len()
+    }
+}
+
 struct Driver<'a> {
     machine: &'a mut dyn Machine,
     recurrence: Recurrence,
     limit: Watts,
     next_edge: Option<usize>,
     saved: RunRecord,
-    windows: usize,
+    profile: &'a mut Profile,
 }
 
-/// Trains one run of `job`, with epochs of `steps`. Returns its summary, and the number of windows.
+/// Trains one more run of `job`, with epochs of `steps`. Returns the summary of that run alone.
 pub fn drive(
     job: Job,
     steps: usize,
     machine: &mut dyn Machine,
-) -> Result<(Option<Summary>, usize)> {
+    past: &mut Past,
+) -> Result<Option<Summary>> {
     let limit = machine.limits().1;
     let hardware = Hardware {
         found_limit: Some(limit),
@@ -58,39 +83,51 @@ pub fn drive(
         false,
     );
     let saved = RunRecord::new(recurrence.series(), 0);
-    let mut driver = Driver { machine, recurrence, limit, next_edge: None, saved, windows: 0 };
+    let (earlier, settings, number) =
+        (past.profile.clone(), machine.settings(), past.runs.len() as u64 + 1);
+    let mut driver =
+        Driver { machine, recurrence, limit, next_edge: None, saved, profile: &mut past.profile };
     let now = driver.read();
-    let (run, stop) =
-        driver.recurrence.planner().choose(&[], Numbers { run: 1, recurrence: 1 }, &now.device)?;
-    let batch_size = run.batch_size;
-    driver.recurrence.begin_run(run, stop, Profile::default(), now);
-    let at = |step| Position { step, samples: step * batch_size, work: 0 };
+    let numbers = Numbers { run: number, recurrence: number };
+    let (run, stop) = driver.recurrence.planner().choose(&[], numbers, &now.device)?;
+    let (batch_size, earlier) = (run.batch_size, earlier.with_choices_of(&past.runs, &run));
+    driver.recurrence.begin_run(run, stop, earlier, now);
+    settings
+        .into_iter()
+        .for_each(|setting| _ = driver.recurrence.training(|run, _| run.declare(setting)));
+    let at = |step, machine: &dyn Machine| Position {
+        step,
+        samples: step * batch_size,
+        work: machine.work_done(),
+    };
     while driver.tell(|run, _, actions| run.begin_epoch(actions)).flatten().is_some() {
         driver.tell(|run, now, actions| run.begin_steps(Some(steps), None, now, actions));
         for step in 0..steps {
             while driver.next_edge == Some(step) {
                 let now = driver.read();
-                driver.recurrence.edge(at(step), now);
+                driver.recurrence.edge(at(step, driver.machine), now);
                 driver.carry_out();
             }
-            while let Some(size) =
-                driver.recurrence.training(|run, _| run.micro_batch_size()).flatten()
-                && !driver.machine.split(size)
+            while let Some(levels) = driver.recurrence.training(|run, _| run.levels())
+                && !driver.machine.configure(&levels)
             {
+                let here = at(step, driver.machine);
                 driver.tell(|run, now, actions| {
-                    run.rule_out(Obstacle::OutOfMemory, Some(at(step)), &now, actions)
+                    run.rule_out(Obstacle::Memory, Some(here), &now, actions)
                 });
             }
             driver.machine.step(driver.limit);
         }
-        driver.tell(|run, now, actions| run.end_steps(at(steps), true, None, now, actions));
+        let end = at(steps, driver.machine);
+        driver.tell(|run, now, actions| run.end_steps(end, true, None, now, actions));
         driver.machine.validate(driver.limit);
         driver.tell(|run, now, actions| run.end_epoch(None, now, actions));
     }
     let now = driver.read();
     driver.recurrence.end_run(Exit::Returned, now);
     driver.carry_out();
-    Ok((Summary::of(&[driver.saved]), driver.windows))
+    past.runs.push(driver.saved);
+    Ok(Summary::of(&past.runs[past.runs.len() - 1..]))
 }
 
 impl Driver<'_> {
@@ -126,14 +163,15 @@ impl Driver<'_> {
     fn carry_out(&mut self) {
         while let Some(action) = self.recurrence.poll() {
             match action {
-                Action::Apply(setting) => {
-                    self.limit = setting.limit.unwrap_or(self.limit);
+                Action::SetLimit(limit) => {
+                    self.limit = limit.unwrap_or(self.limit);
                     self.recurrence.applied(self.state());
                 }
                 Action::Restore | Action::GiveUpControl => self.limit = self.machine.limits().1,
                 Action::ComeBack(edge) => self.next_edge = edge.map(|edge| edge.step),
                 Action::Save(update) => {
-                    (self.windows, self.saved) = (self.windows + update.windows.len(), update.run)
+                    self.profile.windows.extend(update.windows);
+                    (self.profile.generation, self.saved) = (update.profile.generation, update.run);
                 }
                 Action::Warn(_) | Action::Announce(_) | Action::GiveBack => {}
             }

@@ -87,8 +87,10 @@ const KINDS: [Kind; 12] = [
     Kind {
         warnings: &[WarningKind::ShortEpoch, WarningKind::NoDraw],
         shows_in: |records, run| {
-            let windows =
-                records.windows_of(run).iter().filter(|window| window.setting.limit.is_some());
+            let windows = records
+                .windows_of(run)
+                .iter()
+                .filter(|window| window.configuration.limit.is_some());
             let brief = windows.clone().filter(|window| window.usage.time < BRIEF_WINDOW).count();
             2 * brief > windows.count()
         },

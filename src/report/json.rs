@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
+use super::choices;
 use crate::tuning::savings::findings::Findings;
 use crate::tuning::savings::interval::Interval;
-use crate::tuning::savings::summary::{Configuration, Summary};
+use crate::tuning::savings::summary::{Recipe, Summary};
 use crate::types::units::Usage;
 
 pub fn of(findings: &Findings) -> Value {
@@ -12,14 +13,15 @@ pub fn of(findings: &Findings) -> Value {
     json!({
         "job": findings.records.job,
         "hardware": series.hardware,
-        "target": Some(&series.target).filter(|target| !target.is_empty()),
+        "target": (!series.goal.is_none()).then(|| series.goal.to_string()),
         "tolerance": findings.latest().tolerance,
         "runs_below_tolerance": summary.below_tolerance,
         "energy_source": summary.source.name(),
         "models": summary.models,
         "runs": summary.runs,
-        "chosen": (summary.models > 0).then(|| configuration(summary, summary.tuned)),
-        "untuned": configuration(summary, summary.untuned),
+        "chosen": (summary.models > 0).then(|| configuration(summary, &summary.tuned)),
+        "untuned": configuration(summary, &summary.untuned),
+        "settings": Vec::from_iter(summary.choices.iter().map(choices::json)),
         "tied_batch_sizes": summary.ties,
         "spent": usage(Some(summary.spent)),
         "net_energy_change": interval(summary.net_energy_change()),
@@ -29,10 +31,10 @@ pub fn of(findings: &Findings) -> Value {
     })
 }
 
-fn configuration(summary: &Summary, one: Configuration) -> Value {
+fn configuration(summary: &Summary, one: &Recipe) -> Value {
     let limit = one.limit.map(|limit| limit.0);
     let metric = summary.final_metrics.get(&one.batch_size).map(|&(mean, _)| mean);
-    json!({"batch_size": one.batch_size, "micro_batch_size": one.micro_batch_size, "power_limit_w": limit, "per_model": usage(one.per_model), "final_metric": metric})
+    json!({"batch_size": one.batch_size, "micro_batch_size": one.values.micro_batch_size(), "settings": one.values, "power_limit_w": limit, "per_model": usage(one.per_model), "final_metric": metric})
 }
 
 fn usage(usage: Option<Usage>) -> Value {

@@ -3,6 +3,7 @@
 pub mod all_jobs;
 mod cautions;
 mod chart;
+mod choices;
 mod json;
 mod plots;
 pub mod quality;
@@ -23,7 +24,7 @@ use verdict::{Figures, Verdict};
 
 use crate::results::estimates;
 use crate::tuning::savings::findings::Findings;
-use crate::tuning::savings::summary::Configuration;
+use crate::tuning::savings::summary::Recipe;
 use crate::types::error::{Error, Result};
 use crate::types::record::{EnergySource, Outcome, Records, RunRecord};
 use crate::types::text::{amounts, count, figure, limit_or_dash, or_dash};
@@ -149,7 +150,7 @@ impl Section {
             findings.runs.iter().map(|run| source_of(run.energy_source)).collect();
         sources.sort_unstable();
         sources.dedup();
-        let choice = |(eta, one): (f64, Configuration)| {
+        let choice = |(eta, one): (f64, Recipe)| {
             let [energy, time] = amounts(one.per_model);
             let limit = limit_or_dash(one.limit);
             (

@@ -7,7 +7,7 @@ use super::chart::{
 };
 use super::timeline;
 use crate::tuning::savings::findings::Findings;
-use crate::tuning::savings::summary::Configuration;
+use crate::tuning::savings::summary::Recipe;
 use crate::types::record::{Outcome, RunRecord, WindowRecord};
 use crate::types::text::{Unit, figure};
 use crate::types::units::Usage;
@@ -72,8 +72,8 @@ fn unit_of_amounts(findings: &Findings, most: f64) -> (Unit, &'static str) {
 }
 
 fn trade_off(findings: &Findings) -> Option<(Picture, String)> {
-    let raw = |one: &Configuration| Some((one.per_model?.time.0, one.per_model?.energy?.0));
-    let mut all: Vec<Point> = findings.configurations().iter().filter_map(raw).collect();
+    let raw = |one: &Recipe| Some((one.per_model?.time.0, one.per_model?.energy?.0));
+    let mut all: Vec<Point> = findings.recipes().iter().filter_map(raw).collect();
     all.first()?;
     all.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)));
     let mut least = f64::MAX;
@@ -125,14 +125,17 @@ fn net_saving(findings: &Findings) -> Option<(Picture, String)> {
 }
 
 fn by_limit(findings: &Findings) -> Option<(Picture, String)> {
-    let chosen = findings.summary.tuned;
+    let chosen = &findings.summary.tuned;
     let curve = findings.curves.get(&chosen.batch_size)?;
-    let posterior = curve.posterior.as_ref().filter(|posterior| posterior.limits.len() > 1)?;
-    let objective = curve.objective(findings.cost_model.eta);
+    let fit = curve.fit.as_ref().filter(|fit| fit.space.limits.len() > 1)?;
+    let (objective, surface) = (curve.objective(findings.cost_model.eta), &fit.surface);
     let line = |deviations: f64| {
-        posterior.limits.iter().enumerate().map(move |(index, limit)| {
-            let shift = deviations * objective.deviation(posterior, index, 0);
-            (limit.0, 100.0 * objective.cost(posterior, posterior.effect(index)) * shift.exp())
+        fit.space.limits.iter().enumerate().map(move |(index, limit)| {
+            let (point, cost) = (fit.chosen.at_limit(index), |point| {
+                objective.cost(surface, surface.effect(point))
+            });
+            let shift = deviations * objective.deviation(surface, point, fit.chosen);
+            (limit.0, 100.0 * cost(point) / cost(fit.chosen) * shift.exp())
         })
     };
     let cost = |windows: &mut dyn Iterator<Item = &WindowRecord>| {
@@ -141,11 +144,11 @@ fn by_limit(findings: &Findings) -> Option<(Picture, String)> {
         });
         Some(findings.cost_model.of(usage)? / work)
     };
-    let is_found = |window: &&WindowRecord| window.setting.limit == curve.run.found_limit;
+    let is_found = |window: &&WindowRecord| window.configuration.limit == curve.run.found_limit;
     let clean = || curve.windows.iter().filter(|window| window.weight > 0.0);
     let at_found = cost(&mut clean().filter(is_found))?;
     let reading = |window: &WindowRecord| {
-        Some((window.setting.limit?.0, 100.0 * cost(&mut [window].into_iter())? / at_found))
+        Some((window.configuration.limit?.0, 100.0 * cost(&mut [window].into_iter())? / at_found))
     };
     let layers = vec![
         Layer::new("95% band", Shape::Area, BLUE, line(2.0).chain(line(-2.0).rev())),
@@ -162,7 +165,7 @@ fn by_limit(findings: &Findings) -> Option<(Picture, String)> {
         (Axis::new("power limit (W)", Scale::Fitted), Axis::new("cost (%)", Scale::Fitted));
     let caption = format!(
         "The cost of a sample at batch size {}, where {:.0} is 100%.",
-        chosen.batch_size, posterior.limits[0]
+        chosen.batch_size, fit.space.limits[0]
     );
     Some((chart::draw(&x, &y, layers)?, caption))
 }
@@ -182,10 +185,10 @@ fn by_size(findings: &Findings) -> Option<(Picture, String)> {
         if cost_model.top_power.is_some() { Unit::of_energy(most) } else { Unit::of_time(most) };
     let scaled = |(size, cost): Point| (size, unit.of(cost));
     let estimate =
-        |one: Configuration| Some(scaled((one.batch_size as f64, cost_model.of(one.per_model?)?)));
+        |one: &Recipe| Some(scaled((one.batch_size as f64, cost_model.of(one.per_model?)?)));
     let layers = vec![
-        Layer::new("not tuned", Shape::Mark, ORANGE, estimate(findings.summary.untuned)),
-        Layer::new("chosen", Shape::Mark, GREEN, estimate(findings.summary.tuned)),
+        Layer::new("not tuned", Shape::Mark, ORANGE, estimate(&findings.summary.untuned)),
+        Layer::new("chosen", Shape::Mark, GREEN, estimate(&findings.summary.tuned)),
         Layer::new("gave a model", Shape::Dots, BLUE, models.into_iter().map(scaled)),
         Layer::new("fell short", Shape::Rings, GREY, short.into_iter().map(scaled)),
     ];
@@ -234,7 +237,8 @@ fn progress(findings: &Findings) -> Option<(Picture, String)> {
     let target = findings
         .latest()
         .series
-        .parsed_target()
+        .goal
+        .target()
         .into_iter()
         .flat_map(|target| [(0.0, target.value), (unit.of(most), target.value)]);
     let mut layers = vec![Layer::new("target", Shape::Line, GREY, target)];

@@ -2,6 +2,7 @@
 
 use crate::tuning::savings::findings::Findings;
 use crate::tuning::savings::summary::Summary;
+use crate::types::goal::Goal;
 use crate::types::reading::Hardware;
 use crate::types::record::{Outcome, Series};
 use crate::types::text::{count, figure};
@@ -15,10 +16,10 @@ pub fn subject(series: &Series) -> String {
         Hardware::UNMETERED => "with no energy meter".to_owned(),
         name => format!("on {name}"),
     };
-    match series.parsed_target() {
-        Some(target) => format!("{hardware}, to a metric of {target}"),
-        None if series.is_schedule() => format!("{hardware}, on a {}", series.target),
-        None => hardware,
+    match series.goal {
+        Goal::None => hardware,
+        Goal::Target(target) => format!("{hardware}, to a metric of {target}"),
+        schedule => format!("{hardware}, on a {schedule}"),
     }
 }
 
@@ -56,7 +57,7 @@ pub fn point(findings: &Findings) -> Option<String> {
     {
         text += " A target stops a decaying learning rate part of the way. To train the whole schedule \
                  for less, use --tolerance.";
-    } else if latest.series.target.is_empty() && summary.sizes_compared > 1 {
+    } else if latest.series.goal.is_none() && summary.sizes_compared > 1 {
         text += " A sweep chooses by cost alone. To keep the quality, use --tolerance.";
     }
     Some(text)

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{quality, wording};
+use super::{choices, quality, wording};
 use crate::tuning::savings::interval::{Change, Interval};
 use crate::tuning::savings::summary::Summary;
 use crate::types::record::EnergySource;
@@ -10,6 +10,9 @@ use crate::types::text::{amounts, count, limit_or_dash, or_dash};
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.has_changed_nothing() {
+            return self.write_briefly(f);
+        }
         let mut row = |label: &str, size: &str, limit: &str, [energy, time]: [String; 2]| {
             writeln!(f, "{label:<25}{size:>10}{limit:>13}{energy:>16}{time:>16}")
         };
@@ -36,12 +39,11 @@ impl fmt::Display for Summary {
         row("  net change", "", "", estimates(self.net))?;
         row("  95% interval", "", "", cells(self.net, wording::range))?;
         writeln!(f, "* Estimated from the runs, probes and windows so far.")?;
-        if let Some((own, chosen)) = self.untuned.micro_batch_size.zip(self.tuned.micro_batch_size)
-        {
-            writeln!(f, "Micro-batch size: {chosen} tuned, and {own} not tuned.")?;
+        for choice in &self.choices {
+            writeln!(f, "{}: {}", choices::title(choice), choices::sentence(choice))?;
         }
         let [untuned, tuned] =
-            [self.untuned, self.tuned].map(|one| quality::final_metric(self, one.batch_size));
+            [&self.untuned, &self.tuned].map(|one| quality::final_metric(self, one.batch_size));
         if let Some((untuned, tuned)) =
             untuned.zip(tuned).filter(|_| self.tuned.batch_size != self.untuned.batch_size)
         {
@@ -71,13 +73,44 @@ impl fmt::Display for Summary {
                 count(self.unmetered, "run")
             )?;
         }
-        match self.source {
-            EnergySource::Simulated => write!(f, "SIMULATED GPU: no figure here was measured."),
-            EnergySource::None => {
-                write!(f, "There is no energy source, so the cost is time alone.")
-            }
-            source => write!(f, "Energy source: {source}."),
-        }
+        write!(f, "{}", source(self.source))
+    }
+}
+
+impl Summary {
+    /// Whether every model was trained as it would have been anyway, and at next to no other cost.
+    fn has_changed_nothing(&self) -> bool {
+        let is_slight =
+            |net: Change| net.saving().holds_zero() || net.saving().estimate().abs() < 0.005;
+        self.tuned.is(&self.untuned)
+            && self.sizes_compared <= 1
+            && self.models > 0
+            && self.net.is_some_and(is_slight)
+    }
+
+    fn write_briefly(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kept = self
+            .choices
+            .iter()
+            .map(|choice| format!(" {} {}", choices::title(choice), choices::kept(choice)));
+        writeln!(f, "Nothing was changed.{}", String::from_iter(kept))?;
+        let (models, runs) = (count(self.models, "model"), count(self.runs, "run"));
+        let [energy, time] = amounts(Some(self.spent));
+        let spent = if self.spent.energy.is_some() { format!("{energy} and {time}") } else { time };
+        write!(
+            f,
+            "{models} in {runs} took {spent}, with {}. {}",
+            wording::NOT_SHOWN,
+            source(self.source)
+        )
+    }
+}
+
+fn source(source: EnergySource) -> String {
+    match source {
+        EnergySource::Simulated => "SIMULATED GPU: no figure here was measured.".into(),
+        EnergySource::None => "There is no energy source, so the cost is time alone.".into(),
+        source => format!("Energy source: {source}."),
     }
 }
 

@@ -42,7 +42,7 @@ pub fn draw(findings: &Findings) -> Option<(Picture, String)> {
             limit.extend(level(at, warm_up.max(at), before).chain(level(
                 warm_up.max(at),
                 to,
-                watts(window.setting.limit),
+                watts(window.configuration.limit),
             )));
             spans.push((from, to));
             readings.extend(draw_of(window.usage).map(|draw| ((from + to) / 2.0, draw)));

@@ -1,24 +1,25 @@
 //! The report's answer in words and figures: what was chosen, and what that has saved.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::quality;
 use super::rates::Rates;
 use super::wording::{self, NOT_SHOWN};
+use super::{choices, quality};
 use crate::tuning::savings::findings::{Findings, Payback};
 use crate::tuning::savings::interval::{Change, Z_95};
-use crate::tuning::savings::summary::Configuration;
+use crate::tuning::savings::summary::Recipe;
 use crate::types::record::{Outcome, RunRecord};
-use crate::types::text::{count, duration, energy, figure};
+use crate::types::setting::MICRO_BATCH_SIZE;
+use crate::types::text::{count, duration, energy, figure, printable};
 use crate::types::units::{Joules, Seconds, Usage};
 
 #[derive(Serialize)]
 pub struct Verdict {
     pub headline: String,
     /// A label and a sentence each.
-    pub points: Vec<(&'static str, String)>,
+    pub points: Vec<(String, String)>,
 }
 
 /// One line of the table of figures.
@@ -45,7 +46,10 @@ pub fn of(findings: &Findings, rates: Rates) -> Verdict {
     if summary.models == 0 {
         let remedy = "The runs' outcomes and logs say why. If they ran out of epochs, allow more \
                       or ease the target.";
-        let points = vec![("Outcomes", format!("{}. {remedy}", outcomes(&findings.runs))), spent];
+        let points = vec![
+            ("Outcomes".into(), format!("{}. {remedy}", outcomes(&findings.runs))),
+            (spent.0.into(), spent.1),
+        ];
         return Verdict {
             headline: "No run has given a model yet, so nothing is chosen or saved.".into(),
             points,
@@ -54,7 +58,7 @@ pub fn of(findings: &Findings, rates: Rates) -> Verdict {
 
     // A script that was given no batch size has the size 1.
     let has_size = findings.runs.iter().any(|run| run.batch_size > 1);
-    let [tuned, untuned] = [summary.tuned, summary.untuned].map(|one| setting(one, has_size));
+    let [tuned, untuned] = [&summary.tuned, &summary.untuned].map(|one| recipe(one, has_size));
     let headline = match tuned == untuned {
         true => format!("Chosen: {tuned}, the same as without tuning."),
         false => format!("Chosen: {tuned}, in place of {untuned}."),
@@ -88,13 +92,15 @@ pub fn of(findings: &Findings, rates: Rates) -> Verdict {
         (spent.0, Some(spent.1)),
         ("Why", why(findings)),
     ];
-    let points = points.into_iter().filter_map(|(label, text)| Some((label, text?))).collect();
-    Verdict { headline, points }
+    let points = points.into_iter().filter_map(|(label, text)| Some((label.to_owned(), text?)));
+    let settings =
+        summary.choices.iter().map(|choice| (choices::title(choice), choices::sentence(choice)));
+    Verdict { headline, points: points.chain(settings).collect() }
 }
 
 /// What the measurements favour and the next run will not do by itself.
 fn unapplied(findings: &Findings) -> Option<String> {
-    let (tuned, latest) = (findings.summary.tuned, findings.latest());
+    let (tuned, latest) = (&findings.summary.tuned, findings.latest());
     let of_limit = findings.unapplied().and_then(|better| {
         let deviations = findings.curves.get(&better.batch_size)?.deviations(better.limit);
         let change = Change::new(
@@ -110,7 +116,7 @@ fn unapplied(findings: &Findings) -> Option<String> {
              original limit. Train with --power-control tune, and with permission to set the limit."
 ))
     });
-    let is_pinned = latest.series.target.is_empty() && latest.outcome == Some(Outcome::Completed);
+    let is_pinned = latest.series.goal.is_none() && latest.outcome == Some(Outcome::Completed);
     let of_size = (is_pinned && tuned.batch_size != latest.start_size).then(|| {
         format!(
             "a job with no target keeps its starting size. Give --batch-size {}.",
@@ -139,9 +145,6 @@ fn why(findings: &Findings) -> Option<String> {
     let sizes = findings.summary.sizes_compared;
     let curve = findings.curves.get(&findings.summary.tuned.batch_size);
     let limits = curve.map_or(0, |curve| curve.limits.len());
-    let windows = curve.map_or(&[][..], |curve| findings.records.windows_of(&curve.run));
-    let splits =
-        BTreeSet::from_iter(windows.iter().map(|window| window.setting.micro_batch_size)).len();
     let cost = match findings.has_energy() {
         true => format!("cost (eta = {})", figure(findings.cost_model.eta, 3)),
         false => "time".to_owned(),
@@ -163,9 +166,7 @@ fn why(findings: &Findings) -> Option<String> {
             false => format!("of {limits} limits measured, this one has the lowest {aim}"),
         }
     });
-    let of_split =
-        (splits > 1).then(|| format!("of {splits} micro-batch sizes measured, this one is best"));
-    joined([joined([of_size, of_split], "; "), of_limit], "; ").map(|text| text + ".")
+    joined([of_size, of_limit], "; ").map(|text| text + ".")
 }
 
 fn net(findings: &Findings, rates: Rates) -> String {
@@ -269,14 +270,21 @@ pub fn figures(findings: &Findings, rates: Rates) -> Vec<Figures> {
     lines
 }
 
-fn setting(one: Configuration, has_size: bool) -> String {
-    let parts =
-        one.micro_batch_size.map_or(String::new(), |size| format!(" in micro-batches of {size}"));
+fn recipe(one: &Recipe, has_size: bool) -> String {
+    let parts = one
+        .values
+        .micro_batch_size()
+        .map_or(String::new(), |size| format!(" in micro-batches of {size}"));
+    let others = one.values.iter().filter(|(name, _)| *name != MICRO_BATCH_SIZE);
+    let others = Vec::from_iter(others.map(|(name, label)| printable(&format!("{name} {label}"))))
+        .join(", ");
+    let with = if others.is_empty() { String::new() } else { format!(" with {others}") };
     match one.limit {
-        Some(limit) if !has_size => format!("a limit of {limit:.0}"),
-        None if !has_size => "no change".to_owned(),
-        Some(limit) => format!("batch size {}{parts} at {limit:.0}", one.batch_size),
-        None => format!("batch size {}{parts}", one.batch_size),
+        Some(limit) if !has_size => format!("a limit of {limit:.0}{with}"),
+        None if !has_size && others.is_empty() => "no change".to_owned(),
+        None if !has_size => others,
+        Some(limit) => format!("batch size {}{parts} at {limit:.0}{with}", one.batch_size),
+        None => format!("batch size {}{parts}{with}", one.batch_size),
     }
 }
 

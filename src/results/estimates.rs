@@ -5,7 +5,7 @@ use std::io;
 use super::tables;
 use crate::tuning::savings::findings::Findings;
 use crate::tuning::savings::per_model::RunVariance;
-use crate::tuning::savings::summary::Configuration;
+use crate::tuning::savings::summary::Recipe;
 use crate::types::event::Event;
 use crate::types::units::Usage;
 
@@ -37,12 +37,12 @@ const COLUMNS: [&str; 20] = [
 pub fn csv(all: &[Findings]) -> io::Result<Vec<u8>> {
     let rows = all.iter().flat_map(|findings| {
         let variance = RunVariance::of(&findings.runs);
-        findings.configurations().into_iter().filter_map(move |one| row(findings, &one, &variance))
+        findings.recipes().into_iter().filter_map(move |one| row(findings, &one, &variance))
     });
     tables::csv(&COLUMNS, true, rows)
 }
 
-fn row(findings: &Findings, one: &Configuration, variance: &RunVariance) -> Option<Event> {
+fn row(findings: &Findings, one: &Recipe, variance: &RunVariance) -> Option<Event> {
     let (summary, latest) = (&findings.summary, findings.latest());
 
     let models = || {
@@ -50,10 +50,10 @@ fn row(findings: &Findings, one: &Configuration, variance: &RunVariance) -> Opti
     };
     let mut row = Event::new("estimate")
         .with("hardware", latest.series.hardware.as_str())
-        .with("target", latest.series.target.as_str())
+        .with("target", latest.series.goal.to_string())
         .with("batch_size", one.batch_size)
         .with_known("power_limit_w", one.limit.map(|limit| limit.0))
-        .with_known("micro_batch_size", one.micro_batch_size)
+        .with_known("micro_batch_size", one.values.micro_batch_size())
         .with("chosen", i32::from(one.is(&summary.tuned)))
         .with("untuned", i32::from(one.is(&summary.untuned)))
         .with("tied", i32::from(summary.ties.contains(&one.batch_size)))

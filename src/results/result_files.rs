@@ -10,7 +10,6 @@ use crate::types::error::{Error, Result};
 use crate::types::event::Value;
 use crate::types::record::{EnergySource, EpochRecord, Records, RunRecord, Series, WindowRecord};
 use crate::types::tables::Table;
-use crate::types::target::Target;
 use crate::types::units::{Seconds, Usage};
 
 pub const RUNS_FILE: &str = "runs.csv";
@@ -79,8 +78,7 @@ pub fn read(folder: &Path, job: &str) -> Result<Records> {
         )?,
         None => Vec::new(),
     };
-    let mut records =
-        Records { job: job.to_owned(), runs, epochs, windows, is_baseline_guessed: false };
+    let mut records = Records { job: job.to_owned(), runs, epochs, windows, ..Records::default() };
     infer_missing_columns(&sheet, &mut records);
     Ok(records)
 }
@@ -141,7 +139,7 @@ fn run(row: &Row, job: &str) -> Result<RunRecord> {
     let series = Series {
         job: job.to_owned(),
         hardware: "unnamed hardware".to_owned(),
-        target: String::new(),
+        ..Series::default()
     };
     // The starting size is 0 until it is inferred.
     let blank = RunRecord {
@@ -154,11 +152,6 @@ fn run(row: &Row, job: &str) -> Result<RunRecord> {
     let mut run = fill(blank, row, &["run", "batch_size", "epochs", "outcome", "time_s"])?;
     if run.batch_size == 0 || run.eta > 1.0 {
         return Err(row.fault("a batch size is 0, or eta is over 1. Correct it"));
-    }
-    if !run.series.target.is_empty() && !run.series.is_schedule() {
-        let text = run.series.target.to_lowercase().replace(',', ".");
-        let unclear = || row.fault(&format!("target is {text:?}. Write it as in \"at least 0.9\""));
-        run.series.target = Target::parse(&text).ok_or_else(unclear)?.to_string();
     }
     // A spreadsheet may have taken the list for one number.
     if !run.candidates.contains(&run.batch_size) {
@@ -201,7 +194,7 @@ fn infer_missing_columns(sheet: &Sheet, records: &mut Records) {
         .runs
         .iter()
         .map(|run| run.power_limit)
-        .chain(records.windows.iter().map(|window| window.setting.limit));
+        .chain(records.windows.iter().map(|window| window.configuration.limit));
     let highest = limits.flatten().max_by(|a, b| a.0.total_cmp(&b.0));
     let first_size = records.runs.iter().find(|run| run.epochs > 0).map(|run| run.batch_size);
     let named_start = records.runs.iter().map(|run| run.start_size).find(|&size| size > 0);

@@ -1,11 +1,11 @@
-//! The three tables of a job's results, as CSV and as JSON.
+//! The tables of a job's results, as CSV and as JSON.
 
 use std::io;
 
 use serde::Serializer;
 
 use crate::types::event::{Event, Value, names};
-use crate::types::record::{EpochRecord, Records, RunRecord, WindowRecord};
+use crate::types::record::{EpochRecord, LogRecord, Records, RunRecord, WindowRecord};
 use crate::types::tables::Table;
 use crate::types::text::FORMULA_STARTS;
 
@@ -22,12 +22,8 @@ pub const FILES: [ResultFile; 3] = [
     ResultFile::of::<WindowRecord>(names::WINDOW_ENDED),
 ];
 
-/// The user's own figures. The history does not hold them.
-pub const LOGS: ResultFile = ResultFile {
-    name: "logs",
-    event: names::LOGGED,
-    columns: || vec!["run", "epoch", "step", "time_s", "energy_j", "name", "value"],
-};
+/// The user's own figures. The history has them only from format 3 on, so their file is never rewritten.
+pub const LOGS: ResultFile = ResultFile::of::<LogRecord>(names::LOGGED);
 
 impl ResultFile {
     const fn of<R: Table>(event: &'static str) -> ResultFile {
@@ -39,6 +35,7 @@ impl ResultFile {
         match self.event {
             names::EPOCH_ENDED => Box::new(records.epochs.iter().map(EpochRecord::event)),
             names::WINDOW_ENDED => Box::new(records.windows.iter().map(WindowRecord::event)),
+            names::LOGGED => Box::new(records.logs.iter().map(LogRecord::event)),
             _ => Box::new(
                 records.runs.iter().filter(|run| run.outcome.is_some()).map(RunRecord::event),
             ),

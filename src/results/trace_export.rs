@@ -36,7 +36,7 @@ pub fn of(findings: &Findings) -> io::Result<Option<Traces>> {
             .with("batch_size", batch_size)
     };
     // With no target, a run is done when it is complete.
-    let target = latest.series.parsed_target().map_or(1.0, |target| target.value);
+    let target = latest.series.goal.target().map_or(1.0, |target| target.value);
     let trainings = findings.runs.iter().filter(|run| !run.is_probe);
     let asked_for = trainings.clone().rfind(|run| run.gave_a_model()).map(|run| run.epochs);
     let ending = |run: &RunRecord| {

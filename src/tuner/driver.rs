@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::data_wait::DataWait;
 use super::journal::Journal;
+use super::settings::Switches;
 use crate::device::Work;
 use crate::device::monitor::Monitor;
 use crate::events::console::StepCount;
@@ -14,11 +15,9 @@ use crate::tuning::policy::StopRule;
 use crate::tuning::recurrence::{Conclusion, Recurrence};
 use crate::tuning::training::{Admission, Exit, Training};
 use crate::types::error::Result;
-use crate::types::event::{Event, names};
 use crate::types::job::Job;
 use crate::types::reading::{DeviceState, Position, Reading};
 use crate::types::record::{Outcome, RunRecord};
-use crate::types::setting::Obstacle;
 use crate::types::units::{Seconds, Usage};
 use crate::types::warning::{Warning, WarningKind};
 
@@ -38,8 +37,10 @@ pub struct Driver {
     /// While steps are profiled: what keeps the handlers quiet, and when that began.
     profiling: Option<(Hold, Seconds)>,
     pub(super) is_among_steps: bool,
-    /// The steps of the run at which it was last checked that the loop reads the micro-batch size.
-    pub(super) size_judged_at: usize,
+    /// The current run's.
+    pub(super) switches: Arc<Switches>,
+    /// The steps of the run at which it was last checked that the loop reads its settings.
+    pub(super) reads_judged_at: usize,
 }
 
 impl Driver {
@@ -61,7 +62,8 @@ impl Driver {
             last_reading,
             profiling: None,
             is_among_steps: false,
-            size_judged_at: 0,
+            switches: Arc::default(),
+            reads_judged_at: 0,
         }
     }
 
@@ -119,6 +121,7 @@ impl Driver {
         let now = self.read(None);
         let admission = self.tell(|run, actions| run.begin_steps(length, samples, now, actions));
         if admission == Some(Admission::Measure) {
+            self.check_kept_names();
             self.last_reading.0 = Position::default();
             self.is_among_steps = true;
             self.step_count.done.store(0, Ordering::Relaxed);
@@ -153,26 +156,11 @@ impl Driver {
         was_among_steps
     }
 
-    pub fn end_aside(&mut self) {
+    /// What `is_overhead` was tuning's own doing, and so counts as spent.
+    pub fn end_aside(&mut self, is_overhead: bool) {
         let now = self.read(None);
         self.is_among_steps = true;
-        self.tell(|run, _| run.end_aside(&now));
-    }
-
-    /// The loop cannot use the micro-batch size in force, and has done `step` steps before this one.
-    pub fn rule_out(&mut self, obstacle: Obstacle, step: usize) {
-        if self.machine.training(|run, _| run.tunes_micro_batch_size()) != Some(true) {
-            return;
-        }
-        let at = self.is_among_steps.then(|| self.position_at(step));
-        let now = self.read(at);
-        self.tell(|run, actions| run.rule_out(obstacle, at, &now, actions));
-    }
-
-    /// For the next step. `None` if the job has none.
-    pub fn micro_batch_size(&mut self) -> Option<usize> {
-        let own = self.machine.record()?.start_micro_batch_size;
-        self.machine.training(|run, _| run.micro_batch_size()).unwrap_or(own)
+        self.tell(|run, _| run.end_aside(is_overhead, &now));
     }
 
     pub fn end_steps(&mut self, at: Position, is_exhausted: bool, wait: Option<&DataWait>) {
@@ -212,17 +200,8 @@ impl Driver {
 
     /// `step` is the number done in the open epoch.
     pub fn log(&mut self, name: &str, value: f64, step: usize) {
-        let usage = self.usage_so_far().map(|both| both.0);
-        let logged = self.machine.training(|run, _| {
-            Event::new(names::LOGGED)
-                .with("run", run.record().number)
-                .with("epoch", run.record().epochs + usize::from(run.has_open_epoch()))
-                .with("step", run.steps_with(step))
-                .with_known("time_s", usage.map(|usage| usage.time.0))
-                .with_known("energy_j", usage.and_then(|usage| Some(usage.energy?.0)))
-                .with("name", name)
-                .with("value", value)
-        });
+        let now = self.monitor.peek();
+        let logged = self.machine.training(|run, _| run.log(name, value, step, &now));
         logged.into_iter().for_each(|event| self.journal.announce(event));
     }
 
@@ -262,15 +241,17 @@ impl Driver {
 
     fn begin(&mut self, run: RunRecord, stop: StopRule) -> RunRecord {
         let profile = self.journal.profile(&run);
-        (self.last_reading.0, self.size_judged_at) = (Position::default(), run.steps.unwrap_or(0));
+        (self.last_reading.0, self.reads_judged_at) = (Position::default(), run.steps.unwrap_or(0));
         let now = self.read(None);
         self.machine.begin_run(run.clone(), stop, profile, now);
+        self.switches = Arc::default();
+        self.declare_micro_batch_size(run.ranks.unwrap_or(1));
         self.carry_out();
         run
     }
 
     /// For a step between two edges.
-    fn position_at(&self, step: usize) -> Position {
+    pub(super) fn position_at(&self, step: usize) -> Position {
         let (before, batch_size) =
             (self.last_reading.0, self.machine.record().map_or(1, |run| run.batch_size));
         let steps = step.saturating_sub(before.step);
@@ -279,7 +260,7 @@ impl Driver {
     }
 
     /// Waits for the device. `at` is given among the steps.
-    fn read(&mut self, at: Option<Position>) -> Reading {
+    pub(super) fn read(&mut self, at: Option<Position>) -> Reading {
         let (before, at) = (self.last_reading.0, at.unwrap_or(self.last_reading.0));
         let Position { step: steps, samples, .. } = at.since(before);
         let done = Work { steps, samples, micro_batch_size: self.micro_batch_size() };
@@ -298,16 +279,13 @@ impl Driver {
                 self.events.take_raised().into_iter().for_each(|kind| self.machine.warned(kind));
             }
             let Some(action) = self.machine.poll() else {
-                let size =
-                    self.micro_batch_size().or(self.machine.record().map(|run| run.batch_size));
                 return self
-                    .step_count
-                    .micro_batch_size
-                    .store(size.unwrap_or(1), Ordering::Relaxed);
+                    .switches
+                    .set(self.machine.training(|run, _| run.levels()).unwrap_or_default());
             };
             match action {
-                Action::Apply(setting) => {
-                    setting.limit.into_iter().for_each(|limit| self.monitor.set_limit(limit));
+                Action::SetLimit(limit) => {
+                    limit.into_iter().for_each(|limit| self.monitor.set_limit(limit));
                     self.machine.applied(self.monitor.state());
                 }
                 Action::Restore => {

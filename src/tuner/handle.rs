@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::driver::Driver;
+use super::settings::Switches;
 use crate::events::console::StepCount;
 use crate::lock::lock;
 
@@ -17,13 +18,14 @@ pub struct Handle {
     /// `None` once the closure has returned.
     driver: Arc<Mutex<Option<Driver>>>,
     pub step_count: Arc<StepCount>,
+    pub switches: Arc<Switches>,
     pub batch_size: usize,
 }
 
 impl Handle {
     pub fn new(driver: Driver, batch_size: usize) -> Handle {
-        let step_count = Arc::clone(&driver.step_count);
-        Handle { driver: Arc::new(Mutex::new(Some(driver))), step_count, batch_size }
+        let (step_count, switches) = (Arc::clone(&driver.step_count), Arc::clone(&driver.switches));
+        Handle { driver: Arc::new(Mutex::new(Some(driver))), step_count, switches, batch_size }
     }
 
     pub fn with<T>(&self, work: impl FnOnce(&mut Driver) -> T) -> Option<T> {

@@ -13,7 +13,7 @@ use super::ledger::{Known, LAST_TRIES, Ledger, PATIENCE_WHILE_TRAINING, Resumpti
 use crate::events::Events;
 use crate::history::{self, History, PATIENCE, StoredJob};
 use crate::patience;
-use crate::tuning::blocks::WINDOWS_KEPT;
+use crate::tuning::experiment::thin_out;
 use crate::tuning::planner::Planner;
 use crate::tuning::policy::StopRule;
 use crate::types::error::{Error, Result};
@@ -178,7 +178,8 @@ impl Journal {
             Some((stored, false)) => stored.or(own),
             stored => own.or(stored.and_then(|stored| stored.0)),
         };
-        self.profile.insert((run.clone(), profile.unwrap_or_default())).1.clone()
+        let profile = self.profile.insert((run.clone(), profile.unwrap_or_default())).1.clone();
+        profile.with_choices_of(&self.known.runs, run)
     }
 
     /// Waits only for what a kill must not lose: an epoch, a run's end, or its being cancelled.
@@ -191,7 +192,7 @@ impl Journal {
             profile.generation = update.profile.generation;
             profile.windows.extend_from_slice(&update.windows);
             profile.windows.retain(|window| window.generation == update.profile.generation);
-            profile.windows.drain(..profile.windows.len().saturating_sub(WINDOWS_KEPT));
+            thin_out(&mut profile.windows);
         }
         let is_urgent = !update.epochs.is_empty()
             || run.outcome.is_some()

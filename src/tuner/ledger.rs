@@ -255,6 +255,7 @@ impl Ledger {
         if let Some(earlier) = entry.unsaved.take() {
             update.epochs.splice(..0, earlier.epochs);
             update.windows.splice(..0, earlier.windows);
+            update.logs.splice(..0, earlier.logs);
         }
         (entry.is_over, entry.is_on_disk) = (update.is_final, false);
         entry.unsaved = Some(update);

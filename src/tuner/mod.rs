@@ -10,9 +10,9 @@ pub mod failure;
 pub mod handle;
 mod journal;
 mod ledger;
-mod parts;
 mod probe;
 pub mod run;
 #[cfg(feature = "cli")]
 mod scripts;
+pub mod settings;
 pub mod steps;

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 use super::batches::{BatchSource, Batches};
 use super::driver::Driver;
 use super::handle::Handle;
-use super::parts::SplitChecks;
+use super::settings::micro_batch_size;
 use super::steps::{self, Steps};
 use crate::events::Events;
 use crate::types::error::Result;
@@ -20,13 +20,23 @@ use crate::types::units::Usage;
 /// One training, at one batch size. [`Tuner::train`](crate::Tuner::train) hands it to your closure.
 pub struct Run {
     pub(super) handle: Handle,
-    pub(super) job: Job,
+    job: Job,
+    /// By level. Empty if the job has no micro-batch size.
+    pub(super) micro_batch_sizes: Vec<usize>,
     /// What `burn::accumulate` has learnt of the model.
     pub(crate) checks: Mutex<SplitChecks>,
     number: u64,
     seed: u64,
     folder: PathBuf,
     events: Events,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct SplitChecks {
+    pub has_seen_layers: bool,
+    pub has_compared_losses: bool,
+    /// The largest size that has run, and the host's memory that each of its samples took, in bytes.
+    pub largest: (usize, u64),
 }
 
 /// One pass over the data. It ends at [`report`](Epoch::report), or else when the next one is asked
@@ -127,7 +137,7 @@ impl Run {
         &self,
         source: Source,
     ) -> impl FusedIterator<Item = <Source::Iter as Iterator>::Item> {
-        Steps::new(&self.handle, source.open(self.batch_size()).iter)
+        Steps::new(&self.handle, source.open(self.batch_size()))
     }
 
     /// Gives the validation metric in a loop over [`Run::batches`], or after it. The run may end here,
@@ -176,7 +186,7 @@ impl Run {
         let has_begun = handle.with(|driver| driver.begin_aside(step)) == Some(true);
         let result = work();
         if has_begun {
-            handle.with(Driver::end_aside);
+            handle.with(|driver| driver.end_aside(false));
         }
         result
     }
@@ -195,6 +205,9 @@ impl Run {
         let handle = Handle::new(driver, record.batch_size);
         Run {
             handle,
+            micro_batch_sizes: job
+                .micro_batch_size
+                .map_or(Vec::new(), |own| micro_batch_size::around(own, record.batch_size)),
             job,
             checks: Mutex::default(),
             number: record.number,

@@ -9,6 +9,7 @@ impl Driver {
     /// The batch is shared by this many processes.
     pub fn set_ranks(&mut self, ranks: usize) {
         self.tell(|run, _| run.set_ranks(ranks));
+        self.declare_micro_batch_size(ranks);
     }
 
     /// Takes the script's own bounds, where the job has none.
@@ -17,9 +18,9 @@ impl Driver {
     }
 
     /// The loop has no epochs. If it is a trainer's, only a goal may end it.
-    pub fn count_by_steps(&mut self, is_trainers: bool) {
+    pub fn count_by_steps(&mut self, length: Option<usize>, is_trainers: bool) {
         self.tell(|run, _| {
-            run.count_by_steps();
+            run.count_by_steps(length);
             is_trainers.then(|| run.lift_bounds());
         });
     }

@@ -4,6 +4,7 @@
 use std::iter::FusedIterator;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::batches::Opened;
 use super::data_wait::DataWait;
 use super::driver::{Driver, NO_EDGE};
 use super::handle::Handle;
@@ -22,11 +23,11 @@ pub struct Steps<'run, I> {
 }
 
 impl<'run, I> Steps<'run, I> {
-    pub(super) fn new(run: &'run Handle, iter: I) -> Self {
+    pub(super) fn new(run: &'run Handle, Opened { iter, steps: length, .. }: Opened<I>) -> Self {
         let steps_left = run.with(|driver| {
             let most = driver.machine.job().max_steps.unwrap_or(usize::MAX);
             driver.tell(|run, _| {
-                run.count_by_steps();
+                run.count_by_steps(length);
                 most.saturating_sub(run.steps())
             })
         });

@@ -1,9 +1,10 @@
 //! What a run and its epochs have used, and what they would have used without tuning.
 
-use super::blocks::effect::Effect;
 use super::cost::CostModel;
 use super::epoch_usage::{EpochUsage, LatestEpochs};
-use super::profiler::{Profiler, StepsTaken};
+use super::experiment::effect::Effect;
+use super::experiment::space::Point;
+use super::profiler::{Profiler, Span, StepsTaken};
 use crate::types::reading::{DeviceState, EnergyTotal, Mark, Reading};
 use crate::types::record::{EpochRecord, RunRecord};
 use crate::types::units::{Joules, Seconds, Usage};
@@ -91,7 +92,7 @@ impl Accounts {
             self.epoch_units = all_steps as f64 / run.epochs as f64;
             run.samples = Some((all_steps / run.epochs).max(1).saturating_mul(run.batch_size));
         }
-        profiler.pass(None, &now);
+        profiler.pass(Span::Other, &now);
         self.take_totals(run, profiler, &now);
         if let Some(steps) = steps {
             // The first epoch also holds the building of the model, which is not paid again.
@@ -140,10 +141,10 @@ impl Accounts {
         let device = &now.device;
         run.energy_source = device.source_of(run.usage);
         run.is_reliable = device.is_reliable && !device.has_missed(run.usage);
-        let chosen = profiler.chosen();
-        (run.power_limit, run.micro_batch_size) =
-            (device.limit.and(chosen.limit), chosen.micro_batch_size);
-        run.start_micro_batch_size = profiler.experiment.own_micro_batch_size();
+        let space = profiler.experiment.space();
+        let [own, chosen] = [Point::OWN, profiler.chosen()].map(|point| space.configuration(point));
+        (run.power_limit, run.settings) = (device.limit.and(chosen.limit), chosen.values);
+        (run.start_settings, run.choices) = (own.values, profiler.experiment.choices());
     }
 
     fn note_epoch(
@@ -164,7 +165,7 @@ impl Accounts {
             .chain([rest])
             .all(|usage| !device.has_missed(usage));
         if steps.samples > 0 && is_metered {
-            let parts = steps.parts.iter().map(|&(setting, usage)| (setting, usage.scaled(scale)));
+            let parts = steps.parts.iter().map(|&(point, usage)| (point, usage.scaled(scale)));
             if let Some(pause) = self
                 .latest_epochs
                 .add(EpochUsage { parts: parts.collect(), rest: rest.scaled(1.0 / units) })
@@ -175,14 +176,14 @@ impl Accounts {
         }
     }
 
-    /// Moves the latest epochs along the curve, to the chosen setting and to the limit found.
+    /// Moves the latest epochs along the surface, to the chosen configuration and to the user's own.
     pub fn estimate_epoch(&self, run: &mut RunRecord, profiler: &Profiler) {
         let experiment = &profiler.experiment;
         let (chosen, (time_variance, draw_variance)) = experiment.effect(profiler.chosen());
         let epoch_at = |effect: Effect| {
             Some(
                 self.latest_epochs
-                    .mean(|setting| effect.less(experiment.effect(setting).0))?
+                    .mean(|point| effect.less(experiment.effect(point).0))?
                     .scaled(self.epoch_units),
             )
         };

@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 
 use crate::types::event::Event;
 use crate::types::record::Update;
-use crate::types::setting::Setting;
+use crate::types::units::Watts;
 use crate::types::warning::Notice;
 
 #[derive(Debug)]
 pub enum Action {
-    /// Put this setting in force, and answer with `Recurrence::applied`.
-    Apply(Setting),
+    /// Put this limit in force, if there is one, and answer with `Recurrence::applied`.
+    SetLimit(Option<Watts>),
     /// Put back the limit found, and wait for a driver that is away.
     Restore,
     /// Put back the limit found, and never change it again.

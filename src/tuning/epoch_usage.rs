@@ -1,7 +1,7 @@
 //! What one more epoch would take, by the latest ones.
 
-use super::blocks::effect::Effect;
-use crate::types::setting::Setting;
+use super::experiment::effect::Effect;
+use super::experiment::space::Point;
 use crate::types::units::Usage;
 
 /// The estimate is the mean of this many.
@@ -18,8 +18,8 @@ pub struct LatestEpochs {
 }
 
 pub struct EpochUsage {
-    /// Of its steps, at each setting.
-    pub parts: Vec<(Setting, Usage)>,
+    /// Of its steps, in each configuration.
+    pub parts: Vec<(Point, Usage)>,
     pub rest: Usage,
 }
 
@@ -51,10 +51,10 @@ impl LatestEpochs {
         Some(longest.less(Usage::mean(&Vec::from_iter(totals.into_iter().map(|one| one.1)))?))
     }
 
-    /// Their mean, with each part moved by the effect that `shift` gives for its setting.
-    pub fn mean(&self, shift: impl Fn(Setting) -> Effect) -> Option<Usage> {
+    /// Their mean, with each part moved by the effect that `shift` gives for its configuration.
+    pub fn mean(&self, shift: impl Fn(Point) -> Effect) -> Option<Usage> {
         let moved = |epoch: &EpochUsage| {
-            Usage::total(epoch.parts.iter().map(|&(setting, usage)| shift(setting).on(usage)))
+            Usage::total(epoch.parts.iter().map(|&(point, usage)| shift(point).on(usage)))
                 .plus(epoch.rest)
         };
         Usage::mean(&self.epochs.iter().map(moved).collect::<Vec<_>>())

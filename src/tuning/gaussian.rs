@@ -46,20 +46,6 @@ impl Gaussian {
         -0.5 * (residual * residual / variance + (std::f64::consts::TAU * variance).ln())
     }
 
-    /// As `observe`, for a reading of unknown `a` minus unknown `b`.
-    pub fn observe_difference(&mut self, a: usize, b: usize, reading: f64, noise: f64) {
-        let variance = self.variance_between(a, b) + noise;
-        let column = self.covariance.column(a) - self.covariance.column(b);
-        self.mean.axpy((reading - self.mean[a] + self.mean[b]) / variance, &column, 1.0);
-        self.covariance.ger(-1.0 / variance, &column, &column, 1.0);
-    }
-
-    /// The variance of the sum of each unknown times its weight.
-    pub fn variance_of(&self, weights: &[f64]) -> f64 {
-        let weights = DVector::from_column_slice(weights);
-        (&self.covariance * &weights).dot(&weights).max(0.0)
-    }
-
     /// As `observe`, with noise from a mixture of (weight, mean, variance). The posterior is
     /// approximated by matching its moments.
     pub fn observe_either(&mut self, index: usize, reading: f64, ways: &[(f64, f64, f64)]) -> f64 {
@@ -106,15 +92,6 @@ pub fn normal_density(z: f64) -> f64 {
 /// The chance that a standard normal is below `z`.
 pub fn normal_below(z: f64) -> f64 {
     0.5 * libm::erfc(-z / std::f64::consts::SQRT_2)
-}
-
-/// The mean of `max(0, X)` for a normal `X`.
-pub fn mean_positive_part(mean: f64, deviation: f64) -> f64 {
-    if deviation <= f64::EPSILON {
-        return mean.max(0.0);
-    }
-    let z = mean / deviation;
-    mean * normal_below(z) + deviation * normal_density(z)
 }
 
 #[cfg(test)]

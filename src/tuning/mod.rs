@@ -3,12 +3,10 @@
 
 mod accounts;
 pub mod action;
-pub mod blocks;
 pub mod cost;
 mod epoch_usage;
-mod experiment;
+pub mod experiment;
 pub mod gaussian;
-pub mod limit;
 pub mod planner;
 pub mod policy;
 mod probe;
@@ -16,7 +14,6 @@ mod profiler;
 pub mod recurrence;
 pub mod savings;
 pub mod seeds;
-mod split;
 pub mod stopping;
 pub mod training;
 pub mod windows;

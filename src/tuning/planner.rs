@@ -9,6 +9,7 @@ use super::training::Setup;
 use crate::types::reading::DeviceState;
 use crate::types::record::{Numbers, RunRecord, Series, samples_seen};
 use crate::types::refusal::{Difference, Refusal};
+use crate::types::setting::{MICRO_BATCH_SIZE, Values};
 use crate::types::units::Usage;
 
 /// It owns all that it needs, so that it can be used on the thread that has the history locked.
@@ -53,7 +54,8 @@ impl Planner {
             // The size of a repeat is the user's own choice, so its model is not judged.
             reference_metric: policy::reference_metric(job, runs).filter(|_| job.repeat.is_none()),
             start_size: job.starting_size(),
-            start_micro_batch_size: job.micro_batch_size.map(|size| size.min(plan.batch_size)),
+            start_settings: Values::default()
+                .with(MICRO_BATCH_SIZE, job.micro_batch_size.map(|size| size.min(plan.batch_size))),
             max_epochs: job.max_epochs,
             max_steps: job.max_steps,
             candidates: job.candidates(samples_seen(runs)),
@@ -61,6 +63,7 @@ impl Planner {
             reason: plan.reason,
             eta: job.eta,
             max_slowdown: job.max_slowdown,
+            gpus: Some(hardware.devices),
             top_power: hardware.top_power,
             found_limit: hardware.found_limit,
             energy_source: device.source,
@@ -76,8 +79,8 @@ impl Planner {
         let (job, series) = (&self.setup.job, self.series());
         if run.series.hardware != series.hardware {
             Some(Difference::Hardware(run.series.hardware.clone()))
-        } else if run.series.target != series.target {
-            Some(Difference::Goal(run.series.clone()))
+        } else if run.series.goal != series.goal {
+            Some(Difference::Goal(run.series.goal))
         } else if run.start_size != job.starting_size() {
             Some(Difference::StartingSize(run.start_size))
         } else {

@@ -25,7 +25,7 @@ pub struct Probe {
 impl Probe {
     pub fn new(record: RunRecord, profile: Profile, now: Reading, actions: &mut Actions) -> Probe {
         actions.push_back(Action::ComeBack(Edge::at(WARM_UP_STEPS)));
-        let profile = Some(Profile { windows: Vec::new(), ..profile });
+        let profile = Some(Profile { generation: profile.generation, ..Profile::default() });
         Probe { record, profile, start: now.mark, warmed_up: None, sample_usage: None }
     }
 
@@ -68,6 +68,14 @@ impl Probe {
     pub fn take_update(&mut self) -> Option<Update> {
         let profile = self.profile.take_if(|_| self.record.outcome.is_some())?;
         let (run, epochs, windows) = (self.record.clone(), Vec::new(), Vec::new());
-        Some(Update { run, follows: None, epochs, windows, profile, is_final: true })
+        Some(Update {
+            run,
+            follows: None,
+            epochs,
+            windows,
+            logs: Vec::new(),
+            profile,
+            is_final: true,
+        })
     }
 }

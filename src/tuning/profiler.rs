@@ -3,12 +3,14 @@
 use rand::RngExt;
 
 use super::action::{Action, Actions, Edge};
-use super::blocks::{Place, Task, Visit};
-use super::experiment::Experiment;
-use super::windows::{self, Counts, PILOT_STEPS, SHORTEST_EPOCH, SKIPPED_STEPS, Sizing};
+use super::experiment::space::Point;
+use super::experiment::{Experiment, Place, Task, Visit};
+use super::windows::{
+    self, Counts, LONG_STEP, PILOT_STEPS, SHORTEST_EPOCH, SHORTEST_PROFILE, SKIPPED_STEPS, Sizing,
+};
 use crate::types::reading::{DeviceState, EnergyTotal, Mark, Position, Reading};
-use crate::types::record::{RunRecord, WindowRecord};
-use crate::types::setting::Setting;
+use crate::types::record::{EnergySource, RunRecord, WindowRecord};
+use crate::types::setting::{Levels, Obstacle};
 use crate::types::units::{Seconds, Usage, Watts};
 use crate::types::warning::Notice;
 
@@ -16,6 +18,8 @@ use crate::types::warning::Notice;
 const RETRY_PERIOD: Seconds = Seconds(1.0);
 /// A window's length is drawn from this range of its mean.
 const LENGTHS: std::ops::Range<f64> = 0.7..1.3;
+/// A lone window that takes this many times as long as expected gets a neighbour, to show if it held a pause.
+const SUSPECT_RATIO: f64 = 4.0;
 /// Up to this many windows that were scaled down count as one.
 const MOST_POOLED: f64 = 3.0;
 
@@ -26,26 +30,51 @@ pub struct StepsTaken {
     pub end_mark: Mark,
     /// `None` if it changed during them.
     pub limit: Option<Watts>,
-    /// The usage at each setting, and the samples in all of it. The run's first steps are left out.
-    pub parts: Vec<(Setting, Usage)>,
+    /// The usage in each configuration, and the samples in all of it. The run's first steps are left out.
+    pub parts: Vec<(Point, Usage)>,
     /// What the user has set aside among them. It is in no part.
     pub aside: Usage,
     pub samples: usize,
 }
 
-type Point = (Position, Mark);
+type Moment = (Position, Mark);
+
+/// What is known of the run's steps after those that begin.
+#[derive(Clone, Copy)]
+pub enum Ahead {
+    Unknown,
+    /// This many more epochs, at the most.
+    Epochs(usize),
+    /// In a loop by steps: this many from here, and whether that is the loop's length and no mere maximum.
+    Steps(usize, bool),
+}
+
+/// What a span of the run has held.
+#[derive(Clone, Copy)]
+pub enum Span {
+    /// The steps up to here.
+    Steps(Position),
+    /// The user's other work, such as an evaluation.
+    Other,
+    /// Work that only tuning has caused, such as a check.
+    Overhead,
+}
 
 enum Phase {
     Idle,
+    /// The run's second step is timed, since a job with settings to gain from should not wait for a pilot.
+    Starting {
+        from: Option<Mark>,
+    },
     Pilot {
-        from: Point,
+        from: Moment,
     },
     Warming {
         window: WindowRecord,
     },
     Profiling {
         window: WindowRecord,
-        from: Point,
+        from: Moment,
         aside: Usage,
     },
     /// The visit is over, but the energy counter has yet to move past its end.
@@ -57,6 +86,7 @@ struct OpenVisit {
     /// The windows still to come, with a part for each that is scaled down.
     windows_left: f64,
     is_spoilt: bool,
+    step_time: Option<Seconds>,
     /// Each with its two marks, and the usage between them that the user set aside.
     measured: Vec<(WindowRecord, [Mark; 2], Usage)>,
 }
@@ -65,12 +95,13 @@ struct OpenSteps {
     length: Option<usize>,
     /// The steps that windows are planned over.
     horizon: usize,
-    /// The epochs that will follow, if that is known.
-    epochs_after: Option<usize>,
+    ahead: Ahead,
     start: Mark,
     /// The step at which the last window ended.
     warm_at: Option<usize>,
-    parts: Vec<(Setting, Usage)>,
+    /// The limits that the parts have had.
+    limits: Vec<Option<Watts>>,
+    parts: Vec<(Point, Usage)>,
     aside: Usage,
     samples: usize,
 }
@@ -79,24 +110,28 @@ pub struct Profiler {
     pub experiment: Experiment,
     /// The fields that all of this run's windows share.
     blank: WindowRecord,
-    found: Setting,
-    /// The one in force.
-    micro_batch_size: Option<usize>,
+    found_limit: Option<Watts>,
+    /// The values in force.
+    levels: Levels,
+    /// The configuration in which the latest steps ended.
+    pub last_stepped: Point,
+    /// Whether a step has been taken since the limit last changed.
+    is_limit_settled: bool,
     run_start: Seconds,
     fixed_counts: Option<Counts>,
     device: DeviceState,
     steps_to_skip: usize,
-    /// At the limit found and the best micro-batch size.
+    /// In the user's own configuration.
     step_time: Option<Seconds>,
     /// The step at which the last epoch ended, unless that was the length that it announced.
     last_end: Option<usize>,
     steps: Option<OpenSteps>,
     phase: Phase,
     visit: Option<OpenVisit>,
-    /// The last reading since the run's first step, and the setting from then on.
-    last: Option<(Point, Setting)>,
-    /// The setting that was asked for at an edge, and that edge's step, until the answer comes.
-    applying: Option<(Setting, usize)>,
+    /// The last reading since the run's first step, and the limit from then on.
+    last: Option<(Moment, Option<Watts>)>,
+    /// The limit that was asked for at an edge, and that edge's step, until the answer comes.
+    applying: Option<(Option<Watts>, usize)>,
     unsaved: Vec<WindowRecord>,
 }
 
@@ -109,10 +144,12 @@ impl Profiler {
         device: DeviceState,
     ) -> Profiler {
         Profiler {
-            micro_batch_size: experiment.own_micro_batch_size(),
             experiment,
             blank: WindowRecord::blank(run.number, run.batch_size),
-            found: Setting::at(run.found_limit),
+            found_limit: run.found_limit,
+            levels: Point::OWN.levels,
+            last_stepped: Point::OWN,
+            is_limit_settled: true,
             run_start,
             fixed_counts,
             device,
@@ -128,31 +165,37 @@ impl Profiler {
         }
     }
 
+    /// Whether the run's first steps have begun.
+    pub fn has_begun(&self) -> bool {
+        self.last.is_some()
+    }
+
     /// Nothing is changed before the first steps.
-    pub fn chosen(&self) -> Setting {
-        let chosen = self.experiment.chosen();
-        if self.last.is_none() { Setting { limit: self.found.limit, ..chosen } } else { chosen }
+    pub fn chosen(&self) -> Point {
+        if self.has_begun() { self.experiment.chosen() } else { Point::OWN }
     }
 
-    /// For the steps that come next. `None` if the job has none.
-    pub fn micro_batch_size(&self) -> Option<usize> {
-        self.last.as_ref().map_or(self.experiment.own_micro_batch_size(), |_| self.micro_batch_size)
+    /// The configuration of the steps that come next.
+    pub fn in_force(&self) -> Point {
+        self.point_at(self.device.limit)
     }
 
-    /// The size in force cannot be used. A window that is open then counts for nothing.
+    /// Leaves the configuration in force if `obstacle` bears on it. A window that is open then counts for nothing.
     pub fn rule_out(
         &mut self,
-        largest: Option<usize>,
-        at: Option<Position>,
+        obstacle: Obstacle,
+        span: Span,
         now: &Reading,
         actions: &mut Actions,
     ) {
-        self.pass(at, now);
-        self.experiment.rule_out(largest);
-        if let Some(visit) = &mut self.visit {
-            visit.is_spoilt = true;
-        }
-        if self.last.is_some() {
+        self.pass(span, now);
+        self.experiment.rule_out(self.in_force(), obstacle);
+        let space = self.experiment.space();
+        let is_spoilt = !space.allows(self.in_force().at_found());
+        self.visit
+            .iter_mut()
+            .for_each(|visit| visit.is_spoilt |= is_spoilt || !space.allows(visit.plan.point));
+        if is_spoilt {
             self.apply(self.experiment.resting(), actions);
         }
     }
@@ -165,16 +208,19 @@ impl Profiler {
         &mut self,
         epoch: usize,
         length: Option<usize>,
-        epochs_after: Option<usize>,
+        ahead: Ahead,
         now: Reading,
         actions: &mut Actions,
     ) {
-        self.pass(None, &now);
-        self.micro_batch_size = self.micro_batch_size();
+        self.pass(Span::Other, &now);
+        let is_first = !self.has_begun();
+        if is_first {
+            self.experiment.begin();
+        }
         // The count of work runs on through the epochs.
         let work = self.last.as_ref().map_or(0, |last| last.0.0.work);
         self.last =
-            Some(((Position { work, ..Position::default() }, now.mark.clone()), self.in_force()));
+            Some(((Position { work, ..Position::default() }, now.mark.clone()), self.device.limit));
         if let Some(steps @ ..SHORTEST_EPOCH) = length.filter(|_| self.experiment.wants_windows()) {
             actions.push_back(Action::Warn(Notice::ShortEpoch { steps, fewest: SHORTEST_EPOCH }));
         }
@@ -185,67 +231,77 @@ impl Profiler {
         self.steps = Some(OpenSteps {
             length,
             horizon,
-            epochs_after,
+            ahead,
             start,
             warm_at: None,
+            limits: Vec::new(),
             parts,
             aside: Usage::ZERO,
             samples: 0,
         });
         (self.blank.epoch, self.phase) = (epoch, Phase::Idle);
-        actions.push_back(Action::ComeBack(Edge::at(self.steps_to_skip)));
+        let mut first_edge = self.steps_to_skip;
+        if is_first && self.experiment.space().has_choice() {
+            (self.phase, first_edge) = (Phase::Starting { from: None }, 1);
+        }
+        actions.push_back(Action::ComeBack(Edge::at(first_edge)));
     }
 
-    /// Enters the span up to `now` in the experiment's account. `at` is given if it was all steps.
-    pub fn pass(&mut self, at: Option<Position>, now: &Reading) {
+    /// Enters the span up to `now` in the experiment's account.
+    pub fn pass(&mut self, span: Span, now: &Reading) {
         self.device = now.device;
         if now.device.lowest_limit.is_none() {
             self.experiment.lose_control();
         }
-        let in_force = self.in_force();
-        let Some(((from, mark), setting)) = &mut self.last else { return };
-        let usage = now.mark.since(mark);
-        let done = at.map(|at| at.since(*from));
-        let steps = done.map(|done| done.step);
-        self.experiment.add_span(*setting, usage, done);
+        let Some(((from, mark), limit)) = self.last.take() else { return };
+        let (point, usage) = (self.point_at(limit), now.mark.since(&mark));
+        let at = if let Span::Steps(at) = span {
+            Some(Position { work: at.work.max(from.work), ..at })
+        } else {
+            None
+        };
+        let done = at.map(|at| at.since(from));
+        match span {
+            Span::Overhead => self.experiment.add_overhead(usage),
+            _ => self.experiment.add_span(point, usage, done),
+        }
+        let steps = done.map_or(0, |done| done.step);
         if let Some(open) = self.steps.as_mut().filter(|_| self.steps_to_skip == 0) {
             open.samples += done.map_or(0, |done| done.samples);
-            match open.parts.iter_mut().find(|(known, _)| known == setting) {
-                _ if at.is_none() => open.aside = open.aside.plus(usage),
-                Some((_, sum)) => *sum = sum.plus(usage),
-                None if usage.time.0 > 0.0 && steps != Some(0) => {
-                    open.parts.push((*setting, usage))
+            open.limits.extend((steps > 0 && !open.limits.contains(&limit)).then_some(limit));
+            match (span, open.parts.iter_mut().find(|part| part.0 == point)) {
+                (Span::Overhead, _) => {}
+                (Span::Other, _) => open.aside = open.aside.plus(usage),
+                (_, Some((_, sum))) => *sum = sum.plus(usage),
+                (_, None) => {
+                    open.parts.extend((usage.time.0 > 0.0 && steps > 0).then_some((point, usage)))
                 }
-                None => {}
             }
         }
         if let (Phase::Profiling { aside, .. }, None) = (&mut self.phase, at) {
             *aside = aside.plus(usage);
         }
-        self.steps_to_skip = self.steps_to_skip.saturating_sub(steps.unwrap_or(0));
+        self.steps_to_skip = self.steps_to_skip.saturating_sub(steps);
+        self.is_limit_settled |= steps > 0;
         // A signal may have put the limit back.
-        (*from, *mark, *setting) = (
-            at.map_or(*from, |at| Position { work: at.work.max(from.work), ..at }),
-            now.mark.clone(),
-            in_force,
-        );
+        self.last = Some(((at.unwrap_or(from), now.mark.clone()), now.device.limit));
     }
 
     /// The loop is about to fetch the batch at `at`.
     pub fn edge(&mut self, at: Position, now: Reading, actions: &mut Actions) {
-        self.pass(Some(at), &now);
+        self.pass(Span::Steps(at), &now);
         let next = self.advance(at, now, actions);
         actions.push_back(Action::ComeBack(next));
     }
 
-    /// Drops the visit if its setting is not in force, and tries again soon, so that a long epoch
-    /// does not stay at a setting that was only being tried.
+    /// Drops the visit if its limit is not in force, and tries again soon, so that a long epoch
+    /// does not stay in a configuration that was only being tried.
     pub fn applied(&mut self, device: DeviceState, actions: &mut Actions) {
+        self.is_limit_settled &= device.limit == self.device.limit;
         self.device = device;
-        let in_force = self.in_force();
-        self.last.iter_mut().for_each(|(_, setting)| *setting = in_force);
-        let has_failed = |&(asked, _): &(Setting, usize)| {
-            device.is_meter_away || (asked.limit.is_some() && asked.limit != in_force.limit)
+        self.last.iter_mut().for_each(|(_, limit)| *limit = device.limit);
+        let has_failed = |&(asked, _): &(Option<Watts>, usize)| {
+            device.is_meter_away || (asked.is_some() && asked != device.limit)
         };
         let Some((asked, step)) = self.applying.take().filter(has_failed) else { return };
         self.experiment.abandon_block();
@@ -253,15 +309,15 @@ impl Profiler {
         let delay =
             self.step_time.map_or(PILOT_STEPS, |time| windows::steps_in(RETRY_PERIOD, time));
         let resting = self.experiment.resting();
-        if resting.micro_batch_size != in_force.micro_batch_size {
+        if resting.levels != self.levels {
             self.apply(resting, actions);
         }
         actions.push_back(Action::ComeBack(
-            if device.lowest_limit.is_some() || self.experiment.tunes_split() {
+            if device.lowest_limit.is_some() || self.experiment.space().has_choice() {
                 Edge::at(step.saturating_add(delay.max(1)))
             } else {
                 // With control lost there may be a visit to make at the limit found.
-                Edge::at(step).filter(|_| asked.limit != self.found.limit)
+                Edge::at(step).filter(|_| asked != self.found_limit)
             },
         ));
     }
@@ -275,31 +331,30 @@ impl Profiler {
 
     /// Ends the steps. A window that is still open is discarded, and its visit goes on next epoch.
     pub fn end(&mut self, at: Position, now: Reading, actions: &mut Actions) -> Option<StepsTaken> {
-        self.pass(Some(at), &now);
+        self.pass(Span::Steps(at), &now);
         let steps = self.steps.take()?;
+        self.last_stepped = self.in_force();
         self.last_end = steps.length.is_none_or(|length| at.step < length).then_some(at.step);
         if let Phase::Settling = std::mem::replace(&mut self.phase, Phase::Idle) {
             self.close_visit(actions);
         }
-        // A scaled-down warm-up is too brief for the card to settle, so the visit's setting stays.
-        let is_brief = self.sizing().is_some_and(|sizing| sizing.counts.total() >= steps.horizon);
+        // A scaled-down warm-up is too brief for the card to settle, so the visit's configuration stays.
+        let is_brief =
+            self.sizing(self.in_force()).is_some_and(|one| one.counts.total() >= steps.horizon);
         let staying = self
             .visit
             .as_ref()
             .filter(|visit| is_brief && steps.horizon >= SHORTEST_EPOCH && !visit.is_spoilt);
-        let (next, in_force) = (
-            staying.map_or(self.experiment.resting(), |visit| visit.plan.setting),
-            self.in_force(),
+        let (next, limit) = (
+            staying.map_or(self.experiment.resting(), |visit| visit.plan.point),
+            self.device.limit,
         );
         self.apply(next, actions);
         Some(StepsTaken {
             end: at,
             usage: now.mark.since(&steps.start),
             end_mark: now.mark,
-            limit: in_force.limit.filter(|_| {
-                !steps.parts.is_empty()
-                    && steps.parts.iter().all(|part| part.0.limit == in_force.limit)
-            }),
+            limit: limit.filter(|_| steps.limits == [limit]),
             parts: steps.parts,
             aside: steps.aside,
             samples: steps.samples,
@@ -311,18 +366,31 @@ impl Profiler {
         if self.last.is_some() {
             self.experiment.abandon_block();
             self.close_visit(actions);
+            self.experiment.enter_first_spans();
             self.experiment.announce(actions);
         }
-        (self.steps, self.phase) = (None, Phase::Idle);
+        (self.steps, self.phase, self.levels) = (None, Phase::Idle, Point::OWN.levels);
     }
 
     fn advance(&mut self, at: Position, now: Reading, actions: &mut Actions) -> Option<Edge> {
+        let too_slow = self.step_time_at(self.in_force()).map(|expected| expected * SUSPECT_RATIO);
         let steps = self.steps.as_mut()?;
         if at.step > steps.horizon {
             steps.horizon = steps.length.filter(|&length| length >= at.step).unwrap_or(usize::MAX);
         }
         match std::mem::replace(&mut self.phase, Phase::Idle) {
             Phase::Idle => {}
+            Phase::Starting { from: None } => {
+                self.phase = Phase::Starting { from: Some(now.mark) };
+                return Edge::at(at.step + 1);
+            }
+            Phase::Starting { from: Some(from) } => {
+                let step_time = now.mark.since(&from).time;
+                if step_time < LONG_STEP && !self.experiment.has_windows() {
+                    return Edge::at(at.step + self.steps_to_skip);
+                }
+                (self.step_time, self.steps_to_skip) = (Some(step_time), 0);
+            }
             Phase::Pilot { from } => {
                 let count = at.step.saturating_sub(from.0.step).max(1);
                 self.step_time = Some(now.mark.since(&from.1).time * (1.0 / count as f64));
@@ -335,10 +403,20 @@ impl Profiler {
                 window.disturbance = now.disturbance;
                 let step_time =
                     now.mark.since(&from.1).less(aside).time * (1.0 / window.profile_steps as f64);
-                visit.windows_left -= window.weight.max(1.0 / MOST_POOLED);
-                if visit.is_spoilt || now.device.limit != window.setting.limit || step_time.0 <= 0.0
+                let is_whole = self.fixed_counts.is_none() && window.weight >= 1.0;
+                if visit.is_spoilt
+                    || now.device.limit != window.configuration.limit
+                    || step_time.0 <= 0.0
                 {
                     (window.weight, visit.windows_left) = (0.0, 0.0);
+                } else if is_whole && step_time * (window.profile_steps as f64) < SHORTEST_PROFILE {
+                    (window.weight, visit.step_time) = (0.0, Some(step_time));
+                } else if !(visit.measured.is_empty()
+                    && visit.plan.windows == 1
+                    && is_whole
+                    && Some(step_time) > too_slow)
+                {
+                    visit.windows_left -= window.weight.max(1.0 / MOST_POOLED);
                 }
                 visit.measured.push((window, [from.1, now.mark.clone()], aside));
                 steps.warm_at = Some(at.step);
@@ -358,27 +436,37 @@ impl Profiler {
     }
 
     /// Starts the next window here if all of it fits.
-    fn open(&mut self, here: Point, actions: &mut Actions) -> Option<Edge> {
+    fn open(&mut self, here: Moment, actions: &mut Actions) -> Option<Edge> {
         if self.visit.as_ref().is_some_and(|visit| visit.is_spoilt) {
             self.close_visit(actions);
         }
-        let (step, &OpenSteps { horizon, epochs_after, warm_at, .. }) =
+        let (step, &OpenSteps { horizon, ahead, warm_at, .. }) =
             (here.0.step, self.steps.as_ref()?);
-        let Some(sizing) = self.sizing() else {
+        let Some((sizing, own_sizing)) =
+            self.sizing(self.experiment.resting()).zip(self.sizing(Point::OWN))
+        else {
             let until = (step + PILOT_STEPS).min(horizon.saturating_sub(1));
             self.phase = Phase::Pilot { from: here };
             return Edge::at(until).filter(|_| until > step && self.experiment.wants_windows());
         };
         if self.visit.is_none() {
             let steps_left = horizon.saturating_sub(step);
-            let epochs_after = epochs_after.filter(|_| horizon < usize::MAX);
+            let planned_steps = match ahead {
+                Ahead::Epochs(epochs) if horizon < usize::MAX => {
+                    Some((steps_left as f64 + epochs as f64 * horizon as f64, epochs == 0))
+                }
+                Ahead::Steps(steps, is_length) if steps > step => {
+                    Some(((steps - step) as f64, is_length))
+                }
+                _ => None,
+            };
             let place = Place {
                 step_time: self.step_time.unwrap_or(RETRY_PERIOD).max(Seconds(1e-9)),
                 sizing,
+                own_sizing,
                 epoch_steps: horizon.saturating_sub(1),
                 steps_left,
-                planned_steps: epochs_after
-                    .map(|epochs| steps_left as f64 + epochs as f64 * horizon as f64),
+                planned_steps,
             };
             match self.experiment.next(place, actions) {
                 Task::Visit(plan) => {
@@ -386,22 +474,29 @@ impl Profiler {
                         plan,
                         windows_left: plan.windows as f64,
                         is_spoilt: false,
+                        step_time: None,
                         measured: Vec::new(),
                     });
                 }
-                Task::Rest(setting, steps) => {
-                    self.apply_at(step, setting, actions);
+                Task::Rest(point, steps) => {
+                    self.apply_at(step, point, actions);
                     return Edge::at(step.saturating_add(steps?));
                 }
             }
         }
         let visit = self.visit.as_ref()?;
         let (plan, is_warm) = (visit.plan, warm_at == Some(step) && !visit.measured.is_empty());
-        let wanted = match sizing {
+        let step_time = visit.step_time.or(self.step_time_at(plan.point));
+        let is_settled = step > 0
+            && step_time >= Some(LONG_STEP)
+            && self.is_limit_settled
+            && plan.point.limit == self.in_force().limit
+            && self.device.source != EnergySource::Sampled;
+        let wanted = match self.sizing_for(step_time)? {
             Sizing { counts, is_fixed: true, .. } => counts,
             Sizing { counts, .. } => Counts {
-                warmup: if is_warm { 0 } else { counts.warmup },
-                profile: ((counts.profile as f64 * self.experiment.random().random_range(LENGTHS))
+                warmup: if is_warm || is_settled { 0 } else { counts.warmup },
+                profile: ((counts.profile as f64 * self.experiment.random.random_range(LENGTHS))
                     .round() as usize)
                     .max(1),
             },
@@ -417,7 +512,7 @@ impl Profiler {
             first_step: step,
             warmup_steps: counts.warmup,
             profile_steps: counts.profile,
-            setting: plan.setting,
+            configuration: self.experiment.space().configuration(plan.point),
             block: Some(plan.block),
             weight: (counts.profile as f64 / wanted.profile as f64).min(1.0),
             ..self.blank.clone()
@@ -425,12 +520,12 @@ impl Profiler {
         if is_warm && counts.warmup == 0 {
             return self.begin_profile(window, here);
         }
-        self.apply_at(step, plan.setting, actions);
+        self.apply_at(step, plan.point, actions);
         self.phase = Phase::Warming { window };
         Edge::at(step + counts.warmup)
     }
 
-    fn begin_profile(&mut self, window: WindowRecord, from: Point) -> Option<Edge> {
+    fn begin_profile(&mut self, window: WindowRecord, from: Moment) -> Option<Edge> {
         let step = from.0.step.saturating_add(window.profile_steps);
         self.phase = Phase::Profiling { window, from, aside: Usage::ZERO };
         Some(Edge { step, ends_profile: true })
@@ -445,12 +540,13 @@ impl Profiler {
         };
         let mut windows: Vec<WindowRecord> = measured.into_iter().filter_map(close).collect();
         let step_time = self.step_time.unwrap_or(RETRY_PERIOD);
-        self.experiment.end_visit((plan.block, plan.setting), &mut windows, step_time, actions);
+        self.experiment.end_visit(&mut windows, step_time, actions);
         let clean = || windows.iter().filter(|window| window.weight > 0.0);
         let steps: f64 = clean().map(|window| window.profile_steps as f64).sum();
         if steps > 0.0 {
             let time: Seconds = clean().map(|window| window.usage.time).sum();
-            let latest = time * ((-self.experiment.log_slowdown(plan.setting)).exp() / steps);
+            let latest =
+                time * ((-self.experiment.effect_on_steps(plan.point).log_time).exp() / steps);
             // Smoothed, so that a window's length does not follow the noise of the last one.
             self.step_time = Some(
                 self.step_time
@@ -461,27 +557,37 @@ impl Profiler {
         self.unsaved.extend(windows);
     }
 
-    fn apply_at(&mut self, step: usize, setting: Setting, actions: &mut Actions) {
-        self.applying = Some((setting, step));
-        self.apply(setting, actions);
+    fn apply_at(&mut self, step: usize, point: Point, actions: &mut Actions) {
+        self.applying = Some((self.experiment.space().limits.get(point.limit).copied(), step));
+        self.apply(point, actions);
     }
 
     /// While nothing can be measured, the limit found is in force.
-    fn apply(&mut self, setting: Setting, actions: &mut Actions) {
+    fn apply(&mut self, point: Point, actions: &mut Actions) {
         let is_possible = self.device.lowest_limit.is_some() && !self.device.is_meter_away;
-        let limit = if is_possible { setting.limit } else { self.found.limit };
-        self.micro_batch_size = setting.micro_batch_size;
-        actions.push_back(Action::Apply(Setting { limit, ..setting }));
+        let limit =
+            self.experiment.space().limits.get(point.limit).copied().filter(|_| is_possible);
+        self.levels = point.levels;
+        actions.push_back(Action::SetLimit(limit.or(self.found_limit)));
     }
 
-    fn in_force(&self) -> Setting {
-        Setting { limit: self.device.limit, micro_batch_size: self.micro_batch_size }
+    fn point_at(&self, limit: Option<Watts>) -> Point {
+        let limit = limit.and_then(|limit| self.experiment.space().index_of(limit));
+        Point { levels: self.levels, limit: limit.unwrap_or(0) }
     }
 
-    fn sizing(&self) -> Option<Sizing> {
-        let by_time = |step_time| {
-            Sizing::for_step_time(step_time, self.device.source, self.experiment.steps())
-        };
-        self.fixed_counts.map(Sizing::fixed).or(self.step_time.map(by_time))
+    /// Visits at two limits take the same steps, so the limit is left out of it.
+    fn step_time_at(&self, point: Point) -> Option<Seconds> {
+        Some(self.step_time? * self.experiment.effect_on_steps(point.at_found()).log_time.exp())
+    }
+
+    fn sizing(&self, point: Point) -> Option<Sizing> {
+        self.sizing_for(self.step_time_at(point))
+    }
+
+    fn sizing_for(&self, step_time: Option<Seconds>) -> Option<Sizing> {
+        let by_time =
+            |time| Sizing::for_step_time(time, self.device.source, self.experiment.steps());
+        self.fixed_counts.map(Sizing::fixed).or(step_time.map(by_time))
     }
 }

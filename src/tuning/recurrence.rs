@@ -137,7 +137,7 @@ impl Recurrence {
         }
     }
 
-    /// The answer to [`Action::Apply`].
+    /// The answer to [`Action::SetLimit`].
     pub fn applied(&mut self, device: DeviceState) {
         self.training(|training, actions| training.applied(device, actions));
     }

@@ -5,7 +5,7 @@ use super::action::{Action, Actions};
 use super::cost::CostModel;
 use super::experiment::Experiment;
 use super::policy::{Progress, StopRule};
-use super::profiler::{Profiler, StepsTaken};
+use super::profiler::{Ahead, Profiler, Span, StepsTaken};
 use super::stopping::Stopping;
 use super::windows::{Counts, SHORTEST_EPOCH};
 use crate::types::budget::Budget;
@@ -13,10 +13,9 @@ use crate::types::event::{Event, names};
 use crate::types::job::Job;
 use crate::types::options::{Policy, PowerControl};
 use crate::types::reading::{DeviceState, EnergyTotal, Hardware, Mark, Position, Reading};
-use crate::types::record::{EpochRecord, Outcome, Profile, RunRecord, Update};
+use crate::types::record::{EpochRecord, LogRecord, Outcome, Profile, RunRecord, Update};
 use crate::types::refusal::Refusal;
-use crate::types::setting::{Obstacle, Setting};
-
+use crate::types::setting::{Declaration, Levels, MOST_SETTINGS, Obstacle};
 use crate::types::units::{Seconds, Usage};
 use crate::types::warning::{Notice, Warning, WarningKind};
 
@@ -63,10 +62,13 @@ pub struct Training {
     profiler: Profiler,
     accounts: Accounts,
     epoch: Option<OpenEpoch>,
+    /// In a loop by steps that knows its length, the run's steps at its end.
+    planned_end: Option<usize>,
     /// Where the run got its outcome.
     end: Option<Mark>,
     refusal: Option<Refusal>,
     unsaved_epochs: Vec<EpochRecord>,
+    unsaved_logs: Vec<LogRecord>,
     has_news: bool,
     is_over: bool,
 }
@@ -110,9 +112,11 @@ impl Training {
             accounts,
             record,
             epoch: None,
+            planned_end: None,
             end: None,
             refusal: None,
             unsaved_epochs: Vec::new(),
+            unsaved_logs: Vec::new(),
             has_news: false,
             is_over: false,
         }
@@ -147,8 +151,12 @@ impl Training {
         Some(number)
     }
 
-    /// The loop has no epochs, so their default maximum does not hold.
-    pub fn count_by_steps(&mut self) {
+    /// The loop has no epochs, so their default maximum does not hold. `length` is the number of its
+    /// steps, if it knows. Only the first loop's counts, since one that is followed by others says nothing.
+    pub fn count_by_steps(&mut self, length: Option<usize>) {
+        if self.planned_end.is_none() {
+            self.planned_end = Some(length.map_or(0, |length| self.steps().saturating_add(length)));
+        }
         self.record.by_steps = Some(true);
         if self.job.has_default_epochs {
             self.stopping.max_epochs = usize::MAX;
@@ -176,8 +184,11 @@ impl Training {
 
     /// The steps of the whole run, given that `in_epoch` have been taken since the steps last began.
     pub fn steps_with(&self, in_epoch: usize) -> usize {
-        let is_counting = |epoch: &OpenEpoch| epoch.has_begun_steps && epoch.steps.is_none();
-        self.steps() + if self.epoch.as_ref().is_some_and(is_counting) { in_epoch } else { 0 }
+        self.steps() + if self.is_among_steps() { in_epoch } else { 0 }
+    }
+
+    fn is_among_steps(&self) -> bool {
+        self.epoch.as_ref().is_some_and(|epoch| epoch.has_begun_steps && epoch.steps.is_none())
     }
 
     /// With those of the open epoch, once they have ended.
@@ -213,10 +224,20 @@ impl Training {
         (epoch.has_begun_steps, epoch.length, self.is_mid_steps) = (true, length, true);
         self.accounts.begin_steps(&now);
         let number = self.record.epochs + 1;
-        let epochs_after = (self.job.target.is_none() && !self.record.is_by_steps())
-            .then(|| self.job.max_epochs.saturating_sub(number));
-        self.profiler.begin(number, length, epochs_after, now, actions);
+        self.profiler.begin(number, length, self.ahead(), now, actions);
         Admission::Measure
+    }
+
+    fn ahead(&self) -> Ahead {
+        let left = |end: usize| end.checked_sub(self.steps()).filter(|&steps| steps > 0);
+        let (of_loop, at_most) =
+            (self.planned_end.and_then(left), self.job.max_steps.and_then(left));
+        match (of_loop.into_iter().chain(at_most).min(), self.record.is_by_steps()) {
+            _ if self.job.target.is_some() => Ahead::Unknown,
+            (_, false) => Ahead::Epochs(self.job.max_epochs.saturating_sub(self.record.epochs + 1)),
+            (Some(steps), true) => Ahead::Steps(steps, of_loop.is_some()),
+            (None, true) => Ahead::Unknown,
+        }
     }
 
     pub(super) fn edge(&mut self, at: Position, now: Reading, actions: &mut Actions) {
@@ -229,11 +250,12 @@ impl Training {
 
     /// The user sets aside what follows, such as an evaluation among the steps.
     pub fn begin_aside(&mut self, at: Position, now: &Reading) {
-        self.profiler.pass(Some(at), now);
+        self.profiler.pass(Span::Steps(at), now);
     }
 
-    pub fn end_aside(&mut self, now: &Reading) {
-        self.profiler.pass(None, now);
+    /// What `is_overhead` was tuning's own doing, and so counts as spent.
+    pub fn end_aside(&mut self, is_overhead: bool, now: &Reading) {
+        self.profiler.pass(if is_overhead { Span::Overhead } else { Span::Other }, now);
     }
 
     pub(super) fn applied(&mut self, device: DeviceState, actions: &mut Actions) {
@@ -303,19 +325,37 @@ impl Training {
 
     pub fn set_ranks(&mut self, ranks: usize) {
         self.record.ranks = Some(ranks);
-        self.profiler.experiment.share_batch(&self.job, &self.record);
     }
 
-    /// For the steps that come next. `None` if the job has none.
-    pub fn micro_batch_size(&self) -> Option<usize> {
-        self.profiler.micro_batch_size()
+    /// Adds a setting or replaces the one of its name, and returns its index. It is `None` for a new one
+    /// once the steps have begun, or if there are too many. One that the job keeps has only the user's value.
+    pub fn declare(&mut self, mut declaration: Declaration) -> Option<usize> {
+        let others = self.settings().iter().filter(|other| other.name != declaration.name).count();
+        if self.job.keep.contains(&declaration.name) {
+            declaration.values.truncate(1);
+        }
+        if self.profiler.has_begun() {
+            return self.settings().iter().position(|known| *known == declaration);
+        }
+        let is_possible = others < MOST_SETTINGS && !declaration.values.is_empty();
+        is_possible.then(|| self.profiler.experiment.declare(declaration))
     }
 
-    pub fn tunes_micro_batch_size(&self) -> bool {
-        self.profiler.experiment.tunes_split() && self.end.is_none()
+    pub fn settings(&self) -> &[Declaration] {
+        &self.profiler.experiment.space().settings
     }
 
-    /// The loop cannot use the micro-batch size in force. `at` is given among the steps.
+    /// The values for the steps that come next. Outside the steps, they are the user's own.
+    pub fn levels(&self) -> Levels {
+        if self.is_among_steps() { self.profiler.in_force().levels } else { Levels::default() }
+    }
+
+    /// Whether the setting with this index may yet take another value than the user's.
+    pub fn tunes(&self, setting: usize) -> bool {
+        self.end.is_none() && self.profiler.experiment.space().is_open(setting)
+    }
+
+    /// The loop cannot use the configuration in force, or one of the settings. `at` is given among the steps.
     pub fn rule_out(
         &mut self,
         obstacle: Obstacle,
@@ -323,12 +363,7 @@ impl Training {
         now: &Reading,
         actions: &mut Actions,
     ) {
-        let Some(size) = self.micro_batch_size().filter(|_| self.tunes_micro_batch_size()) else {
-            return;
-        };
-        let largest = (obstacle == Obstacle::OutOfMemory).then(|| size - 1);
-        self.profiler.rule_out(largest, at, now, actions);
-        actions.extend(largest.is_none().then_some(Action::Warn(Notice::MicroBatchKept(obstacle))));
+        self.profiler.rule_out(obstacle, at.map_or(Span::Other, Span::Steps), now, actions);
     }
 
     /// Closes the open epoch, and gives the run its outcome if it is over.
@@ -366,6 +401,22 @@ impl Training {
         }
     }
 
+    /// Takes a value that the loop logs after `step` steps of the open epoch. It is saved with the next news.
+    pub fn log(&mut self, name: &str, value: f64, step: usize, now: &Mark) -> Event {
+        let log = LogRecord {
+            run: self.record.number,
+            number: *self.record.logged.insert(self.record.logged.unwrap_or(0) + 1),
+            epoch: self.record.epochs + usize::from(self.has_open_epoch()),
+            step: self.steps_with(step),
+            usage: self.usage_until(now).0,
+            name: name.replace('\0', ""),
+            value: Some(value),
+        };
+        let event = log.event();
+        self.unsaved_logs.push(log);
+        event
+    }
+
     /// Time has passed. Saving the usage so far keeps a kill from losing it.
     pub fn tick(&mut self, now: &Mark) {
         if self.record.outcome.is_none() && !self.is_over {
@@ -390,7 +441,7 @@ impl Training {
         let is_broken = matches!(outcome, Outcome::Failed | Outcome::OutOfMemory)
             || self.record.warnings.contains(WarningKind::Cancelled);
         if self.close_epoch(None, !is_broken, now.clone()).is_none() {
-            self.profiler.pass(None, &now);
+            self.profiler.pass(Span::Other, &now);
             self.accounts.take_totals(&mut self.record, &self.profiler, &now);
         } else if is_broken {
             self.record.warnings.insert(WarningKind::BrokenEpoch);
@@ -416,7 +467,7 @@ impl Training {
         {
             run.outcome = Some(Outcome::Diverged);
         }
-        actions.push_back(Action::Apply(Setting::at(self.record.found_limit)));
+        actions.push_back(Action::SetLimit(self.record.found_limit));
     }
 
     pub(super) fn end(
@@ -431,9 +482,16 @@ impl Training {
             return;
         }
         let has_failed = exit != Exit::Returned;
-        if exit == Exit::OutOfMemory && self.micro_batch_size() > self.record.start_micro_batch_size
-        {
-            self.record.warnings.insert(WarningKind::SettingFailed);
+        let point = if self.is_among_steps() {
+            self.profiler.in_force()
+        } else {
+            self.profiler.last_stepped
+        };
+        if has_failed && self.is_mid_steps && !self.is_cancelled && !point.has_own_values() {
+            let experiment = &mut self.profiler.experiment;
+            if experiment.note_failure(point, exit == Exit::OutOfMemory) {
+                self.record.warnings.insert(WarningKind::SettingFailed);
+            }
         }
         actions.push_back(Action::Restore);
         // A resumed run that has not trained since, as when its checkpoint would not load.
@@ -461,7 +519,7 @@ impl Training {
     fn quality_notice(&self, is_last_run: bool) -> Option<Notice> {
         let run = &self.record;
         // A loss that is taken for an accuracy meets its target at once.
-        if let (Some(target), &[(1, metric)]) = (run.series.parsed_target(), &run.curve[..])
+        if let (Some(target), &[(1, metric)]) = (run.series.goal.target(), &run.curve[..])
             && !target.lower_is_better
             && target.value > 0.0
             && metric > 2.0 * target.value
@@ -511,9 +569,10 @@ impl Training {
             follows: None,
             epochs: std::mem::take(&mut self.unsaved_epochs),
             windows,
+            logs: std::mem::take(&mut self.unsaved_logs),
             profile: Profile {
-                generation: self.profiler.experiment.generation(),
-                windows: Vec::new(),
+                generation: self.profiler.experiment.generation,
+                ..Profile::default()
             },
             is_final: self.is_over,
         })
@@ -540,7 +599,7 @@ impl Training {
         let is_best = run
             .best_metric
             .is_none_or(|best| run.series.quality(metric) > run.series.quality(best));
-        if is_best && !run.series.target.is_empty() {
+        if is_best && !run.series.goal.is_none() {
             run.best_metric = Some(metric);
         }
         run.final_metric = Some(metric);

@@ -10,10 +10,15 @@ pub const PILOT_STEPS: usize = 3;
 /// One step to warm up, one to profile, and the last batch, which may be short.
 pub const SHORTEST_EPOCH: usize = 3;
 
+/// A step this long shows its time by itself, and needs no others to fill the device's queue.
+pub const LONG_STEP: Seconds = Seconds(0.5);
+
 /// A card takes a few control periods to settle at a new limit.
 const WARMUP_TIME: Seconds = Seconds(0.3);
 /// Long enough for several ticks of the energy counter, and short enough that few hold a pause.
 const PROFILE_TIME: Seconds = Seconds(0.75);
+/// A window that was meant to take that long is too short to use if it takes less than this.
+pub const SHORTEST_PROFILE: Seconds = Seconds(0.15);
 /// The two for sampled power, which can be a mean over the last second.
 const SAMPLED_TIMES: [Seconds; 2] = [Seconds(1.3), Seconds(1.5)];
 /// A warm-up or a wait for the meter is left out if it is under this share of one step.

@@ -2,9 +2,11 @@
 
 use super::error::{Error, Result};
 use super::event::Value;
+use super::goal::Goal;
 use super::options::Policy;
 use super::reason::Reason;
 use super::record::{Disturbance, EnergySource, Outcome};
+use super::setting::{Choices, Values};
 use super::units::{Joules, Seconds, Usage, Watts};
 use super::warning::WarningKinds;
 
@@ -231,6 +233,7 @@ text_field! {
     EnergySource: written, named;
     Disturbance: written, named;
     Policy: written, named;
+    Goal: written, |text: String, _| text.parse();
     WarningKinds:
         |kinds: &WarningKinds, _| Vec::from_iter(kinds.0.iter().cloned()).join(" "),
         |text: String, _| Ok(WarningKinds(text.split_whitespace().map(str::to_lowercase).collect()));
@@ -243,6 +246,29 @@ text_field! {
         },
         |text, form| Ok(unlisted(text, form)?.into_iter().map(Joules).collect());
 }
+
+/// These are JSON in every form, and unknown stands for empty.
+macro_rules! json_field {
+    ($($type:ty),+) => {$(
+        impl Field for $type {
+            const DOMAIN: Domain = Domain::Text;
+
+            fn encode(&self, _: Form) -> Option<Value> {
+                (*self != Self::default()).then(|| serde_json::json!(self).to_string().into())
+            }
+
+            fn decode(value: Value, _: Form) -> Result<Self> {
+                serde_json::from_str(&value.to_string()).map_err(|_| mismatch())
+            }
+
+            fn missing() -> Option<Self> {
+                Some(Self::default())
+            }
+        }
+    )+};
+}
+
+json_field!(Values, Choices);
 
 fn written(value: &impl ToString, _: Form) -> String {
     value.to_string()

@@ -2,6 +2,7 @@
 
 use super::budget::Budget;
 use super::error::{Error, Result};
+use super::goal::Goal;
 use super::options::{LrScaling, Policy};
 use super::record::Series;
 use super::refusal::Refusal;
@@ -44,6 +45,8 @@ pub struct Job {
     /// The size that the program's learning rate is for, where a flag has moved the start.
     pub(crate) rate_size: Option<usize>,
     pub(crate) micro_batch_size: Option<usize>,
+    /// The names of the settings that stay as the user has them.
+    pub(crate) keep: Vec<String>,
     pub(crate) samples: Option<usize>,
     pub(crate) max_epochs: usize,
     /// Whether that is the default, which the user may not know of.
@@ -74,6 +77,7 @@ impl Job {
             start: None,
             rate_size: None,
             micro_batch_size: None,
+            keep: Vec::new(),
             samples: None,
             max_epochs: 100,
             has_default_epochs: true,
@@ -134,6 +138,12 @@ impl Job {
     /// [`Run::micro_batch_size`](crate::Run::micro_batch_size) at each step. It needs no root.
     pub fn micro_batch_size(self, micro_batch_size: usize) -> Job {
         Job { micro_batch_size: Some(micro_batch_size), ..self }
+    }
+
+    /// Leaves the settings with these names as you have them: `micro_batch_size`, or
+    /// [your own](crate::Run::setting).
+    pub fn keep(self, names: impl IntoIterator<Item = impl Into<String>>) -> Job {
+        Job { keep: names.into_iter().map(Into::into).collect(), ..self }
     }
 
     /// The length of the training set, so that a larger batch size is refused at once.
@@ -219,12 +229,10 @@ impl Job {
     }
 
     pub(crate) fn series(&self, hardware: &str) -> Series {
-        let schedule = || {
-            self.tolerance.map(|_| Series::SCHEDULES[usize::from(self.lower_is_better)].to_owned())
-        };
-        let target =
-            self.target.map(|target| target.to_string()).or_else(schedule).unwrap_or_default();
-        Series { job: self.name.clone(), hardware: hardware.to_owned(), target }
+        let schedule =
+            self.tolerance.map(|_| Goal::Schedule { lower_is_better: self.lower_is_better });
+        let goal = self.target.map(Goal::Target).or(schedule).unwrap_or_default();
+        Series { job: self.name.clone(), hardware: hardware.to_owned(), goal }
     }
 
     pub(crate) fn starting_size(&self) -> usize {

@@ -4,15 +4,18 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::error::Error;
+use super::goal::Goal;
 use super::options::named;
+use super::reading::Position;
 use super::reason::Reason;
-use super::setting::Setting;
-use super::target::Target;
+use super::setting::{Choices, Configuration, Values};
 use super::units::{Joules, Seconds, Usage, Watts};
 use super::warning::{WarningKind, WarningKinds};
 
 /// Policies look at the metric curves of this many of the latest runs.
 pub const CURVES_KEPT: usize = 48;
+/// A configuration that has failed is left out for this many runs.
+const CHOICES_KEPT: usize = 8;
 /// A loop that waits for data for this share of its steps' time is bound by its input.
 pub const INPUT_BOUND_SHARE: f64 = 0.2;
 
@@ -86,8 +89,7 @@ named!(Disturbance, "a disturbance", { Throttled => "throttled", Shared => "shar
 pub struct Series {
     pub job: String,
     pub hardware: String,
-    /// The target as text, one of `SCHEDULES` for a tolerance, or empty.
-    pub target: String,
+    pub goal: Goal,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -126,11 +128,11 @@ pub struct RunRecord {
     pub start_up: Option<Usage>,
     /// What one more epoch would take, free of start-up and profiling.
     pub epoch_usage: Option<Usage>,
-    /// What one epoch would take at the limit found.
+    /// What one epoch would take untuned.
     pub untuned_epoch_usage: Option<Usage>,
     /// The sd of its difference from `epoch_usage`.
     pub untuned_epoch_sd: Option<Usage>,
-    /// What `usage` would have been at the limit found, and the sd of that.
+    /// What `usage` would have been untuned, and the sd of that.
     pub untuned: Option<Usage>,
     pub untuned_sd: Option<Usage>,
     /// What came after the last epoch, such as saving the model.
@@ -142,15 +144,20 @@ pub struct RunRecord {
     pub reference_metric: Option<f64>,
     /// The part of `usage` that no batch size changes: suspensions, and rare long pauses.
     pub paused: Option<Usage>,
+    /// The devices that it trains on. Formats 1 and 2 lack it.
+    pub gpus: Option<usize>,
+    /// How many values it has logged.
+    pub logged: Option<u64>,
     /// The processes that share a batch.
     pub ranks: Option<usize>,
     pub steps: Option<usize>,
     pub max_steps: Option<usize>,
     /// Whether its loop has no epochs. The steps between two reports of a metric then count as one.
     pub by_steps: Option<bool>,
-    /// The one chosen, and the user's own.
-    pub micro_batch_size: Option<usize>,
-    pub start_micro_batch_size: Option<usize>,
+    /// The values that were chosen for the declared settings, and the user's own.
+    pub settings: Values,
+    pub start_settings: Values,
+    pub choices: Choices,
     pub samples: Option<usize>,
     /// The metric after each epoch that reported one, as (epoch, metric).
     pub curve: Vec<(usize, f64)>,
@@ -185,7 +192,7 @@ pub struct WindowRecord {
     pub first_step: usize,
     pub warmup_steps: usize,
     pub profile_steps: usize,
-    pub setting: Setting,
+    pub configuration: Configuration,
     /// When the profiled steps began, from the start of the run.
     pub start: Option<Seconds>,
     /// Of the profiled steps alone.
@@ -205,11 +212,27 @@ pub struct WindowRecord {
     pub work: Option<u64>,
 }
 
-/// What is known of the power limits for one job, hardware, batch size and limit found.
+/// A value that the training has logged.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LogRecord {
+    pub run: u64,
+    /// From 1 within the run.
+    pub number: u64,
+    pub epoch: usize,
+    pub step: usize,
+    /// Of the run so far.
+    pub usage: Usage,
+    pub name: String,
+    pub value: Option<f64>,
+}
+
+/// What is known of the settings for one job, hardware, batch size and limit found.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
     pub generation: u64,
     pub windows: Vec<WindowRecord>,
+    /// Those of the latest runs, oldest first.
+    pub choices: Vec<Choices>,
 }
 
 /// What a run has measured since it was last saved.
@@ -220,7 +243,8 @@ pub struct Update {
     pub follows: Option<String>,
     pub epochs: Vec<EpochRecord>,
     pub windows: Vec<WindowRecord>,
-    /// Without its windows.
+    pub logs: Vec<LogRecord>,
+    /// Its generation alone.
     pub profile: Profile,
     /// Whether it is the run's last.
     pub is_final: bool,
@@ -240,8 +264,23 @@ pub struct Records {
     pub runs: Vec<RunRecord>,
     pub epochs: Vec<EpochRecord>,
     pub windows: Vec<WindowRecord>,
+    /// Empty unless they were asked for, since there may be very many.
+    pub logs: Vec<LogRecord>,
     /// They come from files that do not say what the job would have done untuned.
     pub is_baseline_guessed: bool,
+}
+
+impl Profile {
+    /// With what the latest of `runs` have found, among those that had the batch size of `like`.
+    pub fn with_choices_of(self, runs: &[RunRecord], like: &RunRecord) -> Profile {
+        let alike = runs
+            .iter()
+            .filter(|run| run.batch_size == like.batch_size && !run.choices.settings.is_empty());
+        let mut choices =
+            Vec::from_iter(alike.rev().take(CHOICES_KEPT).map(|run| run.choices.clone()));
+        choices.reverse();
+        Profile { choices, ..self }
+    }
 }
 
 impl Records {
@@ -260,22 +299,9 @@ fn rows_of<T>(rows: &[T], run: u64, run_of: fn(&T) -> u64) -> &[T] {
 }
 
 impl Series {
-    /// The tolerance itself is no part of the series, so that it can change and lose no history.
-    pub const SCHEDULES: [&str; 2] = ["fixed schedule", "fixed schedule (lower is better)"];
-
-    pub fn is_schedule(&self) -> bool {
-        Self::SCHEDULES.contains(&self.target.as_str())
-    }
-
     /// The metric with the sign that makes higher better.
     pub fn quality(&self, metric: f64) -> f64 {
-        let falls = self.target == Self::SCHEDULES[1]
-            || self.parsed_target().is_some_and(|target| target.lower_is_better);
-        if falls { -metric } else { metric }
-    }
-
-    pub fn parsed_target(&self) -> Option<Target> {
-        Target::parse(&self.target)
+        if self.goal.lower_is_better() { -metric } else { metric }
     }
 }
 
@@ -318,25 +344,28 @@ impl RunRecord {
             tolerance: None,
             reference_metric: None,
             paused: None,
+            gpus: None,
+            logged: None,
             ranks: None,
             steps: None,
             max_steps: None,
             by_steps: None,
-            micro_batch_size: None,
-            start_micro_batch_size: None,
+            settings: Values::default(),
+            start_settings: Values::default(),
+            choices: Choices::default(),
             samples: None,
             curve: Vec::new(),
             is_reliable: true,
         }
     }
 
-    /// The sum of the counts in the hardware's name, as in "A40 x2 + V100 x1". A file may lack the
-    /// name, and the ratio of the limits is then right for GPUs of one kind.
+    /// Where `gpus` is unknown, it is the sum of the counts in the hardware's name, as in "A40 x2 + V100 x1".
+    /// A file may lack the name too, and the ratio of the limits is then right for GPUs of one kind.
     pub fn devices(&self) -> usize {
         let count = |part: &str| part.rsplit_once(" x")?.1.parse::<u16>().ok().map(usize::from);
         let named: Option<usize> = self.series.hardware.split(" + ").map(count).sum();
         let by_limits = || Some((self.top_power? / self.found_limit?).round() as usize);
-        named.or_else(by_limits).unwrap_or(1).max(1)
+        self.gpus.or(named).or_else(by_limits).unwrap_or(1).max(1)
     }
 
     /// The ratio of its data to `other`'s, since a job's data may grow.
@@ -457,7 +486,7 @@ impl WindowRecord {
             first_step: 0,
             warmup_steps: 0,
             profile_steps: 0,
-            setting: Setting::default(),
+            configuration: Configuration::default(),
             start: None,
             usage: Usage::ZERO,
             batch_size,
@@ -473,6 +502,15 @@ impl WindowRecord {
 
     pub fn end_step(&self) -> usize {
         self.first_step.saturating_add(self.warmup_steps).saturating_add(self.profile_steps)
+    }
+
+    /// What its profiled steps did.
+    pub fn done(&self) -> Position {
+        Position {
+            step: self.profile_steps,
+            samples: self.samples.max(1),
+            work: self.work.unwrap_or(0),
+        }
     }
 
     /// Its work by the user's count, or else in samples.

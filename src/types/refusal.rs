@@ -3,7 +3,8 @@
 use std::fmt::{self, Write};
 
 use super::error::Error;
-use super::record::{RunRecord, Series};
+use super::goal::Goal;
+use super::record::RunRecord;
 use super::target::Target;
 use super::text::count;
 
@@ -35,7 +36,7 @@ pub enum Refusal {
 #[derive(Clone, Debug)]
 pub enum Difference {
     Hardware(String),
-    Goal(Series),
+    Goal(Goal),
     StartingSize(usize),
     MaxEpochs(usize),
 }
@@ -44,11 +45,9 @@ impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Difference::Hardware(name) => write!(f, "the hardware {name}"),
-            Difference::Goal(series) => match series.parsed_target() {
-                Some(target) => write!(f, "a target of {target}"),
-                None if series.is_schedule() => write!(f, "a tolerance, on a {}", series.target),
-                None => f.write_str("no target"),
-            },
+            Difference::Goal(Goal::None) => f.write_str("no target"),
+            Difference::Goal(Goal::Target(target)) => write!(f, "a target of {target}"),
+            Difference::Goal(schedule) => write!(f, "a tolerance, on a {schedule}"),
             Difference::StartingSize(size) => write!(f, "the starting batch size {size}"),
             Difference::MaxEpochs(epochs) => write!(f, "at most {epochs} epochs"),
         }

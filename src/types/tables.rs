@@ -2,9 +2,11 @@
 //!
 //! They stand in the order of the CSV files, so a new one goes last.
 
-use super::column::{Column, Form, field};
+use super::column::{Column, Field, Form, field};
 use super::event::{Event, names};
-use super::record::{EpochRecord, Profile, RunRecord, Series, WindowRecord};
+use super::record::{EpochRecord, LogRecord, Profile, RunRecord, Series, WindowRecord};
+use super::setting::{MICRO_BATCH_SIZE, Values};
+use super::units::Usage;
 
 pub trait Table: Sized + 'static {
     const NAME: &'static str;
@@ -43,6 +45,34 @@ macro_rules! table {
 }
 pub(crate) use table;
 
+/// The column of the micro-batch size, which is one of a record's values.
+fn size_among<R: 'static>(
+    name: &'static str,
+    field: fn(&R) -> &Values,
+    slot: fn(&mut R) -> &mut Values,
+) -> Column<R> {
+    let put = move |record: &mut R, size: Option<usize>| {
+        *slot(record) = slot(record).clone().with(MICRO_BATCH_SIZE, size)
+    };
+    Column::derived(name, move |record, form| field(record).micro_batch_size().encode(form), put)
+        .since(2)
+}
+
+/// The column of the values that have none of their own.
+fn others_among<R: 'static>(
+    name: &'static str,
+    field: fn(&R) -> &Values,
+    slot: fn(&mut R) -> &mut Values,
+) -> Column<R> {
+    let get = move |record: &R, form| {
+        field(record).clone().with(MICRO_BATCH_SIZE, None::<usize>).encode(form)
+    };
+    Column::derived(name, get, move |record, others: Values| {
+        *slot(record) = others.and(slot(record))
+    })
+    .since(3)
+}
+
 const KINDS: [&str; 2] = ["training", "probe"];
 
 table!(
@@ -72,7 +102,7 @@ table!(
         .shown_only(),
         field!("started_at", started_at),
         field!("hardware", series.hardware),
-        field!("target", series.target),
+        field!("target", series.goal),
         field!("eta", eta),
         field!("top_power_w", top_power),
         field!("reason", reason),
@@ -109,8 +139,23 @@ table!(
         field!("steps", steps).result().since(2),
         field!("max_steps", max_steps).since(2),
         field!("by_steps", by_steps).result().since(2),
-        field!("micro_batch_size", micro_batch_size).result().since(2),
-        field!("start_micro_batch_size", start_micro_batch_size).since(2),
+        size_among("micro_batch_size", |run: &Self| &run.settings, |run| &mut run.settings)
+            .result(),
+        size_among(
+            "start_micro_batch_size",
+            |run: &Self| &run.start_settings,
+            |run| &mut run.start_settings
+        ),
+        others_among("settings", |run: &Self| &run.settings, |run| &mut run.settings).result(),
+        others_among(
+            "start_settings",
+            |run: &Self| &run.start_settings,
+            |run| &mut run.start_settings
+        )
+        .result(),
+        field!("choices", choices).result().since(3),
+        field!("gpus", gpus).since(3),
+        field!("logged", logged).stored_only().since(3),
     ]
 );
 
@@ -146,7 +191,7 @@ table!(
         field!("first_step", first_step),
         field!("warmup_steps", warmup_steps),
         field!("profile_steps", profile_steps),
-        field!("power_limit_w", setting.limit),
+        field!("power_limit_w", configuration.limit),
         field!("time_s", usage.time),
         field!("energy_j", usage.energy),
         field!("energy_source", energy_source),
@@ -158,7 +203,41 @@ table!(
         field!("generation", generation),
         field!("block", block).since(2),
         field!("work", work).since(2),
-        field!("micro_batch_size", setting.micro_batch_size).since(2),
+        size_among(
+            "micro_batch_size",
+            |one: &Self| &one.configuration.values,
+            |one| &mut one.configuration.values
+        ),
+        others_among(
+            "settings",
+            |one: &Self| &one.configuration.values,
+            |one| &mut one.configuration.values
+        ),
+    ]
+);
+
+table!(
+    LogRecord,
+    "logs",
+    ["job", "run", "number"],
+    LogRecord {
+        run: 0,
+        number: 0,
+        epoch: 0,
+        step: 0,
+        usage: Usage::ZERO,
+        name: String::new(),
+        value: None
+    },
+    [
+        field!("run", run),
+        field!("number", number).stored_only(),
+        field!("epoch", epoch),
+        field!("step", step),
+        field!("time_s", usage.time),
+        field!("energy_j", usage.energy),
+        field!("name", name),
+        field!("value", value).signed(),
     ]
 );
 
@@ -189,6 +268,12 @@ impl RunRecord {
 impl EpochRecord {
     pub fn event(&self) -> Event {
         event_of(self, names::EPOCH_ENDED, true)
+    }
+}
+
+impl LogRecord {
+    pub fn event(&self) -> Event {
+        event_of(self, names::LOGGED, true)
     }
 }
 

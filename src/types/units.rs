@@ -10,6 +10,17 @@ macro_rules! quantity {
         #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
         pub struct $name(pub f64);
 
+        #[allow(dead_code)]
+        impl $name {
+            pub(crate) fn max(self, other: Self) -> Self {
+                Self(self.0.max(other.0))
+            }
+
+            pub(crate) fn min(self, other: Self) -> Self {
+                Self(self.0.min(other.0))
+            }
+        }
+
         impl Add for $name {
             type Output = Self;
             fn add(self, other: Self) -> Self {
@@ -74,16 +85,6 @@ quantity!(
 
 impl Joules {
     pub(crate) const KWH: Joules = Joules(3.6e6);
-}
-
-impl Seconds {
-    pub(crate) fn max(self, other: Seconds) -> Seconds {
-        Seconds(self.0.max(other.0))
-    }
-
-    pub(crate) fn min(self, other: Seconds) -> Seconds {
-        Seconds(self.0.min(other.0))
-    }
 }
 
 impl Mul<Seconds> for Watts {

@@ -6,7 +6,6 @@ use std::str::FromStr;
 
 use super::error::Error;
 use super::options::named;
-use super::setting::Obstacle;
 use super::text::figure;
 
 /// Each kind is told once, and is stored with the run that met it.
@@ -58,13 +57,15 @@ pub enum WarningKind {
     ResumedByScript,
     SecondLoader,
     SensorsDisagree,
-    /// The run ran out of memory at a setting that the tuner chose. It only marks the run.
+    /// The run has failed at a value that the tuner chose. It only marks the run.
     SettingFailed,
+    SettingKept,
     Shared,
     ShortEpoch,
     SizeFailed,
     Throttled,
     UnconfirmedGpu,
+    UnknownSetting,
     Unsent,
     UnusedSizes,
     WrongDirection,
@@ -114,11 +115,13 @@ named!(WarningKind, "a kind of warning", {
     SecondLoader => "second_loader",
     SensorsDisagree => "sensors_disagree",
     SettingFailed => "setting_failed",
+    SettingKept => "setting_kept",
     Shared => "shared",
     ShortEpoch => "short_epoch",
     SizeFailed => "size_failed",
     Throttled => "throttled",
     UnconfirmedGpu => "unconfirmed_gpu",
+    UnknownSetting => "unknown_setting",
     Unsent => "unsent",
     UnusedSizes => "unused_sizes",
     WrongDirection => "wrong_direction",
@@ -175,7 +178,6 @@ pub enum Notice {
     NoSteps { batch_size: usize },
     OtherTask { share: f64 },
     ResumedByScript,
-    MicroBatchKept(Obstacle),
     FarPastTarget { metric: f64 },
     WrongDirection,
 }
@@ -259,35 +261,6 @@ impl From<Notice> for Warning {
                 "the metric starts where the interrupted run left off, so the training seems to go \
                  on from a checkpoint. Its epochs will not guide the choice of a batch size.",
             ),
-            Notice::MicroBatchKept(obstacle) => {
-                let cause = match obstacle {
-                    Obstacle::OutOfMemory => "no other size fits in memory.",
-                    Obstacle::BatchNorm => {
-                        "the model has batch normalisation, which depends on the split. Freeze it, \
-                         or use group or layer normalisation."
-                    }
-                    Obstacle::Loss => {
-                        "the loss of the same samples changes with the split. If it is a mean over \
-                         tokens, give each sample's tokens as `weights`. One that compares samples cannot \
-                         be split freely."
-                    }
-                    Obstacle::Error => {
-                        "a step failed at another size, and was taken again at yours. Check that the \
-                         model takes a batch of any size."
-                    }
-                    Obstacle::Unread => {
-                        "the loop does not read `micro_batch_size` in each step. Read it after \
-                         fetching each batch, in Python on the thread that fetches, or use `accumulate`."
-                    }
-                    Obstacle::Unsupported => {
-                        "this way of training fixes it. docs/micro-batches.md lists those that do not."
-                    }
-                };
-                Warning::new(
-                    WarningKind::MicroBatchKept,
-                    format!("the micro-batch size stays as you gave it: {cause}"),
-                )
-            }
             Notice::SecondLoader => Warning::new(
                 WarningKind::SecondLoader,
                 "`batches` was called twice in one epoch, and only the first call is profiled. \

@@ -431,7 +431,7 @@ fn the_callbacks_outlive_what_the_trainers_do() {
 #[test]
 fn all_ranks_agree_on_going_on_without_the_command() {
     let Some((_, output)) = with_torch("harmless_ranks.py", None) else { return };
-    assert_eq!(output.matches("passed ").count(), 5, "{output}");
+    assert_eq!(output.matches("passed ").count(), 6, "{output}");
 }
 
 #[test]

@@ -15,6 +15,7 @@ mod real_jobs;
 mod replay;
 mod report;
 mod savings;
+mod settings;
 #[path = "../stand_ins/mod.rs"]
 mod stand_ins;
 mod submit;

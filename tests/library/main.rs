@@ -19,7 +19,9 @@ mod policy;
 mod power;
 mod probes;
 mod schedule;
+mod search;
 mod setbacks;
+mod settings;
 mod steps;
 mod windows;
 

@@ -34,6 +34,13 @@ def check(rank):
         assert max(sizes) > 2 and sizes[-1] == 2, sizes
         print("passed", number) if rank == 0 else None
 
+    with leanburn.tune("own", gpu="sim", power_control="off") as run:
+        setting = run.setting("x", ["a", "b", "c"])
+        values = [setting.value for _ in run.batches(range(3000))]
+    distributed.all_gather_object(theirs, values)
+    assert theirs[0] == theirs[1] and len(set(values)) == 3
+    print("passed a setting of the user's own") if rank == 0 else None
+
     def fit(run):
         for _ in run.batches(range(5)):
             if rank == 1:

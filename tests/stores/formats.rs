@@ -123,7 +123,7 @@ fn a_migration_of_sqlite_that_is_killed_half_way_changes_nothing() {
     history.execute_batch("COMMIT").unwrap();
     assert_eq!(format(), 1);
     assert_opens_whole(&site, &folder_of(1).join("sqlite"));
-    assert_eq!(format(), 2);
+    assert_eq!(format(), 3);
 }
 
 #[test]
@@ -156,9 +156,10 @@ fn a_migration_of_postgresql_needs_the_owner_and_survives_a_kill() {
     assert_eq!((server.count("format WHERE version = 1"), indexes()), (1, 0));
     let runs = server.count("runs");
     site.toy(FLAGS).ok();
-    guest.toy(FLAGS).ok();
+    guest.python("", "import leanburn; leanburn.connect().log('loss', 1)").ok();
+    assert_eq!(server.count("logs"), 1);
     assert!(
-        server.count("format WHERE version = 2") == 1
+        server.count("format WHERE version = 3") == 1
             && indexes() == 1
             && server.count("runs") >= runs + 2
     );

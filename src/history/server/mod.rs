@@ -166,6 +166,13 @@ pub fn keep_alive(address: Address, run_id: String) -> Sender<()> {
     sender
 }
 
+/// Gives whoever may use the table of epochs the same rights to that of logs, which came later.
+const SHARE_NEW_TABLES: &str = "DO $$ DECLARE right_to RECORD; BEGIN
+    FOR right_to IN SELECT (aclexplode(relacl)).* FROM pg_class WHERE oid = 'epochs'::regclass LOOP
+        EXECUTE format('GRANT %s ON logs TO %s', right_to.privilege_type,
+            CASE right_to.grantee WHEN 0 THEN 'PUBLIC' ELSE right_to.grantee::regrole::text END);
+    END LOOP; END $$;";
+
 /// With the format that stays.
 struct NotOwner(i64);
 
@@ -201,9 +208,9 @@ fn set_up(client: &mut Client, access: Access) -> Result<Result<i64, NotOwner>, 
         .replace(" STRICT, WITHOUT ROWID", "")
         .replace(" INTEGER", " BIGINT")
         .replace(" REAL", " DOUBLE PRECISION");
-    match transaction
-        .batch_execute(&format!("{own_tables} {script} UPDATE format SET version = {LATEST}"))
-    {
+    match transaction.batch_execute(&format!(
+        "{own_tables} {script} {SHARE_NEW_TABLES} UPDATE format SET version = {LATEST}"
+    )) {
         Err(error) if format > 0 && error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
             Ok(Err(NotOwner(format)))
         }

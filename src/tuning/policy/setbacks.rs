@@ -45,9 +45,9 @@ impl Setbacks {
             match run.outcome {
                 // That was of a batch computed at once, and the job now takes smaller parts.
                 Some(Outcome::OutOfMemory)
-                    if job
-                        .micro_batch_size
-                        .is_some_and(|part| part < run.start_micro_batch_size.unwrap_or(size)) => {}
+                    if job.micro_batch_size.is_some_and(|part| {
+                        part < run.start_settings.micro_batch_size().unwrap_or(size)
+                    }) => {}
                 Some(Outcome::OutOfMemory) => add(&mut all.too_large, true),
                 _ if run.warnings.contains(WarningKind::NoSteps) => add(&mut all.too_large, true),
                 Some(Outcome::Reached | Outcome::Completed) => {

@@ -79,8 +79,8 @@ impl World {
     fn carry_out(&mut self) {
         while let Some(action) = self.machine.poll() {
             match action {
-                Action::Apply(setting) => {
-                    let limit = setting.limit.unwrap();
+                Action::SetLimit(limit) => {
+                    let limit = limit.unwrap();
                     assert!((LOWEST..=FOUND).contains(&limit), "promise 2: {limit}");
                     assert!(
                         limit == FOUND

@@ -141,7 +141,7 @@ impl<'a> Baseline<'a> {
                 .or_insert_with(|| {
                     // A schedule that the script has cut short would have been as short untuned.
                     let most = per_model::mean_epochs(runs, run.batch_size, run)
-                        .filter(|_| run.series.is_schedule());
+                        .filter(|_| run.series.goal.is_schedule());
                     let at_start = per_model::epochs_like(runs, run.start_size, run)?;
                     Some(at_start.min(most.unwrap_or(at_start)))
                 });

@@ -6,9 +6,9 @@ use super::baseline::Baseline;
 use super::interval::Z_95;
 use super::limit_curve::LimitCurve;
 use super::per_model::{self, RunVariance};
-use super::summary::{Configuration, Summary};
+use super::summary::{Recipe, Summary};
 use crate::tuning::cost::CostModel;
-use crate::tuning::limit::design::Objective;
+use crate::tuning::experiment::objective::Objective;
 use crate::types::record::{CURVES_KEPT, Records, RunRecord, Series, by_task};
 use crate::types::units::Usage;
 
@@ -85,7 +85,7 @@ impl<'a> Findings<'a> {
     }
 
     /// One model at each size that has given one, and at each limit known there.
-    pub fn configurations(&self) -> Vec<Configuration> {
+    pub fn recipes(&self) -> Vec<Recipe> {
         let overhead = per_model::overhead(&self.runs);
         let like = self.runs.iter().rfind(|run| run.gave_a_model()).unwrap_or(self.latest());
         let at_size = |(&batch_size, curve): (&usize, &'_ LimitCurve)| {
@@ -95,30 +95,35 @@ impl<'a> Findings<'a> {
                 limits => limits.iter().copied().map(Some).collect(),
             };
             let at_limit = |limit| {
-                let micro_batch_size = curve.run.micro_batch_size;
-                let this = Configuration { batch_size, limit, micro_batch_size, per_model: None };
+                let this = Recipe {
+                    batch_size,
+                    limit,
+                    values: curve.run.settings.clone(),
+                    per_model: None,
+                };
                 // The summary's own two allow for luck and drift too, and every output has to agree.
-                let summarised = [self.summary.tuned, self.summary.untuned]
+                let summarised = [&self.summary.tuned, &self.summary.untuned]
                     .into_iter()
                     .find(|one| one.is(&this));
                 let by_curve = || Some(curve.epoch_at(limit)?.scaled(epochs).plus(overhead));
                 let per_model = summarised.and_then(|one| one.per_model).or_else(by_curve)?;
-                Some(Configuration { per_model: Some(per_model), ..this })
+                Some(Recipe { per_model: Some(per_model), ..this })
             };
             Some(limits.into_iter().filter_map(at_limit).collect::<Vec<_>>())
         };
         let mut all: Vec<_> = self.curves.iter().filter_map(at_size).flatten().collect();
-        let untuned = self.summary.untuned;
-        let is_missing = untuned.micro_batch_size.and(untuned.per_model).is_some()
-            && !all.iter().any(|one| one.is(&untuned));
-        all.extend(is_missing.then_some(untuned));
+        let untuned = &self.summary.untuned;
+        let is_missing = !untuned.values.is_empty()
+            && untuned.per_model.is_some()
+            && !all.iter().any(|one| one.is(untuned));
+        all.extend(is_missing.then(|| untuned.clone()));
         all
     }
 
-    /// The half widths of the 95% intervals of a configuration's log time and log energy.
-    pub fn half_widths(&self, one: &Configuration, variance: &RunVariance) -> [f64; 2] {
+    /// The half widths of the 95% intervals of a recipe's log time and log energy.
+    pub fn half_widths(&self, one: &Recipe, variance: &RunVariance) -> [f64; 2] {
         let of_setting = self.curves.get(&one.batch_size).map_or([0.0; 2], |curve| {
-            if one.micro_batch_size == curve.run.micro_batch_size {
+            if one.values == curve.run.settings {
                 curve.deviations(one.limit)
             } else {
                 Baseline::of(&self.runs).epoch_sd(one.batch_size, &curve.run)
@@ -160,7 +165,7 @@ impl<'a> Findings<'a> {
         let is_as_found = |run: &RunRecord| {
             run.batch_size == run.start_size
                 && run.power_limit == run.found_limit
-                && run.start_micro_batch_size.is_none()
+                && run.untuned.is_none_or(|untuned| untuned.time == run.usage.time)
         };
         let is_untouched = self.runs.iter().all(|run| is_as_found(run) && !run.is_probe)
             && self.curves.values().all(|curve| curve.limits.len() <= 1);
@@ -176,7 +181,7 @@ impl<'a> Findings<'a> {
     }
 
     /// What the same measurements would choose under other weights, with the job's own among them.
-    pub fn what_if(&self) -> Vec<(f64, Configuration)> {
+    pub fn what_if(&self) -> Vec<(f64, Recipe)> {
         if !self.has_energy() || self.summary.models == 0 || self.curves.is_empty() {
             return Vec::new();
         }
@@ -184,14 +189,14 @@ impl<'a> Findings<'a> {
         let others = OTHER_ETAS.into_iter().filter(|&eta| eta != own);
         let mut choices: Vec<_> =
             others.filter_map(|eta| Some((eta, self.choice_at(eta)?))).collect();
-        choices.push((own, self.unapplied().unwrap_or(self.summary.tuned)));
+        choices.push((own, self.unapplied().unwrap_or(self.summary.tuned.clone())));
         choices.sort_by(|a, b| a.0.total_cmp(&b.0));
         choices
     }
 
     /// The limit that the windows favour, if the training stayed at the limit found all the same.
-    pub fn unapplied(&self) -> Option<Configuration> {
-        let tuned = self.summary.tuned;
+    pub fn unapplied(&self) -> Option<Recipe> {
+        let tuned = &self.summary.tuned;
         let curve = self
             .curves
             .get(&tuned.batch_size)
@@ -200,10 +205,10 @@ impl<'a> Findings<'a> {
         if limit == tuned.limit {
             return None;
         }
-        self.configurations().into_iter().find(|one| one.is(&Configuration { limit, ..tuned }))
+        self.recipes().into_iter().find(|one| one.is(&Recipe { limit, ..tuned.clone() }))
     }
 
-    fn choice_at(&self, eta: f64) -> Option<Configuration> {
+    fn choice_at(&self, eta: f64) -> Option<Recipe> {
         let mut runs = self.runs.clone();
         for (&size, curve) in &self.curves {
             let limit = curve.best_limit(curve.objective(eta));

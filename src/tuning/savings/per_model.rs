@@ -21,7 +21,7 @@ pub fn epochs_like(runs: &[RunRecord], batch_size: usize, like: &RunRecord) -> O
             .filter(|run| run.batch_size == batch_size && !run.is_probe && run.is_from_scratch())
     };
     let models = || at_size().filter(|run| run.gave_a_model());
-    if like.series.is_schedule() {
+    if like.series.goal.is_schedule() {
         // A script that stops by itself may take more epochs at one size than at another. Fewer may
         // as well come from a time limit or a smoke test, so they earn a size nothing.
         let (own, at_start) =
@@ -94,7 +94,8 @@ pub struct RunVariance {
 impl RunVariance {
     pub fn of(runs: &[RunRecord]) -> RunVariance {
         let mut by_size: BTreeMap<usize, Vec<f64>> = BTreeMap::new();
-        let scheduled = || runs.iter().filter(|run| run.series.is_schedule() && run.gave_a_model());
+        let scheduled =
+            || runs.iter().filter(|run| run.series.goal.is_schedule() && run.gave_a_model());
         let lengths = BTreeSet::from_iter(scheduled().map(|run| (run.max_epochs, run.epochs)))
             .into_iter()
             .map(|pair| pair.0)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::types::job::Job;
-use crate::types::record::{EnergySource, Outcome, RunRecord, Series, of_latest_task};
+use crate::types::record::{EnergySource, Outcome, RunRecord, of_latest_task};
 
 use crate::tuning::cost::CostModel;
 use crate::tuning::policy::hindsight::{self, Judged};
@@ -11,6 +11,7 @@ use crate::tuning::policy::{self, Context};
 use crate::tuning::savings::baseline::{self, BETWEEN_RUNS_SD, Baseline};
 use crate::tuning::savings::interval::{Change, Interval, Z_95};
 use crate::tuning::savings::per_model::{self, RunVariance};
+use crate::types::setting::{Choice, MICRO_BATCH_SIZE, Values};
 use crate::types::units::{Usage, Watts};
 
 /// The relative error of a measured epoch that two sizes must differ by, at the least.
@@ -20,7 +21,7 @@ const METRICS_AVERAGED: usize = 4;
 
 /// The best configuration found for a job, against not tuning. It displays as a table.
 ///
-/// Not tuning means the starting batch size and your own micro-batch size, at the original limit. Figures
+/// Not tuning means the starting batch size and your own settings, at the original limit. Figures
 /// per model are estimates: the start-up, and the mean epochs that a size has taken times one epoch at the limit.
 ///
 /// ```
@@ -43,8 +44,10 @@ const METRICS_AVERAGED: usize = 4;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Summary {
-    pub(crate) tuned: Configuration,
-    pub(crate) untuned: Configuration,
+    pub(crate) tuned: Recipe,
+    pub(crate) untuned: Recipe,
+    /// What the latest run at the best size has found of each setting.
+    pub(crate) choices: Vec<Choice>,
     pub(crate) untuned_total: Option<Usage>,
     /// Its parts, by run.
     pub(crate) earned: BTreeMap<u64, Usage>,
@@ -68,18 +71,19 @@ pub struct Summary {
     pub(crate) source: EnergySource,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Configuration {
+/// A way to train one model, and what that takes.
+#[derive(Clone, Debug)]
+pub struct Recipe {
     pub batch_size: usize,
     pub limit: Option<Watts>,
-    pub micro_batch_size: Option<usize>,
+    pub values: Values,
     pub per_model: Option<Usage>,
 }
 
-impl Configuration {
-    pub fn is(&self, other: &Configuration) -> bool {
-        let choice = |one: &Configuration| (one.batch_size, one.limit, one.micro_batch_size);
-        choice(self) == choice(other)
+impl Recipe {
+    pub fn is(&self, other: &Recipe) -> bool {
+        (self.batch_size, self.limit, &self.values)
+            == (other.batch_size, other.limit, &other.values)
     }
 }
 
@@ -96,7 +100,12 @@ impl Summary {
 
     /// The micro-batch size at that batch size, if the job has one.
     pub fn micro_batch_size(&self) -> Option<usize> {
-        self.tuned.micro_batch_size
+        self.tuned.values.micro_batch_size()
+    }
+
+    /// The value that is chosen for [a setting of your own](crate::Run::setting), as text.
+    pub fn setting(&self, name: &str) -> Option<&str> {
+        self.tuned.values.get(name)
     }
 
     /// The estimated usage of one model at that size and limit.
@@ -160,7 +169,7 @@ impl Summary {
         // With no target, only the runs of one sweep are known to have done the same work.
         let last = models().next_back();
         let is_alike = |run: &&RunRecord| {
-            !latest.series.target.is_empty()
+            !latest.series.goal.is_none()
                 || run.outcome == Some(Outcome::Reached)
                 || Some(run.recurrence) == last.map(|run| run.recurrence)
         };
@@ -171,7 +180,7 @@ impl Summary {
         let proven: BTreeSet<usize> =
             compared().filter(|run| run.gave_a_model()).map(|run| run.batch_size).collect();
         let cheapest = || proven.iter().copied().min_by(|&a, &b| cost(a).total_cmp(&cost(b)));
-        let has_goal = !latest.series.target.is_empty();
+        let has_goal = !latest.series.goal.is_none();
         let best = policy_best.filter(|_| has_goal).or_else(cheapest).unwrap_or(latest.batch_size);
 
         let start = latest.start_size;
@@ -216,19 +225,22 @@ impl Summary {
         let numbers = |is: fn(&Judged) -> bool| {
             judged.iter().filter(|model| is(model)).map(|model| model.run.number).collect()
         };
+        let own_micro_batch_size =
+            now.start_settings.micro_batch_size().map(|size| size.min(start));
         Some(Summary {
-            tuned: Configuration {
+            tuned: Recipe {
                 batch_size: best,
                 limit: at_best.and_then(|run| run.power_limit),
-                micro_batch_size: at_best.and_then(|run| run.micro_batch_size),
+                values: at_best.map(|run| run.settings.clone()).unwrap_or_default(),
                 per_model: tuned_at(best),
             },
-            untuned: Configuration {
+            untuned: Recipe {
                 batch_size: start,
                 limit: latest.found_limit,
-                micro_batch_size: now.start_micro_batch_size.map(|size| size.min(start)),
+                values: now.start_settings.clone().with(MICRO_BATCH_SIZE, own_micro_batch_size),
                 per_model: untuned,
             },
+            choices: now.choices.settings.clone(),
             untuned_total,
             earned: all.by_run,
             net: untuned_total
@@ -272,11 +284,11 @@ fn best_by_policy(runs: &[RunRecord], latest: &RunRecord) -> Option<usize> {
     let sizes: BTreeSet<usize> =
         runs.iter().flat_map(|run| [run.batch_size, run.start_size]).collect();
     let job = Job {
-        target: latest.series.parsed_target(),
+        target: latest.series.goal.target(),
         tolerance: latest.tolerance,
         max_steps: latest.max_steps,
         max_epochs: latest.max_epochs.max(1),
-        lower_is_better: latest.series.target == Series::SCHEDULES[1],
+        lower_is_better: latest.series.goal.is_schedule() && latest.series.goal.lower_is_better(),
         batch_sizes: Some(sizes.into_iter().collect()),
         ..Job::new("").start_at(latest.start_size)
     };

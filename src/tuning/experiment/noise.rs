@@ -1,8 +1,10 @@
 //! How much the windows vary by themselves, and which of them hold a pause.
 
-use super::comparison::{Comparison, Observation, pace};
+use super::comparison::{Comparison, Observation};
+use super::effect::Effect;
+use super::space::Point;
 use crate::types::record::{Disturbance, WindowRecord};
-use crate::types::units::Usage;
+use crate::types::units::{Seconds, Usage};
 
 /// A window is paused if its log time passes its neighbours' by this, and by this many sd.
 pub const LEAST_PAUSE: f64 = 0.25;
@@ -26,7 +28,7 @@ pub struct Noise {
     draw: [f64; SCALES],
 }
 
-/// Sums over the windows before one, with each level's effect taken out.
+/// Sums over the windows before one, with each configuration's effect taken out.
 #[derive(Clone, Copy, Default)]
 struct Sums {
     steps: f64,
@@ -39,8 +41,7 @@ struct Sums {
 }
 
 impl Noise {
-    /// `effect` gives a level's log time and log draw.
-    pub fn of(observations: &[Observation], effect: impl Fn(usize) -> (f64, f64)) -> Noise {
+    pub fn of(observations: &[Observation], effect: impl Fn(Point) -> Effect) -> Noise {
         let latest = &observations[observations.len().saturating_sub(16)..];
         let window_steps = latest.iter().map(|one| one.window.profile_steps as f64).sum::<f64>()
             / latest.len().max(1) as f64;
@@ -90,28 +91,30 @@ impl Noise {
         (between(&self.time), between(&self.draw))
     }
 
-    /// The variance of the log of a mean pace over this many steps, in visits that lie apart.
-    pub fn of_mean(&self, steps: f64) -> f64 {
-        let visit = steps.clamp(1.0, 4.0 * self.window_steps);
-        self.at(visit).0 * visit / steps.max(1.0)
+    /// Of the log time, for a comparison of two single windows.
+    pub fn of_window(&self) -> f64 {
+        self.time[0]
     }
 
-    /// The same as `at`, and more for a comparison that was far rougher than the rest, as at a slow start.
+    /// The variances of a comparison. They are as `at` gives, and more for a comparison that was far rougher than the rest, as at a slow start.
     pub fn of_comparison(&self, comparison: &Comparison) -> (f64, f64) {
         let (time, draw) = self.at(comparison.steps);
-        (time * (comparison.roughness / (3.0 * self.time[0])).max(1.0), draw)
+        (
+            time * (comparison.roughness / (3.0 * self.time[0])).max(1.0) + comparison.of_oddness,
+            draw,
+        )
     }
 }
 
 /// Warm-ups and random lengths make a block up to this much longer than its profiled steps.
 pub const BLOCK_MARGIN: f64 = 1.3;
 
-fn cumulate(observations: &[Observation], effect: impl Fn(usize) -> (f64, f64)) -> Vec<Sums> {
+fn cumulate(observations: &[Observation], effect: impl Fn(Point) -> Effect) -> Vec<Sums> {
     let mut sums = vec![Sums::default()];
     let mut previous: Option<&WindowRecord> = None;
-    for &Observation { window, level, draw } in observations {
+    for &Observation { window, point, draw, amount, .. } in observations {
         let before = sums[sums.len() - 1];
-        let (log_time, log_draw) = effect(level);
+        let Effect { log_time, log_draw } = effect(point);
         let time = window.usage.time.0 * (-log_time).exp();
         let is_new_epoch = previous.is_some_and(|previous| previous.epoch != window.epoch);
         let is_gap = previous.is_some_and(|previous| {
@@ -121,13 +124,15 @@ fn cumulate(observations: &[Observation], effect: impl Fn(usize) -> (f64, f64)) 
                 previous.end_step()
             });
             let is_far = window.epoch > previous.epoch + 1 || skipped > 2 * window.profile_steps;
-            previous.run != window.run
+            // A value that was tried once fits its windows exactly, and so would hide their noise.
+            previous.configuration.values != window.configuration.values
+                || previous.run != window.run
                 || previous.work.is_some() != window.work.is_some()
                 || (is_far && previous.block != window.block)
         });
         sums.push(Sums {
             steps: before.steps + window.profile_steps as f64,
-            work: before.work + window.amount(),
+            work: before.work + amount,
             time: before.time + time,
             energy: before.energy + time * draw.0 * (-log_draw).exp(),
             gaps: before.gaps + usize::from(is_gap),
@@ -163,11 +168,18 @@ fn neighbours(sums: &[Sums], steps: f64, spans_epochs: bool) -> impl Iterator<It
 }
 
 /// Sets aside the windows of `visit` that hold a pause, and returns the usage of those pauses.
-pub fn set_aside_pauses(earlier: &[WindowRecord], visit: &mut [WindowRecord]) -> Usage {
+/// `amount` gives the usual samples that a window amounts to.
+pub fn set_aside_pauses(
+    earlier: &[WindowRecord],
+    visit: &mut [WindowRecord],
+    amount: impl Fn(&WindowRecord) -> f64,
+) -> Usage {
     let mut total = Usage::ZERO;
-    for (paused, neighbour) in pauses(earlier, visit) {
+    for (paused, neighbour) in
+        pauses(earlier, visit, |window| window.usage.time * (1.0 / amount(window)))
+    {
         let steps =
-            visit[neighbour].usage.scaled(visit[paused].amount() / visit[neighbour].amount());
+            visit[neighbour].usage.scaled(amount(&visit[paused]) / amount(&visit[neighbour]));
         total = total.plus(visit[paused].usage.less(steps));
         (visit[paused].weight, visit[paused].disturbance) = (0.0, Some(Disturbance::Paused));
     }
@@ -175,10 +187,15 @@ pub fn set_aside_pauses(earlier: &[WindowRecord], visit: &mut [WindowRecord]) ->
 }
 
 /// The windows of `visit` that took far longer than their neighbours in it, each with its slower
-/// neighbour. The rule is the same at every setting, so leaving them out favours none.
-fn pauses(earlier: &[WindowRecord], visit: &[WindowRecord]) -> Vec<(usize, usize)> {
-    let is_one_visit =
-        |[a, b]: &&[WindowRecord; 2]| (a.run, a.block, a.setting) == (b.run, b.block, b.setting);
+/// neighbour. The rule is the same in every configuration, so leaving them out favours none.
+fn pauses(
+    earlier: &[WindowRecord],
+    visit: &[WindowRecord],
+    pace: impl Fn(&WindowRecord) -> Seconds,
+) -> Vec<(usize, usize)> {
+    let is_one_visit = |[a, b]: &&[WindowRecord; 2]| {
+        (a.run, a.block, &a.configuration) == (b.run, b.block, &b.configuration)
+    };
     let pairs = earlier.array_windows().chain(visit.array_windows()).filter(is_one_visit);
     let mut jumps: Vec<f64> = pairs.map(|[a, b]| (pace(a) / pace(b)).ln().abs()).collect();
     jumps.sort_by(f64::total_cmp);

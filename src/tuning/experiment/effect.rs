@@ -1,4 +1,4 @@
-//! What a setting does to the steps.
+//! What a configuration does to the steps.
 
 use crate::types::units::{Joules, Seconds, Usage};
 
@@ -48,13 +48,5 @@ pub struct Saving {
 impl Saving {
     pub fn usage(self) -> Usage {
         Usage { time: Seconds(self.amount[0]), energy: Some(Joules(self.amount[1])) }
-    }
-
-    /// Their errors are independent.
-    pub fn plus(self, other: Saving) -> Saving {
-        Saving {
-            amount: [0, 1].map(|part| self.amount[part] + other.amount[part]),
-            variance: [0, 1].map(|part| self.variance[part] + other.variance[part]),
-        }
     }
 }

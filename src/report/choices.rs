@@ -1,0 +1,76 @@
+//! Each setting in words and as data: the user's value, the chosen one, the cost by value, and why.
+
+use serde_json::{Value, json};
+
+use crate::types::setting::{Choice, MICRO_BATCH_SIZE, POWER_LIMIT, Why};
+use crate::types::text::printable;
+
+/// "Micro-batch size", or a user's own name for a setting.
+pub fn title(choice: &Choice) -> String {
+    match choice.name.as_str() {
+        POWER_LIMIT => "Power limit".into(),
+        MICRO_BATCH_SIZE => "Micro-batch size".into(),
+        name => format!("Setting {}", printable(name)),
+    }
+}
+
+/// "16, in place of 2. Cost by value: 2 100%, 8 61%, 16 55%."
+pub fn sentence(choice: &Choice) -> String {
+    let costs = choice.values.iter().filter_map(|one| {
+        Some(format!("{:.0}% at {}", 100.0 * one.cost?, label(choice, &one.value)))
+    });
+    let costs = Vec::from_iter(costs);
+    let costs = if costs.len() > 1 {
+        format!(" A step costs {}.", costs.join(", "))
+    } else {
+        String::new()
+    };
+    match choice.why {
+        Why::Cheapest => format!(
+            "{}, in place of {}.{costs}",
+            label(choice, &choice.chosen),
+            label(choice, &choice.own)
+        ),
+        _ => format!("{}{costs}", kept(choice)),
+    }
+}
+
+/// "250 W is kept: no other value is cheaper."
+pub fn kept(choice: &Choice) -> String {
+    format!("{} is kept: {}", label(choice, &choice.own), reason(&choice.why))
+}
+
+pub fn json(choice: &Choice) -> Value {
+    let values = choice
+        .values
+        .iter()
+        .map(|one| json!({"value": one.value, "cost": one.cost, "start_s": one.start_s}));
+    let why =
+        if let Why::RuledOut(_) = choice.why { json!("ruled_out") } else { json!(choice.why) };
+    json!({
+        "name": choice.name,
+        "own": choice.own,
+        "chosen": choice.chosen,
+        "why": why,
+        "reason": reason(&choice.why),
+        "values": Vec::from_iter(values),
+    })
+}
+
+fn label(choice: &Choice, value: &str) -> String {
+    printable(value) + if choice.name == POWER_LIMIT { " W" } else { "" }
+}
+
+fn reason(why: &Why) -> String {
+    printable(match why {
+        Why::Cheapest => "it is the cheapest that was found.",
+        Why::NoGain => "no other value was clearly cheaper.",
+        Why::TooShort => "the run was too short for a trial of another value to pay.",
+        Why::TooDearToStart => "the steps ahead could not repay the start of another value.",
+        Why::OutOfMemory => "other values do not fit in memory.",
+        Why::TooSlow => "a cheaper value would pass the bound on the slowdown.",
+        Why::Asked => "it was not open to change.",
+        Why::NoControl => "it cannot be set here. `leanburn doctor` says why.",
+        Why::RuledOut(cause) => cause,
+    })
+}

@@ -1,0 +1,78 @@
+//! Takes a step in the configuration of the moment, and again if that fails.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::FAILED;
+use crate::tuner::failure;
+use crate::tuner::run::Run;
+use crate::tuning::training::Exit;
+use crate::types::error::BoxError;
+use crate::types::setting::Levels;
+
+impl Run {
+    /// Calls `gradients` with the [micro-batch size](Run::micro_batch_size). If it fails or panics at
+    /// values that the tuner chose, as when memory runs out, they are given up and it is called again.
+    /// So it must start from no gradients, and leave the optimizer's step to its caller.
+    ///
+    /// ```
+    /// # let results = tempfile::tempdir()?;
+    /// let job = leanburn::Job::new("demo").start_at(64).micro_batch_size(2).max_steps(2000);
+    /// # let job = job.store(leanburn::Store::Sqlite);
+    /// let mut tuner = leanburn::Tuner::open(&results, job)?.gpu(leanburn::SimulatedGpu::v100());
+    /// tuner.train(|run| {
+    ///     for batch in run.batches(std::iter::repeat([1.0; 64])) {
+    ///         let gradient = run.with_micro_batch_size(|size| {
+    ///             Ok(batch.chunks(size).map(|part| part.iter().sum::<f64>() / 64.0).sum::<f64>())
+    ///         })?;
+    ///         assert_eq!(gradient, 1.0);
+    ///     }
+    ///     Ok(())
+    /// })?;
+    /// assert!(tuner.summary().and_then(|summary| summary.micro_batch_size()) > Some(2));
+    /// # Ok::<(), leanburn::BoxError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If `gradients` fails at your own values.
+    pub fn with_micro_batch_size<T>(
+        &self,
+        mut gradients: impl FnMut(usize) -> Result<T, BoxError>,
+    ) -> Result<T, BoxError> {
+        while self.handle.switches.levels() != Levels::default() {
+            let attempt =
+                match catch_unwind(AssertUnwindSafe(|| gradients(self.micro_batch_size()))) {
+                    Ok(Ok(result)) => return Ok(result),
+                    failed => failed,
+                };
+            let (levels, step) = (self.handle.switches.levels(), self.steps_before_this());
+            self.handle.with(|driver| match failure::exit_of(&attempt) {
+                Exit::OutOfMemory => driver.rule_out_for_memory(step),
+                _ => driver
+                    .values()
+                    .iter()
+                    .filter(|one| one.level > 0)
+                    .for_each(|one| driver.keep(&one.name, FAILED, step)),
+            });
+            if self.handle.switches.levels() == levels {
+                break;
+            }
+        }
+        gradients(if self.handle.switches.levels() == Levels::default() {
+            self.micro_batch_size()
+        } else {
+            self.own_micro_batch_size()
+        })
+    }
+
+    /// Leaves a setting at the user's value, from the middle of a step on.
+    #[cfg(feature = "burn")]
+    pub(crate) fn keep(&self, name: &str, cause: &str) {
+        self.handle.with(|driver| driver.keep(name, cause, self.steps_before_this()));
+    }
+
+    fn steps_before_this(&self) -> usize {
+        self.handle.step_count.done.load(Relaxed).saturating_sub(1)
+    }
+}

@@ -1,0 +1,141 @@
+//! What the experiment has chosen and why, for the user and for later runs.
+
+use super::Experiment;
+use super::objective::Objective;
+use super::space::Point;
+use crate::tuning::action::{Action, Actions};
+use crate::types::event::{Event, names};
+use crate::types::options::PowerControl;
+use crate::types::setting::{Choice, Choices, POWER_LIMIT, Tried, Why};
+use crate::types::units::Seconds;
+
+impl Experiment {
+    pub fn choices(&self) -> Choices {
+        let chosen = self.chosen();
+        let unbounded = self.best(Objective { max_slowdown: None, ..self.objective });
+        let of_values = (0..self.space.settings.len())
+            .map(|setting| self.choice_of_value(setting, chosen, unbounded));
+        let values = |&levels| self.space.configuration(Point { levels, limit: 0 }).values;
+        Choices {
+            settings: of_values.chain(self.choice_of_limit(chosen, unbounded)).collect(),
+            too_large: self.space.too_large[self.recalled_too_large..].iter().map(values).collect(),
+        }
+    }
+
+    /// Takes up the prices and the failures of earlier runs, which come oldest first.
+    pub(super) fn recall(&mut self, earlier: &[Choices]) {
+        let too_large = earlier.iter().flat_map(|choices| &choices.too_large);
+        let too_large = Vec::from_iter(
+            too_large.filter_map(|values| Some(self.space.point_of_values(values)?.levels)),
+        );
+        self.recalled_too_large = too_large.len();
+        self.space.too_large.splice(..0, too_large);
+        for choice in earlier.iter().flat_map(|choices| &choices.settings) {
+            for tried in &choice.values {
+                let Some(value) = self.space.find(&choice.name, &tried.value) else { continue };
+                self.starts.prices.extend(tried.start_s.map(|price| (value, Seconds(price))));
+                self.space.failed.extend(tried.has_failed.then_some((value, false)));
+            }
+        }
+    }
+
+    /// Tells of the best limit so far, unless it has been told.
+    pub fn announce(&mut self, actions: &mut Actions) {
+        let is_known = self.space.has_control && self.surface.is_some();
+        let Some(best) = is_known.then(|| self.best(self.objective).limit) else { return };
+        if self.announced.replace(best) != Some(best) {
+            let chosen = Event::new(names::LIMIT_CHOSEN)
+                .with("run", self.run)
+                .with("best_limit_w", self.space.limits[best].0)
+                .with("found_limit_w", self.space.limits[0].0)
+                .with("mode", self.mode.name())
+                .with("from_history", self.windows.iter().all(|window| window.run != self.run));
+            actions.push_back(Action::Announce(chosen));
+        }
+    }
+
+    fn choice_of_value(&self, setting: usize, chosen: Point, unbounded: Point) -> Choice {
+        let (declared, level) =
+            (&self.space.settings[setting], usize::from(chosen.levels[setting]));
+        let mut levels = Vec::from_iter(0..declared.values.len());
+        let place = |level: usize| declared.values[level].place.unwrap_or(f64::MIN);
+        levels.sort_by(|&a, &b| place(a).total_cmp(&place(b)));
+        let tried = |level: usize| Tried {
+            value: declared.values[level].label.clone(),
+            cost: self.lowest_cost(|point| {
+                (usize::from(point.levels[setting]) == level).then(|| point.at_limit(chosen.limit))
+            }),
+            start_s: self.starts.prices.get(&(setting, level)).map(|price| rounded(price.0)),
+            has_failed: self.space.failed.get(&(setting, level)) == Some(&true),
+        };
+        let values = levels
+            .into_iter()
+            .map(tried)
+            .filter(|one| one.cost.or(one.start_s).is_some() || one.has_failed);
+        let values = Vec::from_iter(values);
+        let others = || (1..declared.values.len()).map(|level| chosen.with(setting, level));
+        let is_dear = |point| {
+            self.starts
+                .new_values(&self.space, point)
+                .iter()
+                .any(|one| one.0.0 == setting && one.1.0 > 0.0)
+        };
+        let why = match self.space.kept.get(&setting) {
+            Some(cause) => Why::RuledOut(cause.clone()),
+            None if level > 0 => Why::Cheapest,
+            None if declared.values.len() == 1 => Why::Asked,
+            None if unbounded.levels[setting] > 0 => Why::TooSlow,
+            None if values
+                .iter()
+                .any(|one| one.cost.is_some() && one.value != declared.values[0].label) =>
+            {
+                Why::NoGain
+            }
+            None if others().any(|point| !self.space.fits(point)) => Why::OutOfMemory,
+            None if others().all(is_dear) => Why::TooDearToStart,
+            None => Why::TooShort,
+        };
+        let [own, chosen] = [0, level].map(|level| declared.values[level].label.clone());
+        Choice { name: declared.name.clone(), own, chosen, why, values }
+    }
+
+    fn choice_of_limit(&self, chosen: Point, unbounded: Point) -> Option<Choice> {
+        let label = |limit: usize| Some(self.space.limits.get(limit)?.0.round().to_string());
+        let tried = |limit: usize| {
+            let cost = Some(
+                self.lowest_cost(|point| (point.limit == limit).then(|| chosen.at_limit(limit)))?,
+            );
+            Some(Tried { value: label(limit)?, cost, ..Tried::default() })
+        };
+        let values = Vec::from_iter((0..self.space.limits.len()).rev().filter_map(tried));
+        let why = match self.mode {
+            _ if chosen.limit > 0 => Why::Cheapest,
+            PowerControl::Observe | PowerControl::Off => Why::Asked,
+            _ if self.objective.eta == 0.0 => Why::NoGain,
+            _ if !self.space.has_control => Why::NoControl,
+            _ if unbounded.limit > 0 => Why::TooSlow,
+            _ if values.len() > 1 => Why::NoGain,
+            _ => Why::TooShort,
+        };
+        Some(Choice {
+            name: POWER_LIMIT.into(),
+            own: label(0)?,
+            chosen: label(chosen.limit)?,
+            why,
+            values,
+        })
+    }
+
+    /// Of the points that `stand_in` gives for those that have been tried.
+    fn lowest_cost(&self, stand_in: impl Fn(Point) -> Option<Point>) -> Option<f64> {
+        let surface = self.surface.as_ref()?;
+        let points = surface.tried.iter().filter_map(|&point| stand_in(point));
+        points
+            .map(|point| rounded(self.objective.cost(surface, surface.effect(point))))
+            .reduce(f64::min)
+    }
+}
+
+fn rounded(figure: f64) -> f64 {
+    (figure * 1000.0).round() / 1000.0
+}

@@ -1,0 +1,336 @@
+//! What the steps that come next are for, within the budget for losses and the bound on the slowdown.
+
+use rand::RngExt;
+
+use super::constants::{
+    BELIEVED, BOUND_SDS, CHAIN_SDS, EXPLORING_WINDOWS, GAINS_AT_RISK, LEAST_SHIFT, LOSS_BUDGET,
+    PRICE_AT_RISK, RISK_SDS, SURVEY_SHARE, SURVEY_WINDOWS, UNSEEN_SLOWDOWN,
+};
+use super::design::{self, Design, Outlook};
+use super::space::Point;
+use super::{Experiment, noise, search};
+use crate::tuning::action::Actions;
+use crate::tuning::windows::Sizing;
+use crate::types::options::PowerControl;
+use crate::types::units::Seconds;
+
+/// Under a bound, the account is looked at after this long, or after a tenth of the run if that is longer.
+const CHECK_PERIOD: Seconds = Seconds(5.0);
+/// A run is planned as if it had at least this many visits.
+const SHORTEST_RUN: f64 = 30.0;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Task {
+    Visit(Visit),
+    /// Steps with no window. `None` is for as long as they go on.
+    Rest(Point, Option<usize>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Visit {
+    pub point: Point,
+    pub block: u64,
+    pub windows: usize,
+}
+
+/// Where the loop is.
+#[derive(Clone, Copy)]
+pub struct Place {
+    /// In the user's own configuration.
+    pub step_time: Seconds,
+    /// Of the windows in the configuration that the run rests in, and in the user's own.
+    pub sizing: Sizing,
+    pub own_sizing: Sizing,
+    /// The steps of this epoch that windows may use, and those of them that are still to come.
+    pub epoch_steps: usize,
+    pub steps_left: usize,
+    /// Until the run's end, if that is known, and whether that is the loop's own length.
+    pub planned_steps: Option<(f64, bool)>,
+}
+
+impl Place {
+    /// The steps to plan for, after `done`. The user may leave before a mere maximum, so that is
+    /// believed only up to a few times the past.
+    fn steps_ahead(&self, done: f64, times_the_past: f64) -> f64 {
+        let past = done + self.shortest_run();
+        match self.planned_steps {
+            Some((planned, true)) => planned,
+            Some((planned, false)) => planned.min(times_the_past * past),
+            None => 1.5 * past,
+        }
+    }
+
+    fn shortest_run(&self) -> f64 {
+        SHORTEST_RUN * self.sizing.visit(self.sizing.fewest_windows)
+    }
+
+    /// A block that can fit in an epoch waits for one, since steps differ across an epoch's end.
+    fn must_wait(&self, block_steps: f64) -> bool {
+        let block_steps = (noise::BLOCK_MARGIN * block_steps) as usize;
+        self.steps_left < block_steps && block_steps <= self.epoch_steps
+    }
+}
+
+/// What is to be done, before it is put in order and given a block.
+enum Plan {
+    Block(Vec<Point>, usize),
+    /// One more visit in the block that has just ended.
+    Chain(Point, usize),
+    Rest(Option<f64>),
+}
+
+/// A plan, and what follows from it for the experiment.
+struct Stage {
+    plan: Plan,
+    resting: Point,
+    is_exploring: bool,
+}
+
+impl Experiment {
+    pub fn next(&mut self, place: Place, actions: &mut Actions) -> Task {
+        let mut rest = None;
+        if self.queue.is_empty() {
+            let Stage { plan, resting, is_exploring } = self.stage(place);
+            self.resting = resting;
+            match plan {
+                Plan::Block(points, windows) => self.begin_block(points, windows),
+                Plan::Chain(point, windows) => {
+                    self.queue.push_back(Visit { point, block: self.blocks, windows })
+                }
+                Plan::Rest(steps) => rest = steps.map(|steps| (steps as usize).max(1)),
+            }
+            if is_exploring {
+                self.explored_windows +=
+                    self.queue.iter().map(|visit| visit.windows as f64).sum::<f64>();
+            } else {
+                self.announce(actions);
+            }
+        }
+        let point = self.queue.front().map_or(self.resting(), |visit| visit.point);
+        match self.starts.steps_due(&self.space, point) {
+            0 => self.queue.pop_front().map_or(Task::Rest(point, rest), Task::Visit),
+            first_steps => Task::Rest(point, Some(first_steps)),
+        }
+    }
+
+    fn stage(&self, place: Place) -> Stage {
+        let (steps, fewest) = (self.steps(), place.sizing.fewest_windows);
+        let stay = |plan, resting| Stage { plan, resting, is_exploring: false };
+        if !self.wants_windows() {
+            return stay(Plan::Rest(None), Point::OWN);
+        } else if steps < self.waits_until {
+            return stay(Plan::Rest(Some((self.waits_until - steps).ceil())), self.resting);
+        }
+        let Some(surface) =
+            self.surface.as_ref().filter(|_| self.space.has_control || self.space.has_choice())
+        else {
+            return Stage {
+                is_exploring: true,
+                ..stay(Plan::Block(vec![Point::OWN], 2 * fewest - 1), Point::OWN)
+            };
+        };
+        let ahead = place.steps_ahead(
+            steps,
+            if self.space.has_choice() { BELIEVED.values } else { BELIEVED.limit },
+        );
+        self.stage_of(
+            &Design::new(Outlook {
+                surface,
+                space: &self.space,
+                starts: &self.starts,
+                account: &self.account.estimate(surface),
+                objective: self.objective,
+                steps: steps.max(1.0),
+                steps_ahead: ahead.max(place.shortest_run() - steps),
+                steps_to_repay: ahead.max(1.0),
+                runs: 1.0 + self.earlier_runs as f64,
+                step_time: place.step_time,
+                sizing: place.sizing,
+                own_sizing: place.own_sizing,
+            }),
+            place,
+        )
+    }
+
+    fn stage_of(&self, design: &Design, place: Place) -> Stage {
+        let (&Design { leader, duty, visit_windows, .. }, visit) = (design, design.visit());
+        let (steps, surface, held) = (self.steps(), design.outlook.surface, self.held(leader));
+        let wanted = if duty >= 0.5 { held } else { Point::OWN };
+        // Back to back, the windows also show the noise over longer spans.
+        let gap = if design.gap < visit { 0.0 } else { design.gap };
+        // A run that starts from a plain gain goes on with the gap that an earlier one left.
+        let (last_control, factor) = self.last_control.unwrap_or((0.0, 0.0));
+        let gap_left =
+            self.first_gap_share * design.least_gap * f64::from(self.last_control.is_none());
+        let until_control = last_control + gap * factor + gap_left - steps;
+        let unverified = unverified_room(design, wanted);
+        let has_shifted = self.account.shift > LEAST_SHIFT
+            && (self.last_control.is_none() || steps - last_control > gap / 3.0);
+        let is_due = (self.mode == PowerControl::Tune || held != Point::OWN)
+            && (until_control <= 0.0 || self.cusum.0 > 1.0 || unverified < visit || has_shifted);
+
+        let mut limits = (1..self.space.limits.len()).map(|limit| leader.at_limit(limit));
+        let untried = limits.find(|point| {
+            self.tries_every_limit && self.space.allows(*point) && !surface.tried.contains(point)
+        });
+        let stake = self.stakes(design);
+        let challenger = search::challenger(design, &stake);
+        let is_control_cheap =
+            design.least_gap == 0.0 && (is_due && gap == 0.0 || duty < 0.75 && is_due);
+        let pair = match (untried, challenger) {
+            (Some(point), _) => Some([point.at_found(), point]),
+            (_, Some(point)) if is_control_cheap || leader == Point::OWN => {
+                Some([Point::OWN, point])
+            }
+            _ if is_due && held != Point::OWN => Some([Point::OWN, held]),
+            (_, Some(point)) if duty >= 0.75 || held != leader || !leader.has_own_values() => {
+                Some([leader, point])
+            }
+            _ if is_due => search::best_rival(design)
+                .filter(|&point| stake(point) < 1.0)
+                .map(|point| [Point::OWN, point]),
+            _ => None,
+        };
+        let rest_allowed = room(design, wanted).min(unverified);
+        let is_affordable = pair.is_none_or(|[a, b]| {
+            room(design, a).min(room(design, b)) >= visit * (1.0 + f64::from(a != Point::OWN))
+        });
+        let may_rest = rest_allowed >= place.sizing.visit(1)
+            && (is_affordable || rest_allowed == f64::INFINITY);
+        let fallback =
+            Some(wanted.at_found()).filter(|&point| room(design, point) == f64::INFINITY);
+        let resting = if may_rest { wanted } else { fallback.unwrap_or(Point::OWN) };
+        let stage = |plan| Stage { plan, resting, is_exploring: challenger.or(untried).is_some() };
+
+        let rest = match pair {
+            _ if !is_affordable => visit,
+            Some([_, point])
+                if Some(point) == challenger
+                    && self.may_chain(design, point)
+                    && !place.must_wait(visit) =>
+            {
+                return stage(Plan::Chain(point, 1));
+            }
+            Some(_) if place.must_wait(2.0 * visit) => return stage(Plan::Rest(None)),
+            Some(pair) => return stage(Plan::Block(pair.into(), visit_windows)),
+            None if until_control > 0.0 => until_control,
+            None => gap.max(steps / 4.0),
+        };
+        let rest = match self.objective.max_slowdown {
+            Some(_) if resting != wanted => rest.min(visit),
+            Some(_) if resting != Point::OWN => {
+                rest.min(rest_allowed).min((CHECK_PERIOD / place.step_time).max(steps / 10.0))
+            }
+            _ => rest.min(steps.max(visit)),
+        };
+        stage(self.rest_or_survey(design, resting, rest))
+    }
+
+    /// Windows in the resting configuration show the noise, the pauses among the steps, and a change of pace.
+    fn rest_or_survey(&self, design: &Design, resting: Point, rest: f64) -> Plan {
+        let sizing = design.outlook.sizing;
+        let (windows, longest) = ((rest / sizing.visit(1)) as usize, design.visit_windows.max(8));
+        if design.wanted_share > 0.25
+            && self.windows.len() < SURVEY_WINDOWS
+            && windows >= sizing.fewest_windows
+        {
+            return Plan::Block(vec![resting], windows.min(longest));
+        }
+        let last_timed = self.last_visit.filter(|last| last.0 == resting).map(|last| last.1);
+        match last_timed.map_or(0.0, |last| last * (1.0 + SURVEY_SHARE) - self.steps()) {
+            _ if resting.has_own_values() => Plan::Rest(Some(rest)),
+            until if until >= design.visit() => Plan::Rest(Some(rest.min(until))),
+            _ => Plan::Block(
+                vec![resting],
+                windows.clamp(sizing.fewest_windows, 2 * sizing.fewest_windows),
+            ),
+        }
+    }
+
+    fn begin_block(&mut self, mut points: Vec<Point>, windows: usize) {
+        self.blocks += 1;
+        // Long visits vary in their number of windows too, since the windows' lengths average out.
+        let windows = if windows >= 6 {
+            self.random.random_range(windows * 5 / 6..=windows * 7 / 6)
+        } else {
+            windows
+        };
+        let first = self.random.random_range(0..points.len());
+        points.rotate_left(first);
+        self.queue.extend(points.into_iter().map(|point| Visit {
+            point,
+            block: self.blocks,
+            windows,
+        }));
+    }
+
+    /// Whether the visit that has just ended serves to compare other values with the leader's.
+    fn may_chain(&self, design: &Design, point: Point) -> bool {
+        let Outlook { surface, sizing, .. } = design.outlook;
+        let Some((last, _)) =
+            self.last_visit.filter(|&(last, end)| end == self.steps() && last != point)
+        else {
+            return false;
+        };
+        let noise =
+            surface.noise.at(sizing.profiled(1)).0 + surface.variances(last, design.leader).0;
+        point.levels != design.leader.levels
+            && surface.variances(point, design.leader).0 > CHAIN_SDS.powi(2) * noise
+    }
+
+    /// Gives the share of what is left of the budget for losses that a visit to a point would risk.
+    fn stakes(&self, design: &Design) -> impl Fn(Point) -> f64 {
+        let (outlook @ Outlook { surface, steps, steps_ahead, .. }, leader) =
+            (design.outlook, design.leader);
+        let cost = move |point| self.objective.cost(surface, surface.effect(point));
+        let so_far = self.steps.iter().map(|(&point, steps)| steps * (cost(point) - 1.0));
+        let start = (
+            self.prices_paid / outlook.step_time,
+            outlook.steps_to_repay * design::gain_of_values(outlook, leader, 1.0),
+        );
+        let (losses, gains) =
+            so_far.fold(start, |(losses, gains), x| (losses + x.max(0.0), gains - x.min(0.0)));
+        let windows_so_far = steps / outlook.sizing.visit(1);
+        let has_windows_left = self.explored_windows
+            <= EXPLORING_WINDOWS * (1.0 + (windows_so_far / EXPLORING_WINDOWS).ln_1p());
+        move |point| {
+            let deviation = self.objective.deviation(surface, point, Point::OWN);
+            let excess = cost(point) * (RISK_SDS.between(point, leader) * deviation).exp() - 1.0;
+            let risk = (design.visit() + self.starts.steps_due(&self.space, point) as f64)
+                * excess.max(0.0)
+                + PRICE_AT_RISK * design.price(point);
+            let budget = LOSS_BUDGET.between(point, leader) * (steps + steps_ahead)
+                + GAINS_AT_RISK.between(point, leader) * gains;
+            if has_windows_left { risk / (budget - losses).max(1e-9) } else { f64::INFINITY }
+        }
+    }
+}
+
+/// The steps at `point` that the bound on the slowdown leaves room for.
+fn room(design: &Design, point: Point) -> f64 {
+    let Outlook { surface, account, step_time, .. } = design.outlook;
+    let log_time = surface.effect(point).log_time + surface.variances(point, Point::OWN).0.sqrt();
+    room_for(
+        design,
+        point,
+        log_time,
+        BOUND_SDS * account.variance[0].sqrt() + design.price(point) * step_time.0,
+    )
+}
+
+/// The same before the next control block, should the job have become a full load.
+fn unverified_room(design: &Design, point: Point) -> f64 {
+    let Outlook { surface, account, .. } = design.outlook;
+    let reserve = account.unseen_slowdown.0 - UNSEEN_SLOWDOWN * account.untuned[0];
+    room_for(design, point, surface.effect_at_full_load(point).log_time, reserve)
+}
+
+fn room_for(design: &Design, point: Point, log_time: f64, reserve: f64) -> f64 {
+    let Outlook { objective, account, step_time, .. } = design.outlook;
+    let is_quicker = log_time < 0.0 && !point.has_own_values() && design.price(point) == 0.0;
+    let Some(bound) = objective.max_slowdown.filter(|_| point != Point::OWN && !is_quicker) else {
+        return f64::INFINITY;
+    };
+    let slack = bound * account.untuned[0] - account.actual[0] - reserve;
+    slack.max(0.0) / ((log_time.exp() - bound).max(1e-9) * step_time.0)
+}
