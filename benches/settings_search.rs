@@ -13,6 +13,8 @@ use rayon::prelude::*;
 /// Prints a row. Returns the shares of the gain taken, of the jobs over 2% dearer, and of the claims that hold.
 fn report<'a>(name: &str, outcomes: impl Iterator<Item = &'a Outcome> + Clone) -> [f64; 3] {
     let (all, claims) = (|| outcomes.clone(), || outcomes.clone().flat_map(|one| one.claims));
+    let mut widths = Vec::from_iter(claims().map(|[low, high, _]| high - low));
+    widths.sort_by(f64::total_cmp);
     let shares = [
         mean(
             all().filter(|one| one.best_cost < -0.1).map(|one| (one.cost / one.best_cost).min(1.0)),
@@ -23,7 +25,7 @@ fn report<'a>(name: &str, outcomes: impl Iterator<Item = &'a Outcome> + Clone) -
                 .map(|[low, high, truth]| f64::from((low - 1e-9..=high + 1e-9).contains(&truth))),
         ),
         mean(claims().map(|[_, high, truth]| f64::from(truth > high + 0.03))),
-        mean(claims().map(|[low, high, _]| high - low)),
+        widths.get(widths.len() / 2).copied().unwrap_or(0.0),
     ];
     let cells: String = shares.iter().map(|share| format!("{:7.1}", 100.0 * share)).collect();
     println!(
@@ -36,8 +38,8 @@ fn report<'a>(name: &str, outcomes: impl Iterator<Item = &'a Outcome> + Clone) -
 
 fn main() -> Result<(), BoxError> {
     let mut numbers = std::env::args().filter_map(|argument| argument.parse().ok());
-    // The constants were chosen on the jobs from 0 to 999.
-    let (first, count) = (numbers.next().unwrap_or(10_000), numbers.next().unwrap_or(1000));
+    // The constants were chosen on the jobs from 0 to 2,499, and checked once on those from 10,000.
+    let (first, count) = (numbers.next().unwrap_or(20_000), numbers.next().unwrap_or(1000));
     let mut misses = Vec::new();
     for (length, least_gains) in [(LONG, [0.9, 0.95]), (SHORT, [0.75, 0.75])] {
         let seeds = (first..first + count).into_par_iter();

@@ -55,7 +55,7 @@ impl Inbox {
         };
         let (of_signals, mut signals) = (sender.clone(), child::signals(launches)?);
         thread::Builder::new()
-            .spawn(move || signals.try_for_each(|signal| of_signals.send(News::Signal(signal))))?;
+            .spawn(move || signals.all(|signal| of_signals.send(News::Signal(signal)).is_ok()))?;
         let inbox = Inbox { folder, address, sender, news };
         inbox.listen(listener).map(|()| inbox)
     }

@@ -178,7 +178,8 @@ impl Account {
             sum.unseen_slowdown += spans.usage[0].time * risk;
             // The job may have drifted since the last control block.
             let drift =
-                (harmless_sd(surface, point) + self.shift) / 2.0 * f64::from(point != Point::OWN);
+                (harmless_sd(surface, point) + self.shift + surface.unconfirmed(point) / 2.0) / 2.0
+                    * f64::from(point != Point::OWN);
             (0..2)
                 .for_each(|part| of_drift[part] += (open.sum.untuned[part] - before[part]) * drift);
         }

@@ -56,6 +56,8 @@ pub const DRAW_SPREAD: f64 = 0.5;
 pub const SURPRISE: (f64, f64) = (0.2, 0.3);
 /// A value that is dear to start was listed for a reason, and is expected to have this log time.
 pub const DEAR_LOG_TIME: f64 = -0.15;
+/// Once started, it is expected to take this share of its price again for each new set of other values.
+pub const RESTART_SHARE: f64 = 0.2;
 /// The mean room in memory beyond what is known to fit, and the sd of a front's figure, both in doublings.
 pub const USUAL_ROOM: f64 = 4.0;
 pub const LOAD_SD: f64 = 0.5;
@@ -111,6 +113,8 @@ pub const LEAST_CONTROL_SHARE: f64 = 0.005;
 pub const UNSEEN_LOSS: f64 = 0.025;
 /// Where a gain from the declared settings is plain, they give up at most this share of the untuned cost.
 pub const CONTROL_COST: f64 = 0.01;
+/// A control block is due once this much of the log time that is gained has had none, beyond the noise.
+pub const MOST_UNCONFIRMED: f64 = 0.15;
 /// A gain is plain by as much as it passes this many sd.
 pub const PLAIN_SDS: f64 = 2.5;
 /// A setting stays at the user's value unless another gains this share of the cost, and this many sd.
@@ -130,10 +134,11 @@ pub const LEAST_IMPROVEMENT: ByKind = ByKind { limit: 0.0005, values: 0.002 };
 /// What waiting for the device at its edges is taken to add to a window's cost.
 pub const WAITING_COST: f64 = 0.005;
 /// Configurations worse than the user's own may cost this share of the run.
-pub const LOSS_BUDGET: ByKind = ByKind { limit: 0.004, values: 0.018 };
+pub const LOSS_BUDGET: ByKind = ByKind { limit: 0.004, values: 0.017 };
 /// A trial is taken to risk a cost this many sd above its mean.
 pub const RISK_SDS: ByKind = ByKind { limit: 1.0, values: 0.7 };
-/// It is also taken to risk this share of its start's price, since it may well gain.
+/// It is also taken to risk this share of its start's price, since it may well gain. A job that
+/// has recurred risks less, since its next runs would gain too.
 pub const PRICE_AT_RISK: f64 = 0.6;
 /// A trial's value is weighed by this power of the share of that budget which it would leave.
 pub const STAKE_POWER: ByKind = ByKind { limit: 0.0, values: 2.0 };

@@ -4,7 +4,7 @@ use rand::RngExt;
 
 use super::constants::{
     BELIEVED, BOUND_SDS, CHAIN_SDS, EXPLORING_WINDOWS, GAINS_AT_RISK, LEAST_SHIFT, LOSS_BUDGET,
-    PRICE_AT_RISK, RISK_SDS, SURVEY_SHARE, SURVEY_WINDOWS, UNSEEN_SLOWDOWN,
+    MOST_UNCONFIRMED, PRICE_AT_RISK, RISK_SDS, SURVEY_SHARE, SURVEY_WINDOWS, UNSEEN_SLOWDOWN,
 };
 use super::design::{self, Design, Outlook};
 use super::space::Point;
@@ -74,6 +74,8 @@ impl Place {
 /// What is to be done, before it is put in order and given a block.
 enum Plan {
     Block(Vec<Point>, usize),
+    /// The same, where a single window serves for the second point.
+    Glance([Point; 2], usize),
     /// One more visit in the block that has just ended.
     Chain(Point, usize),
     Rest(Option<f64>),
@@ -94,6 +96,13 @@ impl Experiment {
             self.resting = resting;
             match plan {
                 Plan::Block(points, windows) => self.begin_block(points, windows),
+                Plan::Glance(pair, windows) => {
+                    self.begin_block(pair.into(), windows);
+                    self.queue
+                        .iter_mut()
+                        .filter(|visit| visit.point == pair[1])
+                        .for_each(|visit| visit.windows = 1);
+                }
                 Plan::Chain(point, windows) => {
                     self.queue.push_back(Visit { point, block: self.blocks, windows })
                 }
@@ -166,8 +175,6 @@ impl Experiment {
         let unverified = unverified_room(design, wanted);
         let has_shifted = self.account.shift > LEAST_SHIFT
             && (self.last_control.is_none() || steps - last_control > gap / 3.0);
-        let is_due = (self.mode == PowerControl::Tune || held != Point::OWN)
-            && (until_control <= 0.0 || self.cusum.0 > 1.0 || unverified < visit || has_shifted);
 
         let mut limits = (1..self.space.limits.len()).map(|limit| leader.at_limit(limit));
         let untried = limits.find(|point| {
@@ -175,8 +182,16 @@ impl Experiment {
         });
         let stake = self.stakes(design);
         let challenger = search::challenger(design, &stake);
-        let is_control_cheap =
-            design.least_gap == 0.0 && (is_due && gap == 0.0 || duty < 0.75 && is_due);
+        let is_unconfirmed = surface.unconfirmed(held)
+            > MOST_UNCONFIRMED + 2.0 * surface.noise.at(visit).0.sqrt()
+            && (challenger.is_none() || steps - last_control > gap / 3.0);
+        let is_due = (self.mode == PowerControl::Tune || held != Point::OWN)
+            && (until_control <= 0.0
+                || self.cusum.0 > 1.0
+                || unverified < visit
+                || has_shifted
+                || is_unconfirmed);
+        let is_control_cheap = is_due && design.least_gap == 0.0 && (gap == 0.0 || duty < 0.75);
         let pair = match (untried, challenger) {
             (Some(point), _) => Some([point.at_found(), point]),
             (_, Some(point)) if is_control_cheap || leader == Point::OWN => {
@@ -212,6 +227,9 @@ impl Experiment {
                 return stage(Plan::Chain(point, 1));
             }
             Some(_) if place.must_wait(2.0 * visit) => return stage(Plan::Rest(None)),
+            Some(pair) if Some(pair[1]) == challenger && is_plain(design, pair[1], pair[0]) => {
+                return stage(Plan::Glance(pair, visit_windows));
+            }
             Some(pair) => return stage(Plan::Block(pair.into(), visit_windows)),
             None if until_control > 0.0 => until_control,
             None => gap.max(steps / 4.0),
@@ -266,16 +284,9 @@ impl Experiment {
 
     /// Whether the visit that has just ended serves to compare other values with the leader's.
     fn may_chain(&self, design: &Design, point: Point) -> bool {
-        let Outlook { surface, sizing, .. } = design.outlook;
-        let Some((last, _)) =
-            self.last_visit.filter(|&(last, end)| end == self.steps() && last != point)
-        else {
-            return false;
-        };
-        let noise =
-            surface.noise.at(sizing.profiled(1)).0 + surface.variances(last, design.leader).0;
-        point.levels != design.leader.levels
-            && surface.variances(point, design.leader).0 > CHAIN_SDS.powi(2) * noise
+        self.last_visit.is_some_and(|(last, end)| {
+            end == self.steps() && last != point && is_plain(design, point, last)
+        })
     }
 
     /// Gives the share of what is left of the budget for losses that a visit to a point would risk.
@@ -298,12 +309,20 @@ impl Experiment {
             let excess = cost(point) * (RISK_SDS.between(point, leader) * deviation).exp() - 1.0;
             let risk = (design.visit() + self.starts.steps_due(&self.space, point) as f64)
                 * excess.max(0.0)
-                + PRICE_AT_RISK * design.price(point);
+                + PRICE_AT_RISK / outlook.runs.sqrt() * design.price(point);
             let budget = LOSS_BUDGET.between(point, leader) * (steps + steps_ahead)
                 + GAINS_AT_RISK.between(point, leader) * gains;
             if has_windows_left { risk / (budget - losses).max(1e-9) } else { f64::INFINITY }
         }
     }
+}
+
+/// Whether one window at `point`, beside a visit to `other`, settles much of how it differs from the leader.
+fn is_plain(design: &Design, point: Point, other: Point) -> bool {
+    let Outlook { surface, sizing, .. } = design.outlook;
+    let noise = surface.noise.at(sizing.profiled(1)).0 + surface.variances(other, design.leader).0;
+    point.levels != design.leader.levels
+        && surface.variances(point, design.leader).0 > CHAIN_SDS.powi(2) * noise
 }
 
 /// The steps at `point` that the bound on the slowdown leaves room for.

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::constants::RESTART_SHARE;
 use super::space::{Point, Space};
-use crate::types::setting::Levels;
+use crate::types::setting::{Candidate, Levels};
 use crate::types::units::Seconds;
 
 pub struct Starts {
@@ -64,7 +65,14 @@ impl Starts {
 
     /// What starting `point` is expected to add.
     pub fn price(&self, space: &Space, point: Point) -> Seconds {
-        self.new_values(space, point).into_iter().map(|(_, price)| price).sum()
+        let new = self.new_values(space, point);
+        let is_old = |&(setting, level, _): &(usize, usize, &Candidate)| {
+            level > 0 && new.iter().all(|one| one.0.0 != setting)
+        };
+        let again: Seconds =
+            space.values_of(point).filter(is_old).map(|(_, _, value)| value.start_time()).sum();
+        new.iter().map(|one| one.1).sum::<Seconds>()
+            + again * (RESTART_SHARE * f64::from(!self.started.contains(&point.levels)))
     }
 
     /// Shares `price` among the values that were new, in the proportion of what was expected of them.

@@ -24,6 +24,8 @@ pub struct Surface {
     pub own_draw: Watts,
     /// In the latest visit to it.
     pub own_pace: Seconds,
+    /// The log time that the latest control block showed.
+    confirmed: f64,
     pub work: WorkModel,
     /// The points that have been compared with another.
     pub tried: BTreeSet<Point>,
@@ -74,6 +76,8 @@ impl Surface {
         let draws = points.iter().map(|&point| (point.levels, draw_at(point))).collect();
         let prior = Prior::new(space, (draws, draw_at(at_found().next()?.point)));
         let tried = BTreeSet::from_iter(comparisons.iter().flat_map(|one| [one.base, one.other]));
+        let confirmed =
+            comparisons.iter().rfind(|one| one.base == Point::OWN).map_or(0.0, |one| one.log_time);
         let given = |noise: Noise| {
             let readings = |part: fn(&Comparison, (f64, f64)) -> (f64, f64)| {
                 pooled(comparisons.iter().map(|one| (one, part(one, noise.of_comparison(one)))))
@@ -97,6 +101,7 @@ impl Surface {
             Some(Surface {
                 own_draw,
                 own_pace,
+                confirmed,
                 work: work.clone(),
                 tried,
                 noise,
@@ -131,6 +136,13 @@ impl Surface {
     /// The part of that which the limit adds to the other settings' effect.
     pub fn effect_of_limit(&self, point: Point) -> Effect {
         self.effect(point).less(self.effect(point.at_found()))
+    }
+
+    /// How much of the values' gain in log time rests on other comparisons than the latest control block.
+    /// A job that speeds up by itself in the middle of those would look the same.
+    pub fn unconfirmed(&self, point: Point) -> f64 {
+        (self.confirmed.min(0.0) - self.effect(point).log_time).max(0.0)
+            * f64::from(!point.has_own_values())
     }
 
     /// The variances of the log time and the log draw at one point against another.
