@@ -40,7 +40,9 @@ fn blocks(page: &Path) -> Vec<(String, String)> {
 #[test]
 fn every_other_block_is_an_excerpt_of_a_file_that_ci_runs() {
     let trimmed = |text: &str| text.lines().map(str::trim).collect::<Vec<_>>().join("\n");
-    let sources = files("examples").chain(files("tests/manual")).chain(files("tests/stores"));
+    let sources = ["examples", "examples/pytorch", "tests/manual", "tests/stores"]
+        .into_iter()
+        .flat_map(files);
     let code: String = sources.map(|path| trimmed(&read(path))).collect();
     let scripts = read(".ci/run") + &read(".ci/check-install");
     for page in pages() {
