@@ -15,6 +15,7 @@ mod learner;
 #[cfg(feature = "train")]
 mod metrics;
 mod parts;
+mod sameness;
 
 use std::sync::Arc;
 

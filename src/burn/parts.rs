@@ -2,30 +2,28 @@
 
 use std::ops::Range;
 
-use ::burn::module::{Module, ModuleVisitor, Param};
+use ::burn::module::Module;
 use ::burn::optim::{GradientsAccumulator, GradientsParams};
-use ::burn::tensor::{FloatDType, Tensor};
+use ::burn::tensor::Tensor;
 use procfs_core::process::Status;
 use procfs_core::{FromRead, Meminfo};
 
+use super::sameness;
 use crate::lock::lock;
-use crate::tuner::settings::micro_batch_size::{BATCH_NORM, OTHER_LOSS};
 use crate::types::setting::MICRO_BATCH_SIZE;
 use crate::{BoxError, Run};
 
 /// A new size must leave room for this many times its forward pass, for the backward pass and for
 /// longer batches.
 const HEADROOM: u64 = 2;
-/// Two splits agree if their losses differ by less than this share. The second is for a random loss.
-const TOLERANCES: (f64, f64) = (2e-3, 0.1);
 
 /// Splits a batch into micro-batches of [the size of the moment](Run::micro_batch_size), and returns the whole
 /// batch's gradients and mean loss.
 ///
 /// `weights` has what each sample counts for in the loss: 1, or its tokens for a loss per token. `loss`
 /// gives the mean loss of a range of the samples. It may be called again for the same ones, so it should
-/// change nothing. A model with batch normalisation, or whose loss is seen to depend on the split, stays
-/// at your own size.
+/// change nothing. Now and then the gradients are compared with those at your own size. If they differ, or
+/// the model has batch normalisation or dropout, it stays at your own size.
 ///
 /// # Errors
 ///
@@ -36,74 +34,62 @@ pub fn accumulate<M: Module>(
     weights: &[usize],
     mut loss: impl FnMut(Range<usize>) -> Tensor<1>,
 ) -> Result<(GradientsParams, Tensor<1>), BoxError> {
-    let total = weights.iter().sum::<usize>() as f64;
     if !std::mem::replace(&mut lock(&run.checks).has_seen_layers, true) {
-        let mut layers = Layers::default();
-        model.visit(&mut layers);
-        layers.has_batch_norm.then(|| run.keep(MICRO_BATCH_SIZE, BATCH_NORM));
+        sameness::obstacle(model).into_iter().for_each(|cause| run.keep(MICRO_BATCH_SIZE, cause));
     }
-    let own = run.own_micro_batch_size();
-    run.with_micro_batch_size(|mut size| {
-        let checks = *lock(&run.checks);
-        let is_new = size > checks.largest.0;
-        if is_new && size != own && !has_room(checks.largest.1.saturating_mul(size as u64)) {
+    let (own, all) = (run.own_micro_batch_size(), 0..weights.len());
+    let mut measured_loss = |samples: Range<usize>| {
+        let size = samples.len();
+        let before = (size > lock(&run.checks).largest.0).then(resident_bytes);
+        let loss = loss(samples);
+        if let Some(before) = before {
+            lock(&run.checks).largest =
+                (size, resident_bytes().saturating_sub(before) / size as u64);
+        }
+        loss
+    };
+    let mut gradients_of =
+        |samples, size| gradients(model, weights, samples, size, &mut measured_loss);
+    run.with_micro_batch_size(|size| {
+        if size.min(all.end) == own.min(all.end) {
+            return gradients_of(all.clone(), own);
+        }
+        let (largest, bytes_per_sample) = lock(&run.checks).largest;
+        if size > largest && !has_room(bytes_per_sample.saturating_mul(size as u64)) {
             return Err("the host would run out of memory".into());
         }
-        if size != own && !checks.has_compared_losses {
-            let sample = &weights[..size.max(own).min(weights.len())];
-            if !is_same_when_split(sample, size.min(own), &mut loss)? {
-                run.keep(MICRO_BATCH_SIZE, OTHER_LOSS);
-                size = own;
-            }
-            lock(&run.checks).has_compared_losses = sample.len() > size.min(own);
+        if !sameness::holds(run, model, weights, [own, size], &mut gradients_of)? {
+            return gradients_of(all.clone(), own);
         }
-        let (mut summed, mut mean) = (GradientsAccumulator::new(), None::<Tensor<1>>);
-        for (range, weight) in parts(weights, size) {
-            let before = (is_new && mean.is_none()).then(resident_bytes);
-            let part = loss(range) * (weight / total);
-            if let Some(before) = before {
-                lock(&run.checks).largest =
-                    (size, resident_bytes().saturating_sub(before) / size as u64);
-            }
-            summed.accumulate(model, GradientsParams::from_grads(part.backward(), model));
-            let part = part.without_autodiff();
-            mean = Some(mean.map_or(part.clone(), |sum| sum + part));
-        }
-        let (gradients, mean) = (summed.grads(), mean.ok_or("the batch's weights add up to 0")?);
-        if size != own {
-            // burn tells of running out of memory only when something that it spoilt is read.
-            let mut sum = Sum { gradients: &gradients, sum: mean.clone().cast(FloatDType::F32) };
-            model.visit(&mut sum);
-            sum.sum.try_into_data()?;
-        }
-        Ok((gradients, mean))
+        let (gradients, mean) = gradients_of(all.clone(), size)?;
+        // burn tells of running out of memory only when something that it spoilt is read.
+        let is_finite = (sameness::norms(model, &gradients, None)?.0
+            + mean.clone().try_into_scalar::<f64>()?)
+        .is_finite();
+        if is_finite { Ok((gradients, mean)) } else { gradients_of(all.clone(), own) }
     })
 }
 
-/// Each with its weight. One with no weight has no mean loss, and is left out.
-fn parts(weights: &[usize], size: usize) -> impl Iterator<Item = (Range<usize>, f64)> {
-    let part = move |(index, part): (usize, &[usize])| {
-        (index * size..index * size + part.len(), part.iter().sum::<usize>() as f64)
-    };
-    weights.chunks(size).enumerate().map(part).filter(|part| part.1 > 0.0)
-}
-
-fn is_same_when_split(
+/// The gradients and the mean loss of `samples`, in parts of `size`. A part with no weight has no mean loss, and is left out.
+fn gradients<M: Module>(
+    model: &M,
     weights: &[usize],
+    samples: Range<usize>,
     size: usize,
     loss: &mut impl FnMut(Range<usize>) -> Tensor<1>,
-) -> Result<bool, BoxError> {
-    let mut at = |size| {
-        parts(weights, size).try_fold(0.0, |sum, (range, weight)| {
-            Ok::<_, BoxError>(sum + weight * loss(range).try_into_scalar::<f64>()?)
-        })
-    };
-    let (whole, again, split) = (at(weights.len().max(1))?, at(weights.len().max(1))?, at(size)?);
-    let noise = (whole - again).abs();
-    let tolerance = if noise > 0.0 { TOLERANCES.1 } else { TOLERANCES.0 };
-    // A loss that is not finite shows nothing.
-    Ok(!(whole + split).is_finite()
-        || (whole - split).abs() <= tolerance * whole.abs() + 10.0 * noise)
+) -> Result<(GradientsParams, Tensor<1>), BoxError> {
+    let weight = |part: &Range<usize>| weights[part.clone()].iter().sum::<usize>() as f64;
+    let parts = samples.clone().step_by(size).map(|start| start..samples.end.min(start + size));
+    let (mut summed, mut mean) = (GradientsAccumulator::new(), None::<Tensor<1>>);
+    let total = weight(&samples);
+    for part in parts.filter(|part| weight(part) > 0.0) {
+        let share = weight(&part) / total;
+        let part = loss(part) * share;
+        summed.accumulate(model, GradientsParams::from_grads(part.backward(), model));
+        let part = part.without_autodiff();
+        mean = Some(mean.map_or(part.clone(), |sum| sum + part));
+    }
+    Ok((summed.grads(), mean.ok_or("the batch's weights add up to 0")?))
 }
 
 /// A host that runs out of memory kills the process, so it cannot be left to a failed step to tell.
@@ -116,34 +102,4 @@ fn has_room(bytes: u64) -> bool {
 fn resident_bytes() -> u64 {
     let status = Status::from_file("/proc/self/status").ok();
     1024 * status.and_then(|status| status.vmrss).unwrap_or(0)
-}
-
-#[derive(Default)]
-struct Layers {
-    has_batch_norm: bool,
-}
-
-impl ModuleVisitor for Layers {
-    fn enter_module(&mut self, _name: &str, container_type: &str) {
-        self.has_batch_norm |= container_type.contains("BatchNorm");
-    }
-
-    /// Weights are made at their first use, and must not count as a sample's memory.
-    fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
-        param.val();
-    }
-}
-
-struct Sum<'a> {
-    gradients: &'a GradientsParams,
-    sum: Tensor<1>,
-}
-
-impl ModuleVisitor for Sum<'_> {
-    fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
-        if let Some(gradient) = self.gradients.get::<D>(param.id) {
-            let part = gradient.sum().cast(FloatDType::F32).to_device(&self.sum.device());
-            self.sum = self.sum.clone() + part;
-        }
-    }
 }

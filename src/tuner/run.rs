@@ -3,7 +3,6 @@
 use std::fmt;
 use std::iter::FusedIterator;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 
 use super::batches::{BatchSource, Batches};
@@ -24,17 +23,22 @@ pub struct Run {
     /// By level. Empty if the job has no micro-batch size.
     pub(super) micro_batch_sizes: Vec<usize>,
     /// What `burn::accumulate` has learnt of the model.
-    pub(crate) checks: Mutex<SplitChecks>,
+    #[cfg(feature = "burn")]
+    pub(crate) checks: std::sync::Mutex<SplitChecks>,
     number: u64,
     seed: u64,
     folder: PathBuf,
     events: Events,
 }
 
-#[derive(Clone, Copy, Default)]
+#[cfg(feature = "burn")]
+#[derive(Default)]
 pub struct SplitChecks {
     pub has_seen_layers: bool,
-    pub has_compared_losses: bool,
+    /// The kinds of step whose gradients have been compared.
+    pub compared: std::collections::BTreeSet<[bool; 4]>,
+    /// The steps that have been taken at another size than the user's.
+    pub steps: u64,
     /// The largest size that has run, and the host's memory that each of its samples took, in bytes.
     pub largest: (usize, u64),
 }
@@ -181,12 +185,15 @@ impl Run {
     /// Runs `work`, such as an evaluation or a checkpoint among the steps, and keeps it out of the
     /// windows. The tuner finds most such pauses by itself, at the price of a few windows.
     pub fn set_aside<T>(&self, work: impl FnOnce() -> T) -> T {
-        let handle = &self.handle;
-        let step = handle.step_count.done.load(Ordering::Relaxed);
-        let has_begun = handle.with(|driver| driver.begin_aside(step)) == Some(true);
+        self.aside(self.handle.step_count.done.load(Ordering::Relaxed), false, work)
+    }
+
+    /// Keeps `work` out of the windows, after `step` steps. With `is_overhead`, it counts as spent on tuning.
+    pub(super) fn aside<T>(&self, step: usize, is_overhead: bool, work: impl FnOnce() -> T) -> T {
+        let has_begun = self.handle.with(|driver| driver.begin_aside(step)) == Some(true);
         let result = work();
         if has_begun {
-            handle.with(|driver| driver.end_aside(false));
+            self.handle.with(|driver| driver.end_aside(is_overhead));
         }
         result
     }
@@ -209,7 +216,8 @@ impl Run {
                 .micro_batch_size
                 .map_or(Vec::new(), |own| micro_batch_size::around(own, record.batch_size)),
             job,
-            checks: Mutex::default(),
+            #[cfg(feature = "burn")]
+            checks: Default::default(),
             number: record.number,
             seed: record.seed,
             folder,

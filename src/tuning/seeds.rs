@@ -13,6 +13,8 @@ pub enum Purpose {
     Simulation = 3,
     Replay = 4,
     Windows = 5,
+    #[cfg(feature = "burn")]
+    Checks = 6,
 }
 
 /// The `index`th stream that `seed` gives for `purpose`.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use burn::module::Param;
-use burn::nn::{BatchNorm, BatchNormConfig};
+use burn::nn::{BatchNorm, BatchNormConfig, Dropout, DropoutConfig};
 use burn::prelude::*;
 use leanburn::burn::accumulate;
 
@@ -11,11 +11,13 @@ use super::common::assert_says;
 use super::*;
 
 const SAMPLES: usize = 23;
+const PLAIN: (bool, f64) = (false, 0.0);
 
 #[derive(Module, Debug)]
 struct Model {
     weight: Param<Tensor<1>>,
     norm: Option<BatchNorm>,
+    dropout: Dropout,
 }
 
 /// Sample i has the input i, and i % 3 tokens.
@@ -30,12 +32,13 @@ fn inputs(model: &Model, part: Range<usize>) -> Tensor<1> {
 
 /// Returns each step's largest part, gradient and loss, and the warnings.
 fn train(
-    has_norm: bool,
+    (has_norm, dropout): (bool, f64),
     loss: impl Fn(&Model, Range<usize>) -> Tensor<1>,
 ) -> (Vec<(usize, f32, f32)>, String) {
     let (device, results) = (Device::flex().autodiff(), results());
     let weight = Param::from_tensor(Tensor::from_data([0.5], &device));
-    let model = Model { weight, norm: has_norm.then(|| BatchNormConfig::new(1).init(&device)) };
+    let norm = has_norm.then(|| BatchNormConfig::new(1).init(&device));
+    let model = Model { weight, norm, dropout: DropoutConfig::new(dropout).init() };
     let mut tuner =
         simulated(&results, Job::new("job").start_at(SAMPLES).micro_batch_size(2).max_steps(150));
     let heard = Heard::from(&tuner);
@@ -63,14 +66,14 @@ fn assert_whole_batch(steps: &[(usize, f32, f32)]) {
 
 #[test]
 fn every_split_gives_the_whole_batchs_gradient_of_a_loss_per_token() {
-    let (steps, warnings) = train(false, |model, part| inputs(model, part).square().mean());
+    let (steps, warnings) = train(PLAIN, |model, part| inputs(model, part).square().mean());
     assert_whole_batch(&steps);
     assert!(steps.iter().any(|step| step.0 > 8) && warnings.is_empty(), "{warnings}");
 }
 
 #[test]
 fn a_part_that_runs_out_of_memory_after_others_leaves_no_trace() {
-    let (steps, _) = train(false, |model, part| {
+    let (steps, _) = train(PLAIN, |model, part| {
         assert!(part.start == 0 || part.len() < 7, "CUDA out of memory");
         inputs(model, part).square().mean()
     });
@@ -80,14 +83,25 @@ fn a_part_that_runs_out_of_memory_after_others_leaves_no_trace() {
 
 #[test]
 fn a_model_that_depends_on_the_split_is_left_alone() {
-    let with_norm = train(true, |model, part| inputs(model, part).square().mean());
-    let comparing = train(false, |model, part| {
+    let with_norm = train((true, 0.0), |model, part| inputs(model, part).square().mean());
+    let comparing = train(PLAIN, |model, part| {
         let outputs = inputs(model, part);
         (outputs.clone() - outputs.mean()).square().mean()
     });
-    for ((steps, warnings), cause) in
-        [(with_norm, "batch normalisation"), (comparing, "changes with the split")]
-    {
+    let with_dropout = train((false, 0.1), |model, part| inputs(model, part).square().mean());
+    // The term adds nothing to the loss, and a hundredth to the gradient.
+    let only_in_the_gradient = train(PLAIN, |model, part| {
+        let outputs = inputs(model, part);
+        let term = outputs.clone().max() * 0.1;
+        outputs.square().mean() + (term.clone() - term.detach())
+    });
+    let cases = [
+        (with_norm, "batch normalisation"),
+        (with_dropout, "random numbers"),
+        (comparing, "changes with the split"),
+        (only_in_the_gradient, "changes with the split"),
+    ];
+    for ((steps, warnings), cause) in cases {
         assert!(steps.iter().all(|step| *step == steps[0]) && steps[0].0 == 2);
         assert_says(warnings, &[cause]);
     }

@@ -72,6 +72,12 @@ impl Run {
         self.handle.with(|driver| driver.keep(name, cause, self.steps_before_this()));
     }
 
+    /// Runs a check in the middle of a step. It counts as spent on tuning.
+    #[cfg(feature = "burn")]
+    pub(crate) fn check<T>(&self, check: impl FnOnce() -> T) -> T {
+        self.aside(self.steps_before_this(), true, check)
+    }
+
     fn steps_before_this(&self) -> usize {
         self.handle.step_count.done.load(Relaxed).saturating_sub(1)
     }
