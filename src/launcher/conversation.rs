@@ -14,6 +14,7 @@ use super::settings;
 use crate::tuner::data_wait::DataWait;
 use crate::tuner::driver::{Driver, NO_EDGE};
 use crate::tuner::run::Run;
+use crate::tuner::settings::micro_batch_size;
 use crate::tuning::training::Admission;
 use crate::types::reading::Position;
 use crate::types::warning::{Warning, WarningKind};
@@ -351,10 +352,18 @@ impl<'a> Conversation<'a> {
                 self.active(|driver| driver.declare(declaration));
                 return Ok(json!({}));
             }
-            (Request::RuleOut { obstacle, setting, cause, step }, steps) => {
-                self.active(|driver| match obstacle.cause(&setting) {
-                    Some(usual) => driver.keep(&setting, &cause.unwrap_or(usual), step as usize),
-                    None => driver.rule_out_for_memory(step as usize),
+            (Request::MicroBatchSize { own, batch }, steps) => {
+                self.steps = steps;
+                let sizes = micro_batch_size::declaration(own.get() as usize, batch.get() as usize);
+                self.active(|driver| driver.declare(sizes));
+                return Ok(json!({}));
+            }
+            (Request::RuleOut { obstacle, setting, cause, value, step }, steps) => {
+                let step = step as usize;
+                self.active(|driver| match (obstacle.cause(&setting), value) {
+                    (None, _) => driver.rule_out_for_memory(step),
+                    (_, Some(level)) => driver.rule_out_value(&setting, level.into(), step),
+                    (Some(usual), _) => driver.keep(&setting, &cause.unwrap_or(usual), step),
                 });
                 self.steps = steps;
                 return Ok(self.values());
@@ -396,7 +405,7 @@ impl<'a> Conversation<'a> {
                 steps.into_iter().for_each(|steps| driver.size_probe(self.position(steps).samples));
                 driver.next_edge()
             }),
-            Request::Setting(_) => return Some(json!({})),
+            Request::Setting(_) | Request::MicroBatchSize { .. } => return Some(json!({})),
             Request::Edge { step, .. } => self.active(|driver| driver.edge(self.position(step))),
             Request::BeginAside { .. } | Request::EndAside { .. } => {
                 self.active(|driver| driver.next_edge())

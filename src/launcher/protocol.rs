@@ -72,6 +72,12 @@ pub enum Request {
         overhead: bool,
     },
     Setting(NewSetting),
+    /// Declares the micro-batch size, for a script that knows its own.
+    MicroBatchSize {
+        own: NonZeroU32,
+        /// The samples of a step in one process.
+        batch: NonZeroU32,
+    },
     /// The values in force do not fit in memory, or one setting has to stay at the user's value.
     RuleOut {
         obstacle: Obstacle,
@@ -79,6 +85,8 @@ pub enum Request {
         setting: String,
         /// In the user's terms, with the remedy.
         cause: Option<String>,
+        /// The index of the only value that is ruled out.
+        value: Option<u8>,
         /// Those done before the step that met it.
         #[serde(default)]
         step: u32,

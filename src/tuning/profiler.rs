@@ -185,6 +185,7 @@ impl Profiler {
         &mut self,
         obstacle: Obstacle,
         span: Span,
+        has_ranks: bool,
         now: &Reading,
         actions: &mut Actions,
     ) {
@@ -196,7 +197,12 @@ impl Profiler {
             .iter_mut()
             .for_each(|visit| visit.is_spoilt |= is_spoilt || !space.allows(visit.plan.point));
         if is_spoilt {
-            self.apply(self.experiment.resting(), actions);
+            // Ranks hear of new values only at an edge. Until then, the one that has failed takes the user's.
+            let resting = self.experiment.resting();
+            self.apply(
+                if has_ranks { Point::OWN.at_limit(resting.limit) } else { resting },
+                actions,
+            );
         }
     }
 

@@ -328,17 +328,22 @@ impl Training {
     }
 
     /// Adds a setting or replaces the one of its name, and returns its index. It is `None` for a new one
-    /// once the steps have begun, or if there are too many. One that the job keeps has only the user's value.
+    /// once steps have been counted, or if there are too many. One that the job keeps has only the user's value.
     pub fn declare(&mut self, mut declaration: Declaration) -> Option<usize> {
         let others = self.settings().iter().filter(|other| other.name != declaration.name).count();
         if self.job.keep.contains(&declaration.name) {
             declaration.values.truncate(1);
         }
-        if self.profiler.has_begun() {
-            return self.settings().iter().position(|known| *known == declaration);
+        let known = self.settings().iter().position(|known| *known == declaration);
+        if known.is_some() || !self.profiler.experiment.takes_declarations() {
+            return known;
         }
         let is_possible = others < MOST_SETTINGS && !declaration.values.is_empty();
-        is_possible.then(|| self.profiler.experiment.declare(declaration))
+        let index = is_possible.then(|| self.profiler.experiment.declare(declaration))?;
+        if self.profiler.has_begun() {
+            self.profiler.experiment.begin();
+        }
+        Some(index)
     }
 
     pub fn settings(&self) -> &[Declaration] {
@@ -363,7 +368,8 @@ impl Training {
         now: &Reading,
         actions: &mut Actions,
     ) {
-        self.profiler.rule_out(obstacle, at.map_or(Span::Other, Span::Steps), now, actions);
+        let span = at.map_or(Span::Other, Span::Steps);
+        self.profiler.rule_out(obstacle, span, self.record.ranks > Some(1), now, actions);
     }
 
     /// Closes the open epoch, and gives the run its outcome if it is over.

@@ -114,6 +114,8 @@ pub enum Obstacle {
     Memory,
     /// The setting with this index has to stay at the user's value, for this cause.
     Setting(usize, String),
+    /// The setting with this index cannot take the value at this level, in this run or the next ones.
+    Value(usize, usize),
 }
 
 /// What a run has found of its settings. Later runs and the report read it.

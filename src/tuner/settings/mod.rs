@@ -86,6 +86,13 @@ impl Driver {
         self.rule_out(Obstacle::Memory, step);
     }
 
+    /// Gives up one value of a setting, other than the user's.
+    pub fn rule_out_value(&mut self, name: &str, level: usize, step: usize) {
+        if let Some(setting) = self.values().iter().position(|one| one.name == name && level > 0) {
+            self.rule_out(Obstacle::Value(setting, level), step);
+        }
+    }
+
     /// Leaves the setting at the user's value from now on. `cause` has the remedy too.
     pub fn keep(&mut self, name: &str, cause: &str, step: usize) {
         if let Some(setting) = self.values().iter().position(|one| one.name == name && one.is_tuned)

@@ -28,8 +28,8 @@ impl Experiment {
         let too_large = Vec::from_iter(
             too_large.filter_map(|values| Some(self.space.point_of_values(values)?.levels)),
         );
-        self.recalled_too_large = too_large.len();
-        self.space.too_large.splice(..0, too_large);
+        let replaced = std::mem::replace(&mut self.recalled_too_large, too_large.len());
+        self.space.too_large.splice(..replaced, too_large);
         for choice in earlier.iter().flat_map(|choices| &choices.settings) {
             for tried in &choice.values {
                 let Some(value) = self.space.find(&choice.name, &tried.value) else { continue };

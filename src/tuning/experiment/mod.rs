@@ -59,8 +59,8 @@ pub struct Experiment {
     /// The latest of this generation, with those of earlier runs.
     windows: Vec<WindowRecord>,
     earlier_runs: usize,
-    /// What the latest runs have found, until this one's settings are all declared.
-    earlier_choices: Vec<Choices>,
+    /// What the latest runs have measured and found, until this one's first step is over.
+    earlier: Option<(Vec<WindowRecord>, Vec<Choices>)>,
     /// How many of the configurations that are too large were found so by those runs.
     recalled_too_large: usize,
     surface: Option<Surface>,
@@ -128,9 +128,9 @@ impl Experiment {
             devices: run.devices(),
             tries_every_limit,
             space: Space { has_control: limits.len() > 1, limits, ..Space::default() },
-            windows: profile.windows,
+            windows: Vec::new(),
             earlier_runs: 0,
-            earlier_choices: profile.choices,
+            earlier: Some((profile.windows, profile.choices)),
             recalled_too_large: 0,
             surface: None,
             account: Account::default(),
@@ -152,7 +152,7 @@ impl Experiment {
         }
     }
 
-    /// Adds a setting, or replaces the one of its name, and returns its index. It comes before [`Experiment::begin`].
+    /// Adds a setting, or replaces the one of its name, and returns its index. [`Experiment::begin`] follows.
     pub fn declare(&mut self, declaration: Declaration) -> usize {
         let settings = &mut self.space.settings;
         let index =
@@ -163,8 +163,9 @@ impl Experiment {
 
     /// Takes up what earlier runs have learnt of the settings that are now declared.
     pub fn begin(&mut self) {
-        let earlier = std::mem::take(&mut self.earlier_choices);
-        self.recall(&earlier);
+        let Some((windows, choices)) = self.earlier.clone() else { return };
+        self.recall(&choices);
+        self.windows = windows;
         self.windows.retain(|window| self.space.point(&window.configuration).is_some());
         thin_out(&mut self.windows);
         self.earlier_runs = self
@@ -174,6 +175,11 @@ impl Experiment {
             .count();
         self.surface = Surface::fit(&self.space, self.devices, &self.windows);
         self.first_gap_share = if self.space.has_choice() { self.random.random() } else { 0.0 };
+    }
+
+    /// Whether no step has been entered yet, so that a setting may still be declared.
+    pub fn takes_declarations(&self) -> bool {
+        self.earlier.is_some()
     }
 
     pub fn space(&self) -> &Space {
@@ -221,6 +227,7 @@ impl Experiment {
             Obstacle::Setting(setting, cause) => {
                 _ = self.space.kept.entry(setting).or_insert(cause)
             }
+            Obstacle::Value(setting, level) => _ = self.space.failed.insert((setting, level), true),
         }
         self.queue.retain(|visit| self.space.allows(visit.point));
         if !self.space.allows(self.resting()) {
@@ -256,6 +263,7 @@ impl Experiment {
     /// Takes every span of the run from its first step on. `done` is `None` for one between the steps.
     pub fn add_span(&mut self, point: Point, usage: Usage, done: Option<Position>) {
         let Some(done) = done else { return self.account.add(point, usage, None) };
+        self.earlier.take_if(|_| done.step > 0);
         if self.starts.steps_due(&self.space, point) > 0 && done.step <= MOST_FIRST_STEPS {
             let new_values = self.starts.new_values(&self.space, point);
             self.first_spans.push(FirstSpan { point, usage, done, new_values });
