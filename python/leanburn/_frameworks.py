@@ -41,23 +41,10 @@ def attempt() -> str:
     return os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
 
 
-class Largest:
-    """Finds the largest of the ranks' numbers. Every rank calls it at the same step."""
-
-    def __init__(self) -> None:
-        self._group: Any = None
-
-    def of(self, value: int) -> int:
-        distributed = process_group()
-        if distributed is None or distributed.get_world_size() == 1:
-            return value
-        if self._group is None:
-            timeout = _torch_internals.group_timeout(distributed)
-            # A group of its own on the CPU neither waits for the GPUs nor mixes with the training's messages.
-            self._group = distributed.new_group(backend="gloo", **({"timeout": timeout} if timeout else {}))
-        tensor = sys.modules["torch"].tensor(value, device="cpu")
-        distributed.all_reduce(tensor, distributed.ReduceOp.MAX, group=self._group)
-        return int(tensor)
+def is_deterministic() -> bool:
+    """Whether the script has asked torch for results that repeat bit for bit."""
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(torch.are_deterministic_algorithms_enabled() or torch.backends.cudnn.deterministic)
 
 
 def gpu_count() -> int:

@@ -16,7 +16,7 @@ from ._link import Answer
 from ._plan import Plan
 from ._ranks import EndedError
 from ._session import Session
-from ._settings import MICRO_BATCH_SIZE, Settings
+from ._settings import DETERMINISM, MICRO_BATCH_SIZE, Settings
 from ._steps import Batch_co, Steps
 from .settings.micro_batch_size import MicroBatchSize
 
@@ -48,6 +48,7 @@ class Loop:
     def __init__(self, session: Session, plan: Plan, join: Callable[[bool], None] | None = None) -> None:
         self._session, self._join = session, join
         self._work = 0
+        self._queued_work: Any = 0
         self._own_flags: dict[str, Any] = {}
         self._warnings: set[str] = set()
         self._begin(plan)
@@ -169,9 +170,24 @@ class Loop:
     def add_work(self, amount: int) -> None:
         self._work += max(0, int(amount))
 
+    def add_queued_work(self, amount: Any) -> None:
+        """The same for a tensor, which is read only at the next edge."""
+        self._queued_work = self._queued_work + amount
+
+    def adopt_micro_batch_size(self, own: int) -> None:
+        """Declares a trainer's own size, unless the job has one."""
+        if self.plan.micro_batch_size is None and self.plan.batch_size is not None:
+            self.micro_batch_size = MicroBatchSize(self.settings, own, self.local_batch_size)
+            self.settings.declare_by("micro_batch_size", MICRO_BATCH_SIZE, own=own, batch=self.local_batch_size())
+
     def set_aside(self) -> contextlib.AbstractContextManager[None]:
         steps = self._steps
         return contextlib.nullcontext() if steps is None else steps.set_aside()
+
+    def overhead(self) -> contextlib.AbstractContextManager[None]:
+        """For a check in the middle of a step, which counts as spent on tuning."""
+        steps = self._steps
+        return contextlib.nullcontext() if steps is None else steps.set_aside(is_overhead=True)
 
     def usage(self) -> Usage:
         answer = self._session.ask("usage")
@@ -266,7 +282,14 @@ class Loop:
 
     def _new_steps(self, length: int | None) -> Steps:
         before = self.steps_done - self.plan.steps_done
-        return Steps(self._session, self.settings, self.epoch, length, before, lambda: self._work)
+        if _frameworks.is_deterministic():
+            self.settings.keep(MICRO_BATCH_SIZE, cause=DETERMINISM)
+        return Steps(self._session, self.settings, self.epoch, length, before, self._work_so_far)
+
+    def _work_so_far(self, may_wait: bool) -> int:
+        if may_wait:
+            self._work, self._queued_work = self._work + int(self._queued_work), 0
+        return self._work
 
     def _begin_steps(self) -> tuple[Steps, int, float] | None:
         with self._session.lock:

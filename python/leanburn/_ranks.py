@@ -74,6 +74,20 @@ class Ranks:
     def close_channel(self, channel: str) -> None:
         self.add(channel, _CLOSED)
 
+    def send(self, topic: str, value: object) -> None:
+        """Adds a value to those that any rank may leave on `topic`."""
+        position = self.add(topic, 1)
+        self._put(f"{topic}/{position}", value, f"{topic}/{position}/sent")
+
+    def received(self, topic: str) -> list[Any]:
+        """The values that have been sent on `topic` since the last call."""
+        values = []
+        with contextlib.suppress(EndedError):
+            while self._add(f"{topic}/{self._positions[topic] + 1}/sent", 0):
+                self._positions[topic] += 1
+                values.append(self._get(f"{topic}/{self._positions[topic]}"))
+        return values
+
     def post(self, topic: str, value: object) -> None:
         """Leaves this rank's one value on `topic` for any rank to find."""
         self._put(f"{topic}/{self.rank}", value, f"{topic}/{self.rank}/sent")

@@ -13,7 +13,7 @@ from .settings.micro_batch_size import Result
 from .settings.own import Setting, Value
 
 if TYPE_CHECKING:
-    from ._gradients import Accumulator
+    from ._regrouping.accumulate import Accumulator
 
 
 class Run:
@@ -79,7 +79,7 @@ class Run:
         return self._loop.micro_batch_size.now()
 
     def with_micro_batch_size(self, gradients: Callable[[int], Result]) -> Result:
-        """Calls `gradients` with the micro-batch size, and again with your own if it fails at another.
+        """Calls `gradients` with the micro-batch size, and again if it fails at any value that the tuner chose.
 
         So it must start from no gradients, wait for no other rank, and leave the optimizer's step to its caller.
         """
@@ -99,12 +99,11 @@ class Run:
         `loss` gives a micro-batch's mean loss, and may be called again for the same samples. If that is a mean
         over tokens, `weights` has each sample's number of them. `scaler` is your `GradScaler`, if you have one.
         """
-        size = self._loop.micro_batch_size
-        if self._accumulator is None or not self._accumulator.is_for(size, model):
+        if self._accumulator is None or not self._accumulator.is_for(self._loop, model):
             # It imports torch, which a script need not have.
-            from ._gradients import Accumulator
+            from ._regrouping.accumulate import Accumulator
 
-            self._accumulator = Accumulator(size, model)
+            self._accumulator = Accumulator(self._loop, model)
         return self._accumulator.backward(batch, loss, weights, scaler)
 
     def setting(

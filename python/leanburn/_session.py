@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 from ._errors import warn
 from ._link import PATIENCE, PROTOCOL, Answer, Link, LostError
@@ -109,6 +109,15 @@ class Session:
         answer = decide()
         self.ranks.publish(self._named(channel), answer)
         return answer
+
+    def report(self, value: object) -> None:
+        """Leaves a value for rank 0, and does not wait for it."""
+        if self.is_ours():
+            self.ranks.send(self._named("reports"), value)
+
+    def reports(self) -> list[Any]:
+        """In rank 0, the values that the others have left since it last asked."""
+        return self.ranks.received(self._named("reports")) if self.ranks.rank == 0 and self.is_ours() else []
 
     def end_channel(self, channel: str) -> None:
         """Releases the ranks that wait on `channel`, now or later."""

@@ -1,17 +1,18 @@
-"""The values of a run's settings at this moment, on which all ranks agree."""
+"""The values of a run's settings at this moment, which all ranks take from rank 0 at each edge."""
 
 from __future__ import annotations
 
 import collections
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from threading import get_ident
 
 from ._link import Answer
 from ._ranks import EndedError
 from ._session import Session
 
-MICRO_BATCH_SIZE = "micro_batch_size"
+MICRO_BATCH_SIZE, CHECKPOINTING, PADDING = "micro_batch_size", "checkpointing", "padding"
+DETERMINISM = "you have asked for determinism, and another value would round differently. Turn that off to tune it."
 # Whether a loop reads a value is judged over at least this many steps, since it may skip a batch.
 _STEPS_JUDGED = 4
 
@@ -23,22 +24,40 @@ class Settings:
         self._session, self._steps_done = session, steps_done
         # For each setting that may still change, the index of its value. 0 is the user's own.
         self._levels = dict.fromkeys(declared, 0)
+        # Those that this rank has ruled out, and the values of others, which the command may not have heard of yet.
+        self._kept: set[str] = set()
+        self._failed: set[tuple[str, int]] = set()
+        # Whether the other ranks wait for rank 0's values. It changes in all of them at once.
+        self._is_shared = bool(declared)
         self.micro_batch_size: int | None = None
         """The one that the command last named."""
         self._fetcher, self._channel = get_ident(), ""
         self._reads: collections.Counter[str] = collections.Counter()
         self._judged_at = 0
 
-    def declare(self, name: str, labels: list[str], **hints: object) -> None:
-        """Every rank calls it. `hints` are further fields of the protocol's request."""
-        with self._session.lock:
-            self._session.lead("setting", waits=False, name=name, values=labels, **hints)
-            if not self._channel:
-                self._levels[name] = 0
+    def expect(self) -> None:
+        """Every rank calls it before the first step, if rank 0 may declare what the others do not."""
+        self._is_shared = True
 
-    def is_tuned(self, name: str | None = None) -> bool:
-        """Whether that setting, or any, may still change. All ranks then have to hear of each change."""
-        return name in self._levels if name else bool(self._levels)
+    def declare(self, name: str, labels: list[str], **hints: object) -> None:
+        """`hints` are further fields of the protocol's request."""
+        self.declare_by("setting", name, name=name, values=labels, **hints)
+
+    def declare_by(self, request: str, setting: str, /, **fields: object) -> None:
+        with self._session.lock:
+            self._session.lead(request, waits=False, **fields)
+            self._levels.setdefault(setting, 0)
+            self._is_shared |= not self._channel
+            if self._session.ranks.count > 1 and not self._is_shared:
+                self.keep(setting, cause="the ranks had begun their steps. Declare it sooner.")
+
+    def is_tuned(self, name: str) -> bool:
+        """Whether that setting may still change."""
+        return name in self._levels and name not in self._kept
+
+    def changed(self) -> list[str]:
+        """The settings that are not at the user's value."""
+        return [name for name, level in self._levels.items() if level]
 
     def read(self, name: str) -> int:
         """The index of the value for this step. Another thread than the one that fetches is at another step, and gets 0."""
@@ -60,6 +79,7 @@ class Settings:
 
     def check_reads(self, steps_in_run: int, step: int) -> None:
         """In rank 0, at an edge. A setting that the loop does not read would not be applied, so it is kept."""
+        self.hear_ranks()
         unjudged = steps_in_run - self._judged_at
         if unjudged >= _STEPS_JUDGED:
             reads, self._reads, self._judged_at = self._reads, collections.Counter(), steps_in_run
@@ -70,25 +90,51 @@ class Settings:
         """Takes the values from the answer to a request of rank 0's. Other ranks follow only while they must."""
         answer = None
         with self._session.lock, contextlib.suppress(EndedError):
-            if self._levels:
+            if self._is_shared:
                 answer = self._session.share(self._channel or "steps", lambda: ask() or {})
             elif self._session.ranks.rank == 0:
                 answer = ask()
         # With no answer, rank 0 has ended these steps, and may yet have others.
         levels = dict.fromkeys(self._levels, 0) if answer is None else answer.get("settings", {})
-        self._levels = {name: level for name, level in levels.items() if name in self._levels}
+        self._is_shared &= answer is None or bool(levels)
+        self._levels = {
+            name: 0 if name in self._kept or (name, level) in self._failed else level for name, level in levels.items()
+        }
         self.micro_batch_size = (answer or {}).get(MICRO_BATCH_SIZE)
         return answer or {}
 
     def keep(self, name: str, obstacle: str = "unsupported", cause: str | None = None) -> None:
-        """Leaves a setting at the user's value for good. Every rank calls it, at the same step."""
-        if name in self._levels:
-            self._rule_out(obstacle=obstacle, setting=name, cause=cause)
-            self._levels.pop(name, None)
+        """Leaves a setting at the user's value for good. Any rank may call it alone, as it may the next two."""
+        if self.is_tuned(name):
+            self._kept.add(name)
+            self._rule_out([name], obstacle=obstacle, setting=name, cause=cause)
 
-    def rule_out_for_memory(self) -> None:
-        """Gives up the values in force, and all that take more memory. Every rank calls it, at the same step."""
-        self._rule_out(obstacle="out_of_memory")
+    def rule_out_value(self, name: str, level: int) -> None:
+        self._failed.add((name, level))
+        self._rule_out([name], obstacle="unsupported", setting=name, value=level)
 
-    def _rule_out(self, **fields: object) -> None:
-        self.decide(lambda: self._session.lead("rule_out", waits=True, step=self._steps_done(), **fields))
+    def rule_out_for_memory(self, names: Iterable[str]) -> None:
+        """Gives up the values in force, and all that take more memory. `names` are the settings that may be the cause."""
+        self._rule_out(names, obstacle="out_of_memory")
+
+    def hear_ranks(self) -> None:
+        """In rank 0, passes on to the command what the other ranks have ruled out."""
+        for levels, fields in self._session.reports() if self._is_shared else ():
+            # Memory that ran out at earlier values says nothing of these.
+            if "setting" in fields or levels == self._levels:
+                self._tell(fields)
+
+    def _rule_out(self, names: Iterable[str], **fields: object) -> None:
+        """With several ranks, this one takes the user's values until the next edge, so that none waits for another."""
+        ranks = self._session.ranks
+        if ranks.count == 1 and self._channel:
+            self.decide(lambda: self._tell(fields))
+            return
+        if ranks.rank == 0:
+            self._tell(fields)
+        else:
+            self._session.report([self._levels, fields])
+        self._levels |= {name: 0 for name in names if name in self._levels}
+
+    def _tell(self, fields: Answer) -> Answer | None:
+        return self._session.lead("rule_out", step=self._steps_done(), **fields)

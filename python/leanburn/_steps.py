@@ -24,11 +24,11 @@ class Steps:
     """The measuring of an epoch's steps, or of those between two reports.
 
     `number` is the epoch's. `before` counts the steps that this process has taken earlier in the run, and `work`
-    gives its work so far.
+    gives its work so far, and is told whether it may wait for the GPU.
     """
 
     def __init__(
-        self, session: Session, settings: Settings, number: int, length: int | None, before: int, work: Callable[[], int]
+        self, session: Session, settings: Settings, number: int, length: int | None, before: int, work: Callable[[bool], int]
     ) -> None:
         self._session, self._settings, self._length, self._before, self._work = session, settings, length, before, work
         # A rank may have more steps than rank 0, or fewer. So each epoch's decisions have their own channel.
@@ -37,7 +37,7 @@ class Steps:
         """The batches that have been fetched. The loop sets it."""
         self.is_open = False
         self._has_ended = self._is_finished = False
-        self._asides = 0
+        self._asides = self._told = 0
         self._edge, self._next_timed = sys.maxsize, 3
         self._fetches: list[float] = []
 
@@ -103,13 +103,13 @@ class Steps:
             self._session.ask("failure", out_of_memory=True, in_steps=True, may_recover=True)
 
     @contextlib.contextmanager
-    def set_aside(self) -> Iterator[None]:
+    def set_aside(self, *, is_overhead: bool = False) -> Iterator[None]:
         """Keeps a block out of the windows. Such blocks may nest, or overlap in several threads."""
-        self._count_aside(1, "begin_aside")
+        self._count_aside(1, "begin_aside", is_overhead)
         try:
             yield
         finally:
-            self._count_aside(-1, "end_aside")
+            self._count_aside(-1, "end_aside", is_overhead)
 
     def end(self) -> None:
         if not self._session.is_ours():
@@ -129,23 +129,24 @@ class Steps:
                 "steps_end",
                 waits=waits,
                 step=self.done,
-                work=self._work(),
+                work=self._work(waits),
                 exhausted=self._is_finished,
                 first_fetch_s=first,
                 mean_fetch_s=later / count if count else None,
             )
 
-    def _count_aside(self, change: int, kind: str) -> None:
+    def _count_aside(self, change: int, kind: str, is_overhead: bool) -> None:
         if not self._session.is_ours():
             return
         with self._session.lock:
             was_aside, self._asides = self._asides > 0, self._asides + change
             if self.is_open and was_aside != (self._asides > 0):
-                self._session.lead(kind, step=self.done)
+                self._told = max(self._told, self.done - is_overhead)
+                self._session.lead(kind, step=self._told, overhead=is_overhead)
 
     def _tell_of_edge(self) -> Answer | None:
         self._settings.check_reads(self._before + self.done, self.done)
-        return self._session.lead("edge", step=self.done, work=self._work())
+        return self._session.lead("edge", step=self.done, work=self._work(True))
 
     def _decide(self, ask: Callable[[], Answer | None]) -> None:
         """Takes the next edge, and the values until then, from the command."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Iterator
-from datetime import timedelta
 from typing import Any
 
 from ._ranks import Store
@@ -20,47 +20,56 @@ def default_store(distributed: Any) -> Store | None:
     return None
 
 
-def group_timeout(distributed: Any) -> timedelta | None:
-    with contextlib.suppress(*_LACKING):
-        world = distributed.group.WORLD
-        timeout: timedelta = world._get_backend(world._device_types[0]).options._timeout
-        return timeout
-    return None
-
-
-def collectives_begun(distributed: Any) -> int:
-    """How many collectives the default process group has begun, or 0 if that cannot be told."""
-    with contextlib.suppress(*_LACKING):
-        return int(distributed.group.WORLD._get_sequence_number_for_group())
-    return 0
-
-
 def is_kind(module: Any, base: str) -> bool:
     """Whether a layer derives from a private base class, such as `_BatchNorm`."""
     return any(kind.__name__ == base for kind in type(module).__mro__)
 
 
-def can_drive(parallel: Any) -> bool:
-    """Whether this DistributedDataParallel has all that the next two functions use."""
-    reducer = getattr(parallel, "reducer", None)
-    return all(hasattr(reducer, name) for name in ("_rebuild_buckets", "prepare_for_backward")) and all(
-        hasattr(parallel, name) for name in ("_sync_buffers", "will_sync_module_buffers", "require_backward_grad_sync")
+def version(tensor: Any) -> int:
+    """How often a tensor has been changed in place, or 0 if that cannot be told."""
+    try:
+        return int(tensor._version)
+    except _LACKING:
+        return 0
+
+
+def is_compiled(module: Any) -> bool:
+    """Whether `torch.compile` has made or changed this very module."""
+    return is_kind(module, "OptimizedModule") or is_compiled_in_place(module)
+
+
+def is_compiled_in_place(module: Any) -> bool:
+    fields = vars(module)
+    return fields.get("_compiled_call_impl") is not None or "_torchdynamo_orig_callable" in getattr(
+        fields.get("forward"), "__dict__", ()
     )
 
 
+def mark_dynamic(tensor: Any, dimensions: int) -> None:
+    """Has a compiled model take any size in a tensor's first dimensions."""
+    with contextlib.suppress(*_LACKING, KeyError):
+        sys.modules["torch._dynamo"].maybe_mark_dynamic(tensor, list(range(min(dimensions, tensor.ndim))))
+
+
+def can_drive(parallel: Any) -> bool:
+    """Whether this DistributedDataParallel has all that the next two functions use."""
+    is_plain = getattr(parallel, "mixed_precision", None) is None and not getattr(parallel, "_delay_all_reduce_params", ())
+    return is_plain and all(hasattr(parallel, name) for name in ("_pre_forward", "_post_forward", "require_backward_grad_sync"))
+
+
 def begin_forward(parallel: Any) -> None:
-    """Does what DistributedDataParallel does before a forward pass, and keeps it from doing that again."""
-    parallel.reducer._rebuild_buckets()
-    if parallel.will_sync_module_buffers():
-        parallel._sync_buffers()
-    parallel.require_forward_param_sync = False
+    """Does what DistributedDataParallel does before a forward pass, with the same collectives."""
+    parallel._pre_forward(None)
+    parallel.require_forward_param_sync = sys.modules["torch"].is_grad_enabled() and parallel.require_backward_grad_sync
 
 
-def end_forward(parallel: Any, loss: Any) -> None:
+def end_forward(parallel: Any, loss: Any) -> Any:
     """Does what DistributedDataParallel does after a forward pass, so that the backward pass reduces."""
-    if parallel.require_backward_grad_sync:
-        parallel.require_forward_param_sync = True
-        parallel.reducer.prepare_for_backward([loss] if parallel.find_unused_parameters else [])
+    return parallel._post_forward(loss)
+
+
+def has_gradient_hooks(parameters: list[Any]) -> bool:
+    return any(getattr(parameter, kind, None) for parameter in parameters for kind in _HOOKS)
 
 
 @contextlib.contextmanager

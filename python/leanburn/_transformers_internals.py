@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
-import copy
+import contextlib
 import functools
-import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from transformers import Trainer
+from transformers import Trainer, TrainerCallback
 
 from ._follower import Follower
-from ._regrouping import Regrouper
+from ._regrouping import obstacles
+from ._regrouping.obstacles import EVERY_SETTING, REGROUPING, UnsafeError
+from ._regrouping.passes import Front
+from ._regrouping.patching import replaced
+from ._regrouping.regrouper import Regrouper
+from ._regrouping.weighing import Reduction
+from ._settings import MICRO_BATCH_SIZE
 
+# The packages whose models and losses are known, and TRL's trainers among them with the rows of a sample.
+_LIBRARIES = ("transformers", "torch", "peft", "trl", "accelerate", "bitsandbytes")
+_TRL_TRAINERS = {"SFTTrainer": 1, "DPOTrainer": 2, "RewardTrainer": 2}
+_NEEDED = ("get_batch_samples", "_prepare_inputs", "training_step", "compute_loss", "model_wrapped")
+_USERS_LOSS = (
+    "you have written the loss or part of the model. Give the callback `micro_batch_size=` to have it checked and tuned."
+)
 # The methods that the training loop spends its time in. The first holds the others, and came with transformers 5.
 _WHOLE_LOOP, _PARTS_OF_LOOP = "_run_epoch", ("training_step", "get_batch_samples", "_maybe_log_save_evaluate")
 
@@ -55,43 +67,153 @@ def watch_for_errors(follower: Follower, trainer: Any, end: Callable[[BaseExcept
             follower.replace(trainer, name, watched(getattr(trainer, name)))
 
 
-def regroup(follower: Follower, trainer: Any) -> None:
-    """Puts the loss of all of a step's batches in the place of its last one's, and 0 in that of the others."""
-    size = follower.loop.micro_batch_size
-    if not hasattr(trainer, "_prepare_inputs") or not _computes_each_loss_once(trainer):
-        size.rule_out("unsupported")
-        return
-    pad_token = getattr(getattr(trainer.model, "config", None), "pad_token_id", None)
-    regrouper = Regrouper(size, trainer.model_wrapped, trainer.state.train_batch_size, pad_token or 0)
-    native, native_step = trainer.compute_loss, trainer.training_step
-    is_sum: bool | None = None
+class TrainerSteps:
+    """Has a step computed in parts when its first batch arrives. The Trainer then goes through its own batches as ever."""
 
-    def training_step(model: Any, inputs: Any, *others: Any, **options: Any) -> Any:
-        if not trainer.accelerator.sync_gradients and regrouper.takes(trainer._prepare_inputs(inputs)):
-            return regrouper.no_loss().detach()
-        return native_step(model, inputs, *others, **options)
+    def __init__(self, follower: Follower, trainer: Any, own_size: int) -> None:
+        self._follower, self._trainer, self._own_size = follower, trainer, own_size
+        self._regrouper: Regrouper | None = None
+        self._batches: list[Any] = []
+        self._index, self._labels, self._is_in_step = 0, None, False
+        self._compute: Callable[[], Any] | None = None
+        self._obstacle = _obstacle(trainer)
+        self._is_users = self._obstacle is None and not _is_librarys(trainer)
+        if all(hasattr(trainer, name) for name in _NEEDED):
+            self._native = {name: getattr(trainer, name) for name in ("get_batch_samples", "training_step", "compute_loss")}
+            for name in self._native:
+                follower.replace(trainer, name, functools.wraps(self._native[name])(functools.partial(getattr(self, f"_{name}"))))
 
-    def compute_loss(model: Any, inputs: Any, *others: Any, **options: Any) -> Any:
-        nonlocal is_sum
-        if others or options.get("return_outputs") or not model.training or not regrouper.takes(inputs):
-            return native(model, inputs, *others, **options)
-        if is_sum is None:
-            # Many models take the step's number of labels, and only some divide by it.
-            labels = options.get("num_items_in_batch")
-            is_sum = labels is not None and regrouper.is_zero(
-                lambda: native(model, copy.copy(inputs), num_items_in_batch=labels * math.inf)
-            )
-        return regrouper.loss(lambda part: native(model, part, **options), trainer.accelerator.scaler, is_sum=is_sum)
+    def declare(self) -> None:
+        """Called before each step. The first one's batches show which settings there are."""
+        trainer, loop, batches = self._trainer, self._follower.loop, self._batches
+        if self._regrouper is None and not batches and self._obstacle is not None:
+            loop.settings.keep(MICRO_BATCH_SIZE, cause=self._obstacle.cause)
+        if self._regrouper is not None or not batches:
+            return
+        loop.settings.expect()
+        obstacle = self._obstacle
+        if obstacle is None and self._is_users and loop.plan.micro_batch_size is None:
+            obstacle = UnsafeError(_USERS_LOSS, EVERY_SETTING)
+        self._regrouper = Regrouper(loop, self._front(batches[0]), self._own_size)
+        self._regrouper.declare(batches, accumulates=trainer.args.gradient_accumulation_steps > 1, obstacle=obstacle)
+        if getattr(trainer, "aux_loss_enabled", False):
+            self._regrouper.keep(UnsafeError(obstacles.BALANCED, REGROUPING))
 
-    follower.replace(trainer, "training_step", training_step)
-    follower.replace(trainer, "compute_loss", compute_loss)
+    def _front(self, batch: Any) -> Front:
+        trainer = self._trainer
+        rows = next((rows for kind in type(trainer).__mro__ if (rows := _trl_rows(kind))), None)
+        model, fields = trainer.model_wrapped, batch if hasattr(batch, "keys") else {}
+        # Many models take the step's number of labels, and only some divide by it.
+        means = [Reduction.LABELS, Reduction.NEXT_LABELS, Reduction.MEAN]
+        sums = [Reduction.SUM] * (self._labels is not None)
+        is_causal = any(type(module).__name__.endswith(("CausalLM", "LMHeadModel")) for module in model.modules())
+        can_pack = is_causal and not self._is_users and rows != 2 and bool(sums)
+        return Front(
+            model,
+            loss=lambda batch, _: self._own_loss(batch),
+            backward=self._backward,
+            networks=[one for one in (model, getattr(trainer, "ref_model", None)) if one is not None],
+            reductions=sums + means if "labels" in fields else [Reduction.MEAN],
+            holders=lambda: [trainer, self._native["compute_loss"], trainer.compute_loss_func] if self._is_users else [trainer],
+            silenced=self._silenced,
+            is_users=self._is_users,
+            replays=self._is_users or rows is not None or "labels" not in fields,
+            rows_per_sample=(rows or 1) if "input_ids" in fields else 1,
+            embeddings=trainer.model.get_input_embeddings() if can_pack else None,
+        )
+
+    def _get_batch_samples(self, *arguments: Any, **options: Any) -> Any:
+        self._batches, self._labels = fetched = self._native["get_batch_samples"](*arguments, **options)
+        self._index = 0
+        return fetched
+
+    def _training_step(self, model: Any, *arguments: Any, **options: Any) -> Any:
+        trainer, regrouper = self._trainer, self._regrouper
+        if regrouper is not None and self._index == 0 and regrouper.is_tuned():
+            # As the Trainer is about to do. An optimizer with no schedule moves the weights here.
+            model.train()
+            getattr(trainer.optimizer, "train", lambda: None)()
+            regrouper.begin_trainers_step(lambda: list(map(trainer._prepare_inputs, self._batches)))
+        self._is_in_step = regrouper is not None and self._obstacle is None
+        try:
+            return self._native["training_step"](model, *arguments, **options)
+        finally:
+            self._index, self._is_in_step = self._index + 1, False
+
+    def _compute_loss(self, model: Any, inputs: Any, *others: Any, **options: Any) -> Any:
+        if self._compute is not None:
+            return self._compute()
+
+        def call(batch: Any) -> Any:
+            return self._native["compute_loss"](model, batch, *others, **options)
+
+        if not self._is_in_step or self._regrouper is None:
+            return call(inputs)
+        self._is_in_step = False
+        return self._regrouper.trainers_loss(inputs, call, is_last=self._index == len(self._batches) - 1)
+
+    def _own_loss(self, batch: Any) -> Any:
+        with self._trainer.compute_loss_context_manager():
+            return self._native["compute_loss"](self._trainer.model_wrapped, batch, num_items_in_batch=self._labels)
+
+    def _backward(self, compute: Callable[[], Any]) -> None:
+        """Through the Trainer's own step, which alone knows what it divides the loss by."""
+        self._compute = compute
+        try:
+            self._native["training_step"](self._trainer.model_wrapped, self._batches[0], self._labels)
+        finally:
+            self._compute = None
+
+    @contextlib.contextmanager
+    def _silenced(self) -> Iterator[None]:
+        def own_share(values: Any, *_: Any, **__: Any) -> Any:
+            return values
+
+        accelerator = self._trainer.accelerator
+        with contextlib.ExitStack() as stack:
+            for owner, name in ((accelerator, "gather"), (accelerator, "gather_for_metrics"), (self._trainer, "log")):
+                stack.enter_context(replaced(owner, name, own_share))
+            yield
 
 
-def _computes_each_loss_once(trainer: Any) -> bool:
-    """Whether it does so on one device, and takes the optimizer's step after the backward pass."""
+def _obstacle(trainer: Any) -> UnsafeError | None:
+    """What keeps the trainer's steps from being taken in any other way."""
+    if not all(hasattr(trainer, name) for name in _NEEDED):
+        return obstacles.unsupported("this version of transformers")
     args = trainer.args
-    return (
-        getattr(trainer.training_step, "__func__", None) is Trainer.training_step
-        and args.n_gpu <= 1
-        and not any(kind in str(args.optim).lower() for kind in ("lomo", "layerwise"))
-    )
+    if trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled or getattr(trainer.accelerator, "parallelism_config", None):
+        return UnsafeError(obstacles.SHARDED, EVERY_SETTING)
+    callbacks = trainer.callback_handler.callbacks
+    features = {
+        "a `training_step` of your own": not _is_known(trainer, "training_step"),
+        "a `_prepare_inputs` of your own": not _is_known(trainer, "_prepare_inputs"),
+        "a callback's `on_substep_end`": any(
+            getattr(type(one), "on_substep_end", None) not in (None, TrainerCallback.on_substep_end) for one in callbacks
+        ),
+        "several GPUs in one process": args.n_gpu > 1,
+        "an optimizer that steps in the backward pass": any(kind in str(args.optim).lower() for kind in ("lomo", "layerwise")),
+        "`activation_offloading`": getattr(args, "activation_offloading", False),
+    }
+    return next((obstacles.unsupported(feature) for feature, is_used in features.items() if is_used), None)
+
+
+def _is_librarys(trainer: Any) -> bool:
+    """Whether no line of the model or the loss is the user's."""
+    functions = [
+        one
+        for module in trainer.model_wrapped.modules()
+        for one in (type(module), module.forward, vars(module).get("_loss_function"))
+    ]
+    packages = {str(getattr(one, "__module__", "")).partition(".")[0] for one in functions if one is not None}
+    is_known = all(_is_known(trainer, name) for name in ("compute_loss", "_compute_loss") if hasattr(trainer, name))
+    return is_known and not callable(trainer.compute_loss_func) and packages <= {*_LIBRARIES, "functools"}
+
+
+def _is_known(trainer: Any, method: str) -> bool:
+    owner = next(kind for kind in type(trainer).__mro__ if method in vars(kind))
+    is_in_library = getattr(getattr(trainer, method), "__module__", "").partition(".")[0] in _LIBRARIES
+    return is_in_library and method not in vars(trainer) and (owner is Trainer or _trl_rows(owner) is not None)
+
+
+def _trl_rows(kind: type) -> int | None:
+    return _TRL_TRAINERS.get(kind.__name__) if kind.__module__.startswith("trl.trainer.") else None

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from ._follower import Follower, TrainerSizes
-from ._lightning_internals import regroup
+from ._lightning_internals import TrainerSteps
 
 # Lightning is published under two names, and a trainer takes only the callbacks of its own.
 if "pytorch_lightning" in sys.modules and "lightning" not in sys.modules:
@@ -24,11 +24,12 @@ class LeanburnCallback(Callback):  # type: ignore[misc]
     def __init__(self, job: str, **flags: object) -> None:
         self._job, self._flags = job, flags
         self._follower: Follower | None = None
+        self._steps: TrainerSteps | None = None
         self._metric, self._logged_at = "val_loss", 0
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as a checkpoint or a spawned rank gets, follows no run."""
-        return {**vars(self), "_follower": None}
+        return {**vars(self), "_follower": None, "_steps": None}
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         # A search for the batch size catches errors, and starts again with no word to the callbacks.
@@ -44,14 +45,16 @@ class LeanburnCallback(Callback):  # type: ignore[misc]
         steps = int(left) if 0 < left < math.inf and not trainer.early_stopping_callbacks else None
         sizes = TrainerSizes(batch_size, part)
         self._follower = Follower(self._job, flags, sizes, is_resumed=trainer.global_step > 0, steps=steps)
-        if self._follower.loop.micro_batch_size.is_tuned():
-            regroup(self._follower, trainer, part)
+        if self._follower.loop.plan.micro_batch_size:
+            self._steps = TrainerSteps(self._follower, trainer, part)
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
         if self._follower is None:
             return
         self._follower.resume()
         if batch_idx % trainer.accumulate_grad_batches == 0:
+            if self._steps is not None:
+                self._steps.declare(batch)
             self._follower.begin_step()
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
@@ -85,6 +88,6 @@ class LeanburnCallback(Callback):  # type: ignore[misc]
         self._end(exception)
 
     def _end(self, error: BaseException | None) -> None:
-        follower, self._follower = self._follower, None
+        follower, self._follower, self._steps = self._follower, None, None
         if follower is not None:
             follower.end(error)

@@ -18,11 +18,11 @@ class LeanburnCallback(TrainerCallback):  # type: ignore[misc]
     def __init__(self, job: str, **flags: object) -> None:
         self._job, self._flags = job, flags
         self._follower: Follower | None = None
-        self._tokens = 0
+        self._steps: internals.TrainerSteps | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as a search of hyperparameters makes for its workers, follows no run."""
-        return {**vars(self), "_follower": None}
+        return {**vars(self), "_follower": None, "_steps": None}
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # An error may have ended the last training unseen.
@@ -36,20 +36,16 @@ class LeanburnCallback(TrainerCallback):  # type: ignore[misc]
         flags = {"lower_is_better": has_goal and not args.greater_is_better, **self._flags}
         steps = state.max_steps - state.global_step
         self._follower = Follower(self._job, flags, sizes, is_resumed=state.global_step > 0, steps=steps)
-        self._tokens = state.num_input_tokens_seen
-        if self._follower.loop.micro_batch_size.is_tuned():
-            internals.regroup(self._follower, trainer)
+        self._steps = internals.TrainerSteps(self._follower, trainer, part)
         internals.watch_for_errors(self._follower, trainer, self._end)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self._follower is not None:
+        if self._follower is not None and self._steps is not None:
+            self._steps.declare()
             self._follower.begin_step()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self._follower is not None:
-            self._follower.loop.add_work(state.num_input_tokens_seen - self._tokens)
-            self._tokens = state.num_input_tokens_seen
-            self.on_epoch_end(args, state, control)
+        self.on_epoch_end(args, state, control)
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._follower is not None:
@@ -76,6 +72,6 @@ class LeanburnCallback(TrainerCallback):  # type: ignore[misc]
         self._end(None)
 
     def _end(self, error: BaseException | None) -> None:
-        follower, self._follower = self._follower, None
+        follower, self._follower, self._steps = self._follower, None, None
         if follower is not None:
             follower.end(error)

@@ -19,36 +19,50 @@ macro_rules! sources {
 /// The Python package, so that a launched script needs nothing installed.
 const PACKAGE: &[(&str, &str)] = sources!(
     "__init__.py",
-    "_batches.py",
     "_command.py",
     "_errors.py",
     "_flags.py",
     "_follower.py",
     "_frameworks.py",
-    "_gradients.py",
     "_launcher.py",
     "_lightning_internals.py",
     "_link.py",
     "_loop.py",
-    "_memory.py",
     "_node_agent.py",
     "_nodes.py",
     "_plan.py",
     "_ranks.py",
-    "_regrouping.py",
+    "_regrouping/__init__.py",
+    "_regrouping/accumulate.py",
+    "_regrouping/arrangement.py",
+    "_regrouping/checks.py",
+    "_regrouping/dropout.py",
+    "_regrouping/memory.py",
+    "_regrouping/obstacles.py",
+    "_regrouping/parallel.py",
+    "_regrouping/passes.py",
+    "_regrouping/patching.py",
+    "_regrouping/regrouper.py",
+    "_regrouping/rehearsal.py",
+    "_regrouping/replay.py",
+    "_regrouping/samples.py",
+    "_regrouping/snapshots.py",
+    "_regrouping/trees.py",
+    "_regrouping/weighing.py",
     "_run.py",
     "_session.py",
     "_settings.py",
     "_side_command.py",
-    "_split_checks.py",
     "_start.py",
     "_steps.py",
     "_torch_internals.py",
     "_transformers_internals.py",
     "lightning.py",
     "settings/__init__.py",
+    "settings/checkpointing.py",
     "settings/micro_batch_size.py",
     "settings/own.py",
+    "settings/padding.py",
     "transformers.py"
 );
 
@@ -102,8 +116,8 @@ impl Folder {
             return Err(ErrorKind::PermissionDenied.into());
         }
         self.lock = File::open(self.path()).ok().filter(|folder| folder.try_lock_shared().is_ok());
-        fs::create_dir_all(package.join("settings"))?;
         for (name, source) in missing {
+            package.join(name).parent().map(fs::create_dir_all).transpose()?;
             // A script may import it at any moment.
             let draft = self.path().join("draft");
             fs::write(&draft, source).and_then(|()| fs::rename(&draft, package.join(name)))?;

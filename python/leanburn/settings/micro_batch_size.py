@@ -3,24 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from .. import _frameworks
 from .._errors import is_out_of_memory
 from .._settings import MICRO_BATCH_SIZE, Settings
 
 Result = TypeVar("Result")
-Obstacle = Literal["out_of_memory", "error", "loss", "batch_norm", "unsupported"]
-# Among the ranks, the last of these wins.
-_OBSTACLES: tuple[Obstacle | None, ...] = (None, "out_of_memory", "error", "loss", "batch_norm", "unsupported")
-
-
-class UnsplittableError(Exception):
-    """The step cannot be taken at a size other than the user's own."""
-
-    def __init__(self, obstacle: Obstacle) -> None:
-        super().__init__(obstacle)
-        self.obstacle: Obstacle = obstacle
 
 
 class MicroBatchSize:
@@ -28,7 +17,6 @@ class MicroBatchSize:
 
     def __init__(self, settings: Settings, own: int | None, batch: Callable[[], int]) -> None:
         self._settings, self._own, self.batch = settings, own, batch
-        self._largest = _frameworks.Largest()
 
     def is_tuned(self) -> bool:
         return self._settings.is_tuned(MICRO_BATCH_SIZE)
@@ -39,32 +27,20 @@ class MicroBatchSize:
     def now(self) -> int:
         return self._at_most_the_batch(self._settings.micro_batch_size if self._settings.read(MICRO_BATCH_SIZE) else self._own)
 
-    def rule_out(self, obstacle: Obstacle) -> None:
-        """Gives up the size in force. Every rank calls it, at the same step."""
-        if obstacle == "out_of_memory":
-            self._settings.rule_out_for_memory()
-        else:
-            self._settings.keep(MICRO_BATCH_SIZE, obstacle)
-
     def take(self, gradients: Callable[[int], Result]) -> Result:
-        """Calls `gradients` with the size, and again with another if that fails in any rank."""
-        while (size := self.now()) != self.own():
-            results: list[Result] = []
-            obstacle: Obstacle | None = None
+        """Calls `gradients` with the size, and again if that fails at any value that the tuner chose."""
+        self._settings.hear_ranks()
+        while changed := self._settings.changed():
             try:
-                results.append(gradients(size))
-            except UnsplittableError as error:
-                obstacle = error.obstacle
-            except Exception as error:  # noqa: BLE001 (one that the size did not cause comes again below)
-                obstacle = "out_of_memory" if is_out_of_memory(error) else "error"
-            obstacle = _OBSTACLES[self._largest.of(_OBSTACLES.index(obstacle))]
-            if obstacle is None:
-                return results[0]
-            # What another rank has seen may be true of this one's gradients too.
-            results.clear()
+                return gradients(self.now())
+            except Exception as error:  # noqa: BLE001 (one that no value caused comes again below)
+                is_memory = is_out_of_memory(error)
             _frameworks.free_memory()
-            self.rule_out(obstacle)
-        return gradients(size)
+            if is_memory:
+                self._settings.rule_out_for_memory(changed)
+            for name in () if is_memory else changed:
+                self._settings.keep(name, "error")
+        return gradients(self.now())
 
     def _at_most_the_batch(self, size: int | None) -> int:
         batch = self.batch()
