@@ -23,7 +23,8 @@ def main() -> None:
     parser.add_argument("text", type=Path)
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a name on the hub, or a folder")
     parser.add_argument("--steps", type=int, default=40)
-    parser.add_argument("--accumulate", type=int, help="batches of 1 in a step, which the tuner may then join")
+    parser.add_argument("--accumulate", type=int, default=2, help="batches of 1 in a step, which the tuner may join")
+    parser.add_argument("--keep", help="the settings to leave as they are, such as micro_batch_size")
     parser.add_argument("--untuned", action="store_true", help="leave the callback out, to compare")
     args = parser.parse_args()
 
@@ -35,7 +36,7 @@ def main() -> None:
         "checkpoints",
         max_steps=args.steps,
         per_device_train_batch_size=1,
-        gradient_accumulation_steps=args.accumulate or 2,
+        gradient_accumulation_steps=args.accumulate,
         eval_strategy="steps",
         eval_steps=0.5,
         logging_steps=0.25,
@@ -45,7 +46,7 @@ def main() -> None:
     model = AutoModelForCausalLM.from_pretrained(args.model)
     trainer = Trainer(model, settings, train_dataset=samples[4:], eval_dataset=samples[:4])
     if not args.untuned:
-        trainer.add_callback(LeanburnCallback("fine-tune", micro_batch_size=1 if args.accumulate else None))  # tuner
+        trainer.add_callback(LeanburnCallback("fine-tune", keep=args.keep))  # tuner
     trainer.train()
 
 

@@ -174,7 +174,7 @@ fn the_hugging_face_callback_changes_no_loss_and_reaches_the_trainers_log() {
             output.split(['{', ',']).filter(|part| part.contains("loss'")).map(String::from),
         )
     };
-    let (tuned, untuned) = (train(&[]), train(&["--untuned"]));
+    let (tuned, untuned) = (train(&["--keep=micro_batch_size"]), train(&["--untuned"]));
     assert!(losses(&tuned).len() >= 6 && losses(&tuned) == losses(&untuned), "{tuned}{untuned}");
     assert_says(tuned, &["leanburn_time_s"]);
     let epochs = site.read("results/fine-tune/epochs.csv");

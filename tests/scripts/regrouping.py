@@ -19,7 +19,7 @@ FLAGS = {"gpu": "none", "power_control": "off"}
 # The growth of the micro-batch size, the cut, and the share of the layers that recompute.
 CONFIGURATIONS = [(4, Cut.AS_GIVEN, 1), (2, Cut.SORTED, 0.5), (4, Cut.PACKED, 0), (1, Cut.AS_GIVEN, 0), (0.5, Cut.SORTED, 1)]
 CASES = {}
-LAST = []
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 warnings.simplefilter("ignore")
 logging.disable(logging.WARNING)
 
@@ -76,7 +76,6 @@ def forced(configurations=CONFIGURATIONS):
 
     regrouper.Regrouper._choose, regrouper.Regrouper.rehearse, Settings.keep = next_choice, noting_rehearse, noting_keep
     Settings.rule_out_value = lambda self, *value: (failed.add(value), rule_out_value(self, *value))
-    LAST[:] = [seen.kept]
     try:
         with contextlib.redirect_stderr(io.StringIO()) as errors:
             yield seen
@@ -108,14 +107,6 @@ def choices(job):
 
 
 def main():
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     for name in sys.argv[1:] or CASES:
-        try:
-            CASES[name]()
-            os.write(1, f"passed {name}\n".encode())
-        except Exception:
-            if not os.environ.get("KEEP_GOING"):
-                raise
-            import traceback
-
-            os.write(1, f"FAILED {name}\n{traceback.format_exc(-3)}{LAST}\n".encode())
+        CASES[name]()
+        os.write(1, f"passed {name}\n".encode())

@@ -61,6 +61,7 @@ def settings(kind=transformers.TrainingArguments, **others):
         "bf16": False,
         "report_to": "none",
         "gradient_checkpointing": True,
+        "gradient_checkpointing_kwargs": {"use_reentrant": False},
     }
     # Before transformers 5, one training's precision is left here for the next.
     os.environ.pop("ACCELERATE_MIXED_PRECISION", None)
@@ -132,6 +133,11 @@ def a_batch_with_no_accumulation_is_split():
     same(
         training(lambda: plain(gpt2(), causal(), per_device_train_batch_size=8, gradient_accumulation_steps=1))
     ).expect_all_tuned()
+
+
+@case
+def reentrant_checkpointing_is_tuned():
+    same(training(lambda: plain(llama(), causal(), gradient_checkpointing_kwargs={"use_reentrant": True}))).expect_all_tuned()
 
 
 @case
@@ -328,9 +334,7 @@ def in_rank(rank):
         trainer.model.get_input_embeddings().register_forward_pre_hook(run_out)
         return trainer
 
-    same(
-        training(lambda: plain(llama(), causal(2 * SAMPLES), gradient_checkpointing_kwargs={"use_reentrant": False}))
-    ).expect_all_tuned()
+    same(training(lambda: plain(llama(), causal(2 * SAMPLES)))).expect_all_tuned()
     same(training(lambda: plain(gpt2(), causal(2 * SAMPLES), gradient_checkpointing=False))).expect_all_tuned()
     same(training(failing))
     assert rank == 1 or "in one rank" in str(choices("job")["micro_batch_size"]["why"])

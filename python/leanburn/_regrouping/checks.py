@@ -115,10 +115,10 @@ class Checks:
         fields = tuple((key, leaf.dtype, leaf.ndim) for key, leaf in trees.leaves(step.batches[0]) if torch.is_tensor(leaf))
         # Freezing a layer, or leaving training mode, may change how the model treats a batch.
         kind = (fields, len(self._passes.trained()), sum(module.training for module in self._modules))
-        recomputes_less = any(count < self._layers for _, count in plan)
+        least = min(count for _, count in plan)
         if plan[0][0] is None:
             smallest = [min(step.own_pieces(0), key=lambda piece: piece.tokens).index]
-            return {("own batches", kind) if self._front.replays else "recomputing": smallest, "recomputing": smallest}
+            return {("own batches", kind): smallest, **{("recomputing", count): smallest for count in range(least, self._layers)}}
         samples = step.samples
         traits: Traits = {}
         places = {sample: place for place, (part, _) in enumerate(plan) for sample in part.samples}
@@ -127,8 +127,7 @@ class Checks:
             mates = _mates(samples, part)
             if len(mates) > 1 or ("regrouped", kind) not in traits:
                 traits["regrouped", kind] = mates
-            if recomputes_less and count < self._layers:
-                traits["recomputing"] = mates
+            traits |= {("recomputing", more): mates for more in range(count, self._layers)}
             if len(mates) > 1:
                 traits["packed" if part.is_packed else "stacked", samples.owners[mates[0]] != samples.owners[mates[1]]] = mates
             for sample in part.samples:
