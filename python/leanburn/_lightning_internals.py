@@ -24,13 +24,16 @@ from ._regrouping.weighing import Reduction
 _GRADIENT_HOOKS = ("on_after_backward", "backward", "optimizer_zero_grad")
 # These run between a step's batches too, and count if they mention gradients.
 _BATCH_HOOKS = ("on_train_batch_start", "on_train_batch_end", "on_before_backward", "training_step")
+_VALIDATION_HOOKS = ("on_validation_start", "on_validation_epoch_start", "on_validation_epoch_end", "on_validation_end")
+# They would have to run twice for each batch that is fetched ahead.
+_TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 
 
 class TrainerSteps:
     """Has a step computed in parts when its first batch arrives. Lightning then goes through its own batches as ever."""
 
     def __init__(self, follower: Follower, trainer: Any, own_size: int | None) -> None:
-        self._trainer, self._native, self._own_size = trainer, trainer.strategy.training_step, own_size
+        self._trainer, self._native = trainer, trainer.strategy.training_step
         self._first_index, self._takes_index = 0, True
         module = trainer.lightning_module
         reductions = [Reduction.MEAN, Reduction.NEXT_LABELS, Reduction.LABELS, Reduction.SUM]
@@ -42,6 +45,7 @@ class TrainerSteps:
             reductions=reductions,
             holders=lambda: [module.training_step],
             silenced=self._silenced,
+            has_hooks=_accumulates(trainer) and any(name != "training_step" for name, _ in _users_hooks(trainer, _BATCH_HOOKS)),
         )
         self._follower, self._regrouper = follower, Regrouper(follower.loop, front, own_size)
         self._is_declared = False
@@ -50,7 +54,7 @@ class TrainerSteps:
         """Called before each step. The first batch shows which settings there are."""
         if not self._is_declared:
             self._is_declared = True
-            obstacle = _obstacle(self._trainer, self._own_size)
+            obstacle = _obstacle(self._trainer)
             self._regrouper.declare([batch], accumulates=False, obstacle=obstacle)
             if obstacle is None:
                 self._follower.replace(self._trainer.strategy, "training_step", self._training_step)
@@ -137,23 +141,13 @@ def _package(trainer: Any) -> str:
     return "pytorch_lightning" if type(trainer.fit_loop).__module__.startswith("pytorch_lightning") else "lightning.pytorch"
 
 
-def _obstacle(trainer: Any, own_size: int | None) -> obstacles.UnsafeError | None:
+def _obstacle(trainer: Any) -> obstacles.UnsafeError | None:
     """What keeps the trainer's steps from being taken in any other way."""
     module, loop = trainer.lightning_module, trainer.fit_loop
     if any(name in type(trainer.strategy).__name__ for name in ("FSDP", "DeepSpeed", "ModelParallel", "XLA")):
         return obstacles.UnsafeError(obstacles.SHARDED, obstacles.EVERY_SETTING)
-    accumulates = trainer.accumulate_grad_batches > 1 or any("Accumulation" in type(one).__name__ for one in trainer.callbacks)
-    hooks = [
-        (name, inspect.unwrap(getattr(owner, name)))
-        for owner in (module, *trainer.callbacks)
-        for name in _GRADIENT_HOOKS + _BATCH_HOOKS
-        if hasattr(owner, name)
-    ]
-    users = [
-        (name, hook)
-        for name, hook in hooks
-        if not str(getattr(hook, "__module__", "")).startswith((_package(trainer), "leanburn"))
-    ]
+    accumulates = _accumulates(trainer)
+    users = _users_hooks(trainer, _GRADIENT_HOOKS + _BATCH_HOOKS + _VALIDATION_HOOKS * (trainer.val_check_interval != 1.0))
     features = {
         "this version of Lightning": not (
             hasattr(loop, "_should_accumulate")
@@ -161,7 +155,7 @@ def _obstacle(trainer: Any, own_size: int | None) -> obstacles.UnsafeError | Non
             and hasattr(trainer, "_loggers")
         ),
         "manual optimization": not module.automatic_optimization,
-        "a loader that does not tell its batch size": own_size is None,
+        **{f"both accumulation and an `{name}`": accumulates for name, _ in _users_hooks(trainer, _TRANSFER_HOOKS)},
         "a loader whose state is saved": accumulates and hasattr(trainer.train_dataloader, "state_dict"),
         "a compiled LightningModule": getattr(module, "_compiler_ctx", None) is not None,
         "determinism, since it fetches batches ahead": _frameworks.is_deterministic() and accumulates,
@@ -172,6 +166,20 @@ def _obstacle(trainer: Any, own_size: int | None) -> obstacles.UnsafeError | Non
         },
     }
     return next((obstacles.unsupported(feature) for feature, is_used in features.items() if is_used), None)
+
+
+def _accumulates(trainer: Any) -> bool:
+    return trainer.accumulate_grad_batches > 1 or any("Accumulation" in type(one).__name__ for one in trainer.callbacks)
+
+
+def _users_hooks(trainer: Any, names: tuple[str, ...]) -> list[tuple[str, Any]]:
+    owners = (trainer.lightning_module, trainer.datamodule, *trainer.callbacks)
+    hooks = [(name, inspect.unwrap(getattr(owner, name))) for owner in owners for name in names if hasattr(owner, name)]
+    return [
+        (name, hook)
+        for name, hook in hooks
+        if not str(getattr(hook, "__module__", "")).startswith((_package(trainer), "leanburn"))
+    ]
 
 
 def _uses_gradients(name: str, hook: Any) -> bool:

@@ -51,6 +51,8 @@ class Loop:
         self._queued_work: Any = 0
         self._own_flags: dict[str, Any] = {}
         self._warnings: set[str] = set()
+        # A launcher that was given no batch size has nothing that a micro-batch could be a part of.
+        self._is_sized = plan.batch_size is not None
         self._begin(plan)
 
     def _begin(self, plan: Plan) -> None:
@@ -176,7 +178,7 @@ class Loop:
 
     def adopt_micro_batch_size(self, own: int) -> None:
         """Declares a trainer's own size, unless the job has one."""
-        if self.plan.micro_batch_size is None and self.plan.batch_size is not None:
+        if self.plan.micro_batch_size is None and self._is_sized:
             self.micro_batch_size = MicroBatchSize(self.settings, own, self.local_batch_size)
             self.settings.declare_by("micro_batch_size", MICRO_BATCH_SIZE, own=own, batch=self.local_batch_size())
 

@@ -38,7 +38,8 @@ class LeanburnCallback(Callback):  # type: ignore[misc]
         self._metric, self._logged_at = monitor or "val_loss", trainer.global_step
         falls = monitor is None or trainer.checkpoint_callback.mode == "min"
         flags = {"lower_is_better": falls and ("target" in self._flags or "tolerance" in self._flags), **self._flags}
-        part = getattr(trainer.train_dataloader, "batch_size", None)
+        # A loader with a batch sampler does not tell its size.
+        part: Any = getattr(trainer.train_dataloader, "batch_size", None) or self._flags.get("micro_batch_size")
         batch_size = part and part * trainer.accumulate_grad_batches * trainer.world_size
         # With a callback that stops it early, its maximum says little.
         left = trainer.estimated_stepping_batches - trainer.global_step

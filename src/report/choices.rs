@@ -68,6 +68,7 @@ fn reason(why: &Why) -> String {
         Why::TooShort => "the run was too short for a trial of another value to pay.",
         Why::TooDearToStart => "the steps ahead could not repay the start of another value.",
         Why::OutOfMemory => "other values do not fit in memory.",
+        Why::Failed => "a recent training failed at each other value.",
         Why::TooSlow => "a cheaper value would pass the bound on the slowdown.",
         Why::Asked => "it was not open to change.",
         Why::NoControl => "it cannot be set here. `leanburn doctor` says why.",

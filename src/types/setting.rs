@@ -164,6 +164,8 @@ pub enum Why {
     TooShort,
     TooDearToStart,
     OutOfMemory,
+    /// A training has failed at each other value.
+    Failed,
     /// A cheaper value would pass the bound on the slowdown.
     TooSlow,
     /// The user has asked for it to stay, or it has no other value.

@@ -75,9 +75,9 @@ fn run_commands(page: &Path) {
     else {
         return;
     };
-    if text.contains("hugging_face.py") {
+    if text.contains("sft.py") {
         // A folder of that name stands in for the hub's model.
-        let stand_in = "mkdir distilbert; mv tiny distilbert/distilgpt2";
+        let stand_in = "mkdir HuggingFaceTB; mv tiny HuggingFaceTB/SmolLM2-135M";
         shell(&site, &format!("python3 '{ROOT}/tests/scripts/tiny_model.py'; {stand_in}")).ok();
     }
     for entry in format!("\n{text}").split("\n$ ").skip(1) {

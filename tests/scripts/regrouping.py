@@ -59,7 +59,7 @@ def forced(configurations=CONFIGURATIONS):
         (growth, cut, share), settings, own = next(steps), self._settings, self._loop.micro_batch_size
         size = min(own.batch(), max(1, int(own.own() * growth))) if own.is_tuned() else None
         cut = Cut.SORTED if cut is Cut.PACKED and (failed or self._front.embeddings is None or self._checks.is_compiled) else cut
-        return regrouper._Choice(
+        return regrouper.Choice(
             size if size and size != own.own() else None,
             cut if settings.is_tuned("padding") else Cut.AS_GIVEN,
             round(self._layers * share) if settings.is_tuned("checkpointing") else self._layers,

@@ -1,5 +1,6 @@
 """Lightning with the callback, against the same without it."""
 
+import dataclasses
 import random
 
 import lightning
@@ -158,6 +159,54 @@ def hooks_that_change_the_step_are_followed():
 
     for module in (Scheduled, Transferring, Reading, Decaying):
         assert "micro_batch_size" in same(training(module)).kept, module
+
+
+@case
+def a_change_within_a_step_that_only_the_backward_pass_shows_is_caught():
+    class Reversal(torch.autograd.Function):
+        @staticmethod
+        def forward(context, inputs, strength):
+            context.strength = strength
+            return inputs.view_as(inputs)
+
+        @staticmethod
+        def backward(context, gradient):
+            return context.strength * gradient, None
+
+    class Freezing(Classifier):
+        def on_train_batch_start(self, batch, batch_idx):
+            self.first.requires_grad_(self.global_step < LATE or batch_idx % 2 == 0)
+
+    class Averaging(Classifier):
+        def on_train_batch_end(self, outputs, batch, batch_idx):
+            self.first.weight.data.mul_(1 - 0.01 * (self.global_step > 0))
+
+    def detaching(self, logits, labels, index):
+        term = logits.square().mean()
+        return functional.cross_entropy(logits, labels) + (term.detach() if self.current_epoch and index > 13 else term)
+
+    def reversing(self, logits, labels, index):
+        return functional.cross_entropy(Reversal.apply(logits, 1 + 0.1 * index * self.current_epoch), labels)
+
+    for module in (Freezing, Averaging, with_loss(detaching), with_loss(reversing)):
+        same(training(module))
+
+
+@case
+def a_batch_may_be_a_dataclass_from_a_batch_sampler():
+    @dataclasses.dataclass
+    class Batch:
+        inputs: torch.Tensor
+        labels: torch.Tensor
+
+        def __getitem__(self, place):
+            return (self.inputs, self.labels)[place]
+
+    def loader():
+        sampler = torch.utils.data.BatchSampler(range(SAMPLES), 2, drop_last=False)
+        return DataLoader(points().dataset, batch_sampler=sampler, collate_fn=lambda rows: Batch(*map(torch.stack, zip(*rows))))
+
+    same(training(Classifier, loader)).expect_all_tuned()
 
 
 @case

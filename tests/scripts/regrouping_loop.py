@@ -137,6 +137,24 @@ def a_parameter_outside_the_model_gets_its_own_gradient():
 
 
 @case
+def arrays_and_a_normalised_weight_are_tuned():
+    def train(is_tuned):
+        torch.manual_seed(0)
+        model = nn.utils.weight_norm(nn.Linear(3, 1))
+        before, optimizer = weights(model), torch.optim.SGD(model.parameters(), 0.1)
+        with leanburn.tune(
+            "job", batch_size=8, micro_batch_size=1, keep=None if is_tuned else "micro_batch_size", **FLAGS
+        ) as run:
+            for batch in run.batches((torch.randn(8, 3).numpy(), torch.randn(8, 1).numpy()) for _ in range(STEPS)):
+                optimizer.zero_grad()
+                run.accumulate(model, batch, lambda part: (model(torch.tensor(part[0])) - torch.tensor(part[1])).square().mean())
+                optimizer.step()
+        return weights(model) - before, []
+
+    same(train).expect_all_tuned()
+
+
+@case
 def a_part_that_fails_is_taken_again():
     assert not same(training(prepare=failing(torch.OutOfMemoryError("CUDA out of memory")))).kept
     same(training(prepare=failing(ValueError("too many rows")))).expect_kept("micro_batch_size", "ValueError: too many rows")

@@ -173,6 +173,17 @@ def a_classifier_keeps_its_mean_over_samples():
 
 
 @case
+def a_mean_is_not_taken_for_a_sum_where_the_checked_parts_are_even():
+    def build(labels):
+        model = transformers.BertForSequenceClassification(transformers.BertConfig(**SMALL, **NO_DROPOUT, num_labels=labels))
+        samples = [{"input_ids": (ids := text()), "label": ids[0] % 2 if labels > 1 else ids[0] / 9} for _ in range(40)]
+        return plain(model, samples, transformers.DataCollatorWithPadding(tokenizer()), seed=seed)
+
+    for seed in range(8):
+        assert same(training(lambda: build(1 + seed % 2)), configurations=[(2, Cut.SORTED, 1)]).taken  # noqa: B023
+
+
+@case
 def sft_logs_the_same_figures():
     def completions():
         return [{"input_ids": (ids := text()), "completion_mask": [0, 0] + [1] * (len(ids) - 2)} for _ in range(SAMPLES)]

@@ -75,7 +75,7 @@ class Accumulator:
             samples = count(batch)
         except UnsafeError:
             raise Error(
-                "the batch cannot be split, as its tensors differ in length. Put the samples along the first dimension "
+                "the batch cannot be split, as it has no tensors of one length. Put the samples along the first dimension "
                 "of each, or give `range(samples)` as the batch and pick the samples yourself."
             ) from None
         declared, size = self._loop.local_batch_size(), self._loop.micro_batch_size.own()

@@ -6,10 +6,14 @@ import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from .passes import Piece
 from .samples import Format, Part, Samples, extent
 from .weighing import Reduction, Weights
+
+# Parts, each with the layers that it recomputes. A part is None where the user's batches stay as they are.
+Plan = list[tuple[Any, int]]
 
 
 @dataclass

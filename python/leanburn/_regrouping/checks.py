@@ -14,7 +14,7 @@ import torch
 from .. import _frameworks, _torch_internals
 from .._settings import DETERMINISM
 from . import obstacles, trees
-from .arrangement import Step
+from .arrangement import Plan, Step
 from .dropout import without_dropout
 from .obstacles import OddStepError, UnsafeError
 from .passes import Front, Gradients, Observer, Passes, Piece
@@ -32,8 +32,6 @@ _COMPARED = 4096
 # Checks at random steps take about this share of the run.
 _RECHECKED_SHARE = 0.004
 
-# Parts, each with the layers that it recomputes. A part is None where the user's batches stay as they are.
-Plan = list[tuple[Any, int]]
 # Something about a step that a check has to have seen, and the samples or the batch that show it.
 Traits = dict[Hashable, list[int]]
 
@@ -164,9 +162,17 @@ class Checks:
             reference = self._sample(step.own_pieces(self._layers, with_parts=True), observer_of(survey))
             if start.has_moved():
                 raise UnsafeError(obstacles.RANDOM, obstacles.REGROUPING)
+            _norm(reference)
             noise = functools.cache(lambda: self._noise(step, reference))
+            if not self._front.replays and Reduction.SUM in self._reductions and len(self._reductions) > 1:
+                means: list[Reduction] = [one for one in self._reductions if one is not Reduction.SUM]
+                self._reductions = [Reduction.SUM] if self._is_sum(step) else means
             for reduction in [one for one in self._reductions if self.suits(one, step.samples)]:
-                gap = self._gap(reference, self._sample(step.pieces(parts, reduction), observer_of(survey)))
+                try:
+                    other = self._sample(step.pieces(parts, reduction), observer_of(survey))
+                except OddStepError:
+                    continue
+                gap = self._gap(reference, other)
                 if gap <= self.rounding or (gap <= _MOST_NOISE and gap <= _NOISES * noise()):
                     self._reductions.sort(key=lambda one: one is not reduction)
                     break
@@ -219,12 +225,19 @@ class Checks:
 
     def _gap(self, reference: Gradients, other: Gradients) -> float:
         """How far apart the two are, as a share of the first."""
-        norm = float(torch.cat([torch.zeros(1), *reference.values()]).double().norm())
-        if not 0 < norm < torch.inf:
-            # As while a loss scale settles, or for samples with no label.
+        gaps = [torch.zeros(1)] + [reference.get(key, 0) - other.get(key, 0) for key in reference.keys() | other.keys()]
+        return float(torch.cat(gaps).double().norm()) / _norm(reference)
+
+    def _is_sum(self, step: Step) -> bool:
+        """Whether some samples twice over have twice their loss. A sum and a mean may well agree on a few even parts."""
+        own = step.samples.own_parts[0].samples
+        parts = [(step.samples.as_given(own * times), self._layers) for times in (1, 2)]
+        with torch.no_grad():
+            once, twice = (float(self._front.loss(piece.batch, piece.index)) for piece in step.pieces(parts, Reduction.SUM))
+        torch.clear_autocast_cache()
+        if not 0 < abs(once) < torch.inf:
             raise OddStepError
-        gaps = [reference.get(key, 0) - other.get(key, 0) for key in reference.keys() | other.keys()]
-        return float(torch.cat(gaps).double().norm()) / norm
+        return twice / once > 1.5
 
     def _noise(self, step: Step, reference: Gradients) -> float:
         """How far the user's own gradient moves if each layer rounds differently. That is far where its terms cancel."""
@@ -270,6 +283,14 @@ class Checks:
             _torch_internals.is_kind(module, "_ConvNd") or isinstance(module, torch.nn.RNNBase) for module in self._modules
         )
         return not torch.equal(product, numbers) or (device.type != "cpu" and has_cudnn)
+
+
+def _norm(reference: Gradients) -> float:
+    """Raises if the gradient shows nothing, as while a loss scale settles or for samples with no label."""
+    norm = float(torch.cat([torch.zeros(1), *reference.values()]).double().norm())
+    if not 0 < norm < torch.inf:
+        raise OddStepError
+    return norm
 
 
 def _mates(samples: Samples, part: Part) -> list[int]:

@@ -72,5 +72,5 @@ def of_error(error: Exception) -> UnsafeError:
     if not outside_torch or Path(__file__).parents[1] in outside_torch[-1].parents:
         return UnsafeError(f"leanburn's own code failed ({quote}). That is no fault of your model. Please report it.")
     return UnsafeError(
-        f"the step failed in other parts ({quote}), and was taken as you wrote it. Let it take batches of any shape."
+        f"the step failed in other parts ({quote}), and was taken as you wrote it. Let it take batches of any shape, and no gradients of its own."
     )

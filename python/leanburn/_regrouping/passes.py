@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,14 +11,11 @@ import torch
 
 from .. import _torch_internals
 from ..settings.checkpointing import Checkpointing
-from . import obstacles, trees
+from . import graphs, obstacles, trees
 from .parallel import Parallel
 from .samples import Part
 from .snapshots import RandomState, Snapshot
 from .weighing import Reduction
-
-# These nodes of a graph come and go with the shapes of a part.
-_RESHAPING = re.compile("View|Reshape|Clone|Expand|Copy|Transpose|Slice|Select|queeze|Alias|Strided|Permute|^TBack|Cat|Stack")
 
 
 @dataclass
@@ -46,6 +41,8 @@ class Front:
     """Whether the loss is called on the user's own batches too, for what it logs and as a check."""
     keeps_effects: bool = False
     """Whether what the loss changes outside the model is left as the parts have made it."""
+    has_hooks: bool = False
+    """Whether the user's code runs between the batches of a step."""
     rows_per_sample: int = 1
     embeddings: Any = None
     """The input embeddings of a causal language model, whose samples may then be packed."""
@@ -67,8 +64,7 @@ class Piece:
     is_dynamic: bool = False
     """Whether a compiled model is to make one graph for all such shapes."""
     loss: Any = None
-    graph: frozenset[tuple[str, int]] = frozenset()
-    """How many operations of each kind the loss was made of."""
+    graph: graphs.Signature = frozenset()
     nodes: set[Any] = field(default_factory=set)
 
 
@@ -80,15 +76,16 @@ class Passes:
     def __init__(self, front: Front, parallel: Parallel, checkpointing: Checkpointing) -> None:
         self._front, self._parallel, self._checkpointing = front, parallel, checkpointing
         self.modules = [(name.removeprefix("module."), module) for name, module in front.model.named_modules()]
-        self.devices = {parameter.device for parameter in front.model.parameters()}
+        self.parameters = list(front.model.parameters())
+        self.devices = {parameter.device for parameter in self.parameters}
         self.unfinished: Piece | None = None
         """The piece that was being computed, after an error."""
 
     def trained(self) -> list[Any]:
         return [parameter for parameter in self._front.model.parameters() if parameter.requires_grad]
 
-    def snapshot(self, without: Callable[[Any], bool] = lambda _: False) -> Snapshot:
-        return Snapshot([named for named in self.modules if not without(named[1])], self._front.holders())
+    def snapshot(self, *, with_model: bool = True, copies: bool = True) -> Snapshot:
+        return Snapshot(self.modules * with_model, self._front.holders(), copies=copies)
 
     @contextlib.contextmanager
     def silent(self) -> Iterator[None]:
@@ -144,7 +141,8 @@ class Passes:
     @contextlib.contextmanager
     def gradients_set_aside(self) -> Iterator[Gradients]:
         """Lets a block compute gradients from none, with no hook called. Gives those, and puts back the earlier ones."""
-        earlier = {parameter: parameter.grad for parameter in self.trained()}
+        self.parameters = list(self._front.model.parameters())
+        earlier = {parameter: parameter.grad for parameter in self.parameters}
         found: Gradients = {}
         for parameter in earlier:
             parameter.grad = None
@@ -157,21 +155,20 @@ class Passes:
                 parameter.grad = gradient
 
     def _note_graph(self, piece: Piece, loss: Any) -> None:
-        pending, piece.nodes = [loss.grad_fn], set()
-        while pending:
-            if (node := pending.pop()) is not None and node not in piece.nodes:
-                piece.nodes.add(node)
-                pending += [earlier for earlier, _ in node.next_functions]
+        piece.nodes = graphs.nodes_of([loss.grad_fn])
         leaves = {node.variable for node in piece.nodes if hasattr(node, "variable")}
         # Its gradient would be left with what a check or a failed part had added.
-        if any(isinstance(leaf, torch.nn.Parameter) for leaf in leaves - set(self.trained())):
+        if any(isinstance(leaf, torch.nn.Parameter) for leaf in leaves - set(self.parameters)):
             raise obstacles.UnsafeError(obstacles.OUTSIDE, obstacles.EVERY_SETTING)
-        kinds = collections.Counter(type(node).__name__ for node in piece.nodes)
-        piece.graph = frozenset(counted for counted in kinds.items() if not _RESHAPING.search(counted[0]))
+        piece.graph = graphs.signature(piece.nodes)
 
 
 def with_gradients(loss: Any, gradients: Gradients) -> Any:
     """A loss of the same value, whose backward pass hands these gradients to their parameters. It empties `gradients`."""
+    # A parameter that has been frozen within the step takes no part in the pass.
+    for parameter in [parameter for parameter in gradients if not parameter.requires_grad]:
+        gradient = gradients.pop(parameter)
+        parameter.grad = gradient if parameter.grad is None else parameter.grad + gradient
     parameters, known = list(gradients), list(gradients.values())
     gradients.clear()
     return _KnownGradients.apply(loss.detach().requires_grad_(), known, *parameters)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import statistics
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -17,36 +16,23 @@ from .._settings import CHECKPOINTING, DETERMINISM, MICRO_BATCH_SIZE, PADDING
 from ..settings.checkpointing import Checkpointing
 from ..settings.padding import Cut, Padding
 from . import obstacles, trees, weighing
-from .arrangement import Step
-from .checks import Checks, Plan
+from .arrangement import Plan, Step
+from .checks import Checks
+from .fingerprint import Fingerprint
 from .memory import Room
 from .obstacles import EVERY_SETTING, REGROUPING, OddStepError, UnsafeError
 from .parallel import Parallel
 from .passes import Front, Passes, Piece
+from .planner import Choice, NoRoomError, Planner
 from .rehearsal import Handover, Rehearsal
 from .replay import Record
 from .samples import Format, work
-from .snapshots import RandomState, fingerprint
+from .snapshots import RandomState
 
 # A step is tried this many times while memory runs out. This many odd steps in a row end the tuning.
 _MOST_TRIES, _MOST_ODD_STEPS = 8, 4
-# The first step may set a model up, so the second is watched too if the first has changed it.
+# These first steps are the user's own, to see if they change the model. The very first may set it up.
 _WATCHED_STEPS = 2
-
-
-@dataclass(frozen=True)
-class _Choice:
-    size: int | None
-    """None for the user's own."""
-    cut: Cut
-    recomputed: int
-
-    def is_regrouped(self) -> bool:
-        return self.size is not None or self.cut is not Cut.AS_GIVEN
-
-
-class _NoRoomError(Exception):
-    """A usual part of this configuration does not fit."""
 
 
 class _OtherLossError(Exception):
@@ -70,9 +56,10 @@ class Regrouper:
         )
         longest = min(filter(None, map(self._configured, ("max_position_embeddings", "attention_chunk_size"))), default=None)
         self._padding = Padding(loop.settings, longest, is_compiled=self._checks.is_compiled)
-        self._fingerprint: dict[str, str] = {}
-        self._watched_steps = self._odd_steps = self._steps = self._all_work = 0
-        self._choice = _Choice(None, Cut.AS_GIVEN, self._layers)
+        self._planner = Planner(loop.settings, self._padding, self._checkpointing, self._room, own_size)
+        self._fingerprint: Fingerprint | None = None
+        self._watched_steps = self._odd_steps = 0
+        self._choice = Choice(None, Cut.AS_GIVEN, self._layers)
         self._handover: Handover | None = None
 
     def declare(self, batches: list[Any], *, accumulates: bool, obstacle: UnsafeError | None = None) -> None:
@@ -101,11 +88,12 @@ class Regrouper:
             self.keep(UnsafeError(DETERMINISM, REGROUPING))
         self._choice = self._choose()
         if self._watched_steps < _WATCHED_STEPS and self.is_tuned():
-            self._fingerprint = fingerprint(self._front.model)
+            self._watched_steps += 1
+            self._fingerprint = Fingerprint(self._front.model) if self._watched_steps > 1 else None
             return None
         step = None
         for _ in range(_MOST_TRIES):
-            if self._choice == _Choice(None, Cut.AS_GIVEN, self._layers):
+            if self._choice == Choice(None, Cut.AS_GIVEN, self._layers):
                 break
             try:
                 step = step or step_of()
@@ -120,12 +108,9 @@ class Regrouper:
 
     def end_step(self) -> None:
         """Called after the loss of a step's last batch. A model that has changed by then cannot be regrouped."""
-        before, self._fingerprint = self._fingerprint, {}
-        if before:
-            changed = [name for name, value in fingerprint(self._front.model).items() if before.get(name) != value]
-            self._watched_steps += 1 if changed else _WATCHED_STEPS
-            if changed and self._watched_steps >= _WATCHED_STEPS:
-                self.keep(obstacles.stateful(changed[0].removeprefix("module.")))
+        before, self._fingerprint = self._fingerprint, None
+        if before is not None and (changed := before.change()) is not None:
+            self.keep(obstacles.stateful(changed))
 
     def begin_trainers_step(self, batches_of: Callable[[], list[Any]]) -> None:
         """For a trainer, before the loss of a step's first batch."""
@@ -138,14 +123,7 @@ class Regrouper:
 
         self._handover = None
         if (rehearsal := self.rehearse(step_of)) is not None:
-            is_regrouped = self._choice.is_regrouped()
-            self._handover = Handover(
-                rehearsal,
-                self.passes,
-                self.parallel,
-                lambda module: self._checks.is_inner(module, is_regrouped=is_regrouped),
-                self._layers,
-            )
+            self._handover = Handover(rehearsal, self._front, self.passes, self.parallel, self._layers)
 
     def trainers_loss(self, batch: Any, call: Callable[[Any], Any], *, is_last: bool) -> Any:
         """The loss that the trainer is to take the backward pass of. `call` is the user's."""
@@ -155,7 +133,9 @@ class Regrouper:
         if is_last:
             self._handover = None
             self.end_step()
-            if handover is not None and handover.has_failed:
+            if handover is not None and handover.changed:
+                self.keep(obstacles.stateful(handover.changed))
+            elif handover is not None and handover.has_failed:
                 self._note_failure(_OtherLossError())
         return loss
 
@@ -171,17 +151,17 @@ class Regrouper:
         for name in obstacle.settings or (boldest,):
             self._settings.keep(name, cause=obstacle.cause)
 
-    def _choose(self) -> _Choice:
+    def _choose(self) -> Choice:
         size = self._loop.micro_batch_size
         now = size.now() if size.is_tuned() else None
-        return _Choice(None if now is None or now == size.own() else now, self._padding.now(), self._checkpointing.now())
+        return Choice(None if now is None or now == size.own() else now, self._padding.now(), self._checkpointing.now())
 
     def _rehearse(self, step: Step) -> Rehearsal:
         self.passes.unfinished = None
         if not self._room.footprints:
             with self._loop.overhead():
                 self._measure(step)
-        plan = self._plan(step)
+        plan = self._planner.plan(step, self._choice, is_sum=self._checks.reduction is weighing.Reduction.SUM)
         if plan[0][0] is not None and not self._checks.suits(self._checks.reduction, step.samples):
             self._checks.forget()
         if due := self._checks.due(step, plan):
@@ -225,8 +205,7 @@ class Regrouper:
         losses = []
         with self.passes.traceless():
             for index, batch in enumerate(step.batches):
-                with record.serving(index):
-                    loss = self._front.loss(trees.copied(batch), index)
+                loss = record.replay(index, functools.partial(self._front.loss, trees.copied(batch), index))
                 losses.append(None if loss is None else loss.detach())
         if any(loss is None or not loss.isfinite() for loss in losses):
             raise OddStepError
@@ -247,43 +226,6 @@ class Regrouper:
 
         with self.passes.traceless(), self._checks.uncompiled():
             self._room.measure(forward, piece.tokens, piece.width, list(self._front.model.parameters()))
-
-    def _plan(self, step: Step) -> Plan:
-        """A part that is too long recomputes more layers, and if that is not enough it is halved."""
-        choice, own_pieces = self._choice, step.own_pieces(self._layers)
-        self._steps, self._all_work = self._steps + 1, self._all_work + sum(piece.tokens for piece in own_pieces)
-        most_own = max(piece.tokens for piece in own_pieces)
-
-        def least_recomputed(tokens: int, width: int) -> int | None:
-            counts = (count for count in self._checkpointing.from_now(choice.recomputed) if self._room.fits(tokens, width, count))
-            return next(counts, self._layers if tokens <= most_own else None)
-
-        if choice.is_regrouped():
-            samples = step.samples
-            groups = weighing.groups(samples, is_one_mean=step.counts is not None)
-            own_size = self._own_size or len(samples.own_parts[0].samples)
-            may_grow = self._settings.is_tuned(MICRO_BATCH_SIZE)
-            is_sum = self._checks.reduction is weighing.Reduction.SUM
-            cut = Cut.SORTED if choice.cut is Cut.PACKED and not is_sum else choice.cut
-            parts = self._padding.parts(samples, groups, cut, (choice.size or own_size) / own_size, may_grow=may_grow)
-            sizes = [(samples.tokens(part), max(part.widths, default=1)) for part in parts]
-        else:
-            sizes = [(piece.tokens, piece.width) for piece in own_pieces]
-        usual = min(1.0, self._all_work / self._steps / sum(piece.tokens for piece in own_pieces))
-        tokens, width = (int(usual * statistics.median_low(column)) or 1 for column in zip(*sizes))
-        if least_recomputed(tokens, width) != choice.recomputed:
-            raise _NoRoomError
-        if not choice.is_regrouped():
-            return [(None, least_recomputed(*size) or 0) for size in sizes]
-        plan: Plan = []
-        while parts:
-            part = parts.pop(0)
-            count = least_recomputed(samples.tokens(part), max(part.widths, default=1))
-            if count is None and len(part.samples) > 1:
-                parts[:0] = self._padding.halves(samples, part, cut)
-            else:
-                plan.append((part, self._layers if count is None else count))
-        return plan
 
     def _pieces(self, step: Step, plan: Plan) -> list[Piece]:
         if plan[0][0] is None:
@@ -308,7 +250,7 @@ class Regrouper:
         if isinstance(error, _OtherLossError):
             if not (self._choice.is_regrouped() and self._checks.reject_reduction()):
                 self.keep(UnsafeError(obstacles.TOGETHER))
-        elif not isinstance(error, _NoRoomError) and not is_out_of_memory(error):
+        elif not isinstance(error, NoRoomError) and not is_out_of_memory(error):
             self.keep(obstacles.of_error(error))
         elif piece is not None and self._room.footprints and self._room.fits(piece.tokens, piece.width, piece.recomputed):
             self._room.note_failure(piece.tokens, piece.recomputed)
@@ -319,6 +261,8 @@ class Regrouper:
     def _obstacles(self) -> list[UnsafeError]:
         """Those that the model shows before any step."""
         found = []
+        if any(_torch_internals.is_kind(module, "_BatchNorm") and module.training for _, module in self.passes.modules):
+            found.append(obstacles.stateful("running_mean"))
         if self._configured("output_router_logits") or self._configured("aux_loss_alpha"):
             found.append(UnsafeError(obstacles.BALANCED, REGROUPING))
         if self._checks.is_compiled:

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 
 from . import trees
+from .fingerprint import Fingerprint
 from .obstacles import OddStepError
 from .parallel import Parallel
-from .passes import Gradients, Passes, Piece, with_gradients
+from .passes import Front, Gradients, Passes, Piece, with_gradients
 from .replay import Record
 from .samples import extent
 from .snapshots import Snapshot
@@ -41,18 +42,19 @@ class Handover:
     """Gives a trainer the loss of each of its batches. The first backward pass brings all of the gradients.
 
     If the replay shows that they are wrong, those of the user's own batches take their place before the update.
-    `is_inner` tells the modules that a replay does not run, and `layers` is how many the user has recomputing.
+    `layers` is how many the user has recomputing.
     """
 
-    def __init__(
-        self, rehearsal: Rehearsal, passes: Passes, parallel: Parallel, is_inner: Callable[[Any], bool], layers: int
-    ) -> None:
-        self._rehearsal, self._passes, self._parallel = rehearsal, passes, parallel
-        self._is_inner, self._layers = is_inner, layers
-        self._trained = list(rehearsal.gradients)
+    def __init__(self, rehearsal: Rehearsal, front: Front, passes: Passes, parallel: Parallel, layers: int) -> None:
+        self._rehearsal, self._front, self._passes, self._parallel = rehearsal, front, passes, parallel
+        self._layers, self._trained = layers, list(rehearsal.gradients)
         self._calls: list[tuple[Any, Snapshot]] = []
         self._losses: list[Any] = []
+        self._fingerprint = Fingerprint(front.model) if front.has_hooks else None
+        self._after_call: Snapshot | None = None
         self.has_failed = False
+        self.changed: str | None = None
+        """What a hook has changed between the batches."""
 
     def loss(self, batch: Any, call: Callable[[Any], Any], *, is_last: bool) -> Any:
         """`call` is the user's loss."""
@@ -63,8 +65,10 @@ class Handover:
         else:
             loss = self._replay(rehearsal.record, batch, call)
         self._losses.append(None if loss is None else loss.detach())
-        if is_last and rehearsal.record is not None and not rehearsal.agrees_with(self._losses, [1.0] * len(self._losses)):
-            self._take_own_batches()
+        if is_last and rehearsal.record is not None:
+            self.changed = self.changed or (self._fingerprint.change() if self._fingerprint else None)
+            if self.changed or not rehearsal.agrees_with(self._losses, [1.0] * len(self._losses)):
+                self._take_own_batches()
         gradients = rehearsal.gradients
         if loss is None:
             # The trainer takes no backward pass for this batch.
@@ -76,10 +80,17 @@ class Handover:
         return self._parallel.end_forward(with_gradients(loss, gradients))
 
     def _replay(self, record: Record, batch: Any, call: Callable[[Any], Any]) -> Any:
-        held, before = trees.copied(batch), self._passes.snapshot(self._is_inner)
+        if self._after_call is not None and self.changed is None:
+            # A list that grows, and a metric, only collect results.
+            changes = self._after_call.changes(with_lists=False)
+            self.changed = next((name for name, module in changes if module is not None and not hasattr(module, "compute")), None)
+        record.is_spoilt |= self.changed is not None
+        held, before = trees.copied(batch), self._passes.snapshot(with_model=self._front.is_users, copies=False)
         self._calls.append((held, before))
-        with contextlib.suppress(Exception), self._parallel.bypassed(announces=True), record.serving(len(self._losses)):
-            return call(batch)
+        with contextlib.suppress(Exception), self._parallel.bypassed(announces=True):
+            loss = record.replay(len(self._losses), lambda: call(batch))
+            self._after_call = self._passes.snapshot(copies=False) if self._front.has_hooks else None
+            return loss
         # An error that the record has not caused comes again.
         record.is_spoilt = True
         before.restore()
@@ -90,7 +101,7 @@ class Handover:
         """Each is computed in the state that the trainer's hooks had left for it."""
         self.has_failed = True
         self._rehearsal.gradients.clear()
-        for parameter in self._trained:
+        for parameter in self._passes.parameters:
             parameter.grad = None
         now = self._passes.snapshot()
         try:

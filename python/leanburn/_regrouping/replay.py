@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from .. import _torch_internals
-from . import obstacles, trees
+from . import graphs, obstacles, trees
 from .passes import Piece
 from .patching import replaced
 from .samples import Part, Samples, widened
@@ -34,6 +34,7 @@ class _Call:
     module: Any
     inputs: list[Any]
     output: Any
+    trained: list[bool]
 
 
 @dataclass
@@ -150,6 +151,7 @@ class Record:
         self._parts: list[Any] = []
         self._calls: list[list[_Call]] = []
         self._joined: dict[tuple[int, bool, int], Any] = {}
+        self._graphs: set[graphs.Signature] = set()
         self.is_spoilt = False
         """Whether the user's own batches have asked a block for something else than the parts did."""
 
@@ -160,7 +162,7 @@ class Record:
         def record(module: Any, forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
             inputs = [_kept(leaf) for _, leaf in trees.leaves((arguments, options))] if self._rounding else []
             output = forward(*arguments, **options)
-            calls.append(_Call(module, inputs, trees.mapped(lambda _, found: _kept(found[0]), [output])))
+            calls.append(_Call(module, inputs, trees.mapped(lambda _, found: _kept(found[0]), [output]), self._trained(module)))
             return output
 
         with _forwards_replaced(self._blocks.calls, _outermost(record)):
@@ -170,26 +172,33 @@ class Record:
         self._parts.append(piece.part)
         self._calls.append(calls)
 
-    @contextlib.contextmanager
-    def serving(self, index: int) -> Iterator[None]:
-        """Answers the calls for the user's batch with this index. Any other call is computed."""
+    def replay(self, index: int, loss_of: Callable[[], Any]) -> Any:
+        """Answers the calls for the user's batch with this index, and returns its loss. Any other call is computed."""
         served = 0
+        roots: list[Any] = []
 
         def serve(module: Any, forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
             nonlocal served
             if not self.is_spoilt and self._blocks.calls[served : served + 1] == [module]:
-                if not self._rounding or self._has_inputs(
-                    index, served, [leaf for _, leaf in trees.leaves((arguments, options))]
-                ):
+                given = [leaf for _, leaf in trees.leaves((arguments, options))]
+                if not self._rounding or self._is_asked_alike(index, served, given):
                     served += 1
+                    roots.extend(leaf.grad_fn for leaf in given if torch.is_tensor(leaf))
                     return self._output(index, served - 1)
                 self.is_spoilt = True
             return forward(*arguments, **options)
 
         self.is_spoilt |= index >= len(self._samples.batches if self._samples else self._calls)
         with _forwards_replaced(self._blocks.calls, _outermost(serve)):
-            yield
-        self.is_spoilt |= served < len(self._blocks.calls)
+            loss = loss_of()
+        if self._rounding and self._samples and loss is not None:
+            # Losses of equal value have other gradients if one of the batches detaches a term.
+            self._graphs.add(graphs.signature(graphs.nodes_of([loss.grad_fn, *roots]), with_factors=True))
+        self.is_spoilt |= served < len(self._blocks.calls) or len(self._graphs) > 1
+        return loss
+
+    def _trained(self, block: Any) -> list[bool]:
+        return [parameter.requires_grad for parameter in block.parameters()] if self._rounding else []
 
     def _output(self, index: int, call: int) -> Any:
         layouts, places = self._blocks.outputs[call], iter(range(1 << 30))
@@ -208,10 +217,11 @@ class Record:
 
         return trees.mapped(of_own_batch, [self._calls[index if self._samples is None else 0][call].output])
 
-    def _has_inputs(self, index: int, call: int, given: list[Any]) -> bool:
+    def _is_asked_alike(self, index: int, call: int, given: list[Any]) -> bool:
         samples, layouts, place = self._samples, self._blocks.inputs[call], -1
-        recorded = [calls[call].inputs for calls in (self._calls if samples else self._calls[index : index + 1])]
-        if any(len(inputs) != len(given) for inputs in recorded):
+        calls = [calls[call] for calls in (self._calls if samples else self._calls[index : index + 1])]
+        recorded, trained = [one.inputs for one in calls], self._trained(calls[0].module)
+        if any(len(one.inputs) != len(given) or one.trained != trained for one in calls):
             return False
         for leaf, *theirs in zip(given, *recorded):
             if not torch.is_tensor(leaf):
@@ -219,6 +229,8 @@ class Record:
                     return False
                 continue
             place += 1
+            if any(getattr(other, "requires_grad", None) != leaf.requires_grad for other in theirs):
+                return False
             if samples is not None and layouts[place] != _UNRELATED:
                 theirs = [self._rows(samples, index, (call, True, place), layouts[place])]
                 if leaf.shape != theirs[0].shape:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -212,19 +213,20 @@ class _Items:
 
     def __init__(self, fields: list[Any]) -> None:
         self._first, self._items = fields[0], [item for field in fields for item in field]
+        self.ndim = getattr(self._first, "ndim", 0)
 
     def take(self, samples: list[int]) -> Any:
         items = [self._items[sample] for sample in samples]
         if isinstance(self._first, range):
             return range(items[0], items[-1] + 1) if items == list(range(items[0], items[-1] + 1)) else items
-        if hasattr(self._first, "ndim"):
-            return self._first.__array_namespace__().stack(items)
+        if self.ndim:
+            return sys.modules["numpy"].stack(items)
         return tuple(items) if isinstance(self._first, tuple) else items
 
 
 def count(batch: Any, rows_per_sample: int = 1) -> int:
     """The samples of a batch."""
-    lengths = {len(tensor) for tensor in trees.tensors(batch) if tensor.ndim}
+    lengths = {len(leaf) for _, leaf in trees.leaves(batch) if getattr(leaf, "ndim", 0)}
     lengths = lengths or ({len(batch)} if isinstance(batch, Sequence) else set())
     samples = max(lengths, default=0) // rows_per_sample
     if not samples or not lengths <= {samples, samples * rows_per_sample}:
@@ -260,5 +262,5 @@ def _is_text(field: Any) -> bool:
 
 
 def _unjoinable(fault: str) -> UnsafeError:
-    remedy = "Put the samples along the first dimension of each tensor, and give text an `attention_mask`."
+    remedy = "Put the samples along the first dimension of each tensor. Only `input_ids` in rows, with an `attention_mask`, may differ in width."
     return UnsafeError(f"{fault}, so they cannot be regrouped. {remedy}", REGROUPING)

@@ -20,17 +20,18 @@ from .. import _torch_internals
 _COPIED_BYTES = 16 << 20
 # Containers are followed to this depth if they have at most this many items, and copied up to this many.
 _DEPTH, _MOST_FOLLOWED, _MOST_COPIED = 3, 64, 4096
-# A fingerprint has about this many numbers of each tensor.
-_SAMPLED = 1024
 _SCALARS = (bool, int, float, str, type(None))
 _CONTAINERS = (dict, list, tuple, set, collections.deque)
 _TORCHS_OWN = set(vars(torch.nn.Module())) - {"_buffers", "_parameters"}
 
 
 class Snapshot:
-    """Of `modules`, by their names, and of `holders`: objects, and functions with the variables that they use."""
+    """Of `modules`, by their names, and of `holders`: objects, and functions with the variables that they use.
 
-    def __init__(self, modules: Iterable[tuple[str, Any]], holders: Iterable[Any]) -> None:
+    Without `copies`, a tensor that is changed in place cannot be put back.
+    """
+
+    def __init__(self, modules: Iterable[tuple[str, Any]], holders: Iterable[Any], *, copies: bool = True) -> None:
         # Each entry starts with its name and with its module, which is None outside the model.
         self._mappings: list[tuple[str, Any, dict[Any, Any], dict[Any, Any], bool]] = []
         self._collections: list[tuple[str, Any, Any, int, list[Any]]] = []
@@ -41,20 +42,21 @@ class Snapshot:
             self._add_module(name, module, module)
         for holder in holders:
             self._add_holder(holder)
-        self._tensors, room = [], _COPIED_BYTES
+        self._flags = [(one, one.requires_grad) for _, _, one in self._found if isinstance(one, torch.nn.Parameter)]
+        self._tensors, room = [], _COPIED_BYTES if copies else -1
         for name, module, tensor in sorted(self._found, key=lambda found: found[2].numel()):
             is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided and not tensor.is_meta
             room -= tensor.numel() * tensor.element_size() * is_plain
             copy = tensor.detach().clone() if is_plain and room >= 0 else None
             self._tensors.append((name, module, tensor, _torch_internals.version(tensor), copy))
 
-    def changes(self) -> Iterator[tuple[str, Any]]:
+    def changes(self, *, with_lists: bool = True) -> Iterator[tuple[str, Any]]:
         """The name and the module of each number, text or tensor that has changed."""
         for name, module, mapping, copy, is_whole in self._mappings:
             if _differs(mapping, copy, is_whole):
-                keys = (mapping.keys() | copy.keys() if is_whole else copy.keys()) - {"training"}
+                keys = (mapping.keys() | copy.keys() if is_whole else copy.keys()) - {"training", *_derived(module)}
                 yield from ((_named(name, key), module) for key in keys if not _is_alike(mapping.get(key), copy.get(key)))
-        for name, module, items, start, tail in self._collections:
+        for name, module, items, start, tail in self._collections if with_lists else ():
             if not _is_alike(_tail(items, start), tail):
                 yield name, module
         yield from (
@@ -74,6 +76,9 @@ class Snapshot:
             elif len(items) != len(tail) or not all(map(operator.is_, items, tail)):
                 items.clear()
                 (items.update if isinstance(items, set) else items.extend)(tail)
+        for parameter, flag in self._flags:
+            if parameter.requires_grad != flag:
+                parameter.requires_grad_(flag)
         for cell, value in self._cells:
             cell.cell_contents = value
         for _, _, tensor, version, kept in self._tensors:
@@ -155,23 +160,15 @@ class RandomState:
             self._numpy.set_state(self._others[1])
 
 
-def fingerprint(model: Any) -> dict[str, str]:
-    """A sample of each parameter and buffer, which shows a change that was made through `.data` too."""
-
-    def sample(tensor: Any) -> str:
-        if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta or tensor.layout != torch.strided:
-            return ""
-        numbers = tensor.detach().reshape(-1)[:: tensor.numel() // _SAMPLED | 1]
-        # DistributedDataParallel writes to every buffer, so only a parameter's version tells anything.
-        version = isinstance(tensor, torch.nn.Parameter) and _torch_internals.version(tensor)
-        return f"{version} {hash(bytes(numbers.cpu().clone().untyped_storage().tolist()))}"
-
-    return {name: sample(tensor) for name, tensor in (*model.named_buffers(), *model.named_parameters())}
-
-
 def names_in(code: CodeType) -> set[str]:
     """The globals and attributes that a function's code mentions."""
     return set(code.co_names).union(*(names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+
+
+def _derived(module: Any) -> list[str]:
+    """The weights that pruning and weight normalisation work out again in each pass."""
+    names = (name.rpartition("_") for name, _ in (module.named_parameters(recurse=False) if module is not None else ()))
+    return [weight for weight, _, ending in names if ending in ("orig", "v")]
 
 
 def _is_record(value: Any) -> bool:

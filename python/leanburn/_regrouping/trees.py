@@ -21,6 +21,11 @@ def mapped(function: Callable[[Any, list[Any]], Any], trees: list[Any], key: Any
         result = copy.copy(first) if isinstance(first, MutableMapping) else {}
         result.update(items)
         return result
+    if _is_dataclass(first):
+        result = copy.copy(first)
+        for name, value in mapped(function, list(map(_fields, trees))).items():
+            object.__setattr__(result, name, value)
+        return result
     if isinstance(first, (list, tuple)) and any(map(_holds_tensors, first)):
         return getattr(first, "_make", type(first))([mapped(function, list(leaves)) for leaves in zip(*trees)])
     return function(key, trees)
@@ -28,6 +33,8 @@ def mapped(function: Callable[[Any, list[Any]], Any], trees: list[Any], key: Any
 
 def leaves(tree: Any, key: Any = None) -> list[tuple[Any, Any]]:
     """Each leaf with its key, in the order in which `mapped` meets them."""
+    if _is_dataclass(tree):
+        tree = _fields(tree)
     if isinstance(tree, Mapping):
         return [leaf for name in tree for leaf in leaves(tree[name], name)]
     if isinstance(tree, (list, tuple)) and any(map(_holds_tensors, tree)):
@@ -48,6 +55,16 @@ def moved(tree: Any, device: Any) -> Any:
 
 
 def _holds_tensors(item: Any) -> bool:
+    """NumPy's arrays count too."""
+    item = _fields(item) if _is_dataclass(item) else item
     if isinstance(item, (Mapping, list, tuple)):
         return any(map(_holds_tensors, item.values() if isinstance(item, Mapping) else item))
-    return bool(torch.is_tensor(item))
+    return bool(torch.is_tensor(item) or getattr(item, "ndim", 0))
+
+
+def _is_dataclass(item: Any) -> bool:
+    return dataclasses.is_dataclass(item) and not isinstance(item, (type, Mapping))
+
+
+def _fields(item: Any) -> dict[str, Any]:
+    return {field.name: getattr(item, field.name, None) for field in dataclasses.fields(item)}

@@ -49,10 +49,14 @@ class Weights:
         elif self._reduction is Reduction.MEAN:
             yield sum(self._counts[sample] * self._per_item[sample] for sample in samples)
         else:
-            with intercepted(torch.nn.functional, "cross_entropy", self._weighted_cross_entropy(samples)):
+            calls: list[None] = []
+            with intercepted(torch.nn.functional, "cross_entropy", self._weighted_cross_entropy(samples, calls)):
                 yield 1.0
+            if not calls:
+                # The loss is no such mean, and has not been weighted at all.
+                raise OddStepError
 
-    def _weighted_cross_entropy(self, samples: Sequence[int]) -> Callable[..., Any]:
+    def _weighted_cross_entropy(self, samples: Sequence[int], calls: list[None]) -> Callable[..., Any]:
         """Divides each label's loss by the labels of its own batch. It is NaN if they are not those that were counted."""
 
         def cross_entropy(original: Callable[..., Any], input: Any, target: Any, *others: Any, **options: Any) -> Any:
@@ -63,6 +67,7 @@ class Weights:
                 or target.numel() % len(samples)
             ):
                 return original(input, target, *others, **options)
+            calls.append(None)
             losses = original(input, target, **options | {"reduction": "none"}).float().reshape(len(samples), -1)
             seen = (target != options.get("ignore_index", IGNORED_LABEL)).reshape(len(samples), -1).sum(1)
             counts, weights = (losses.new_tensor([each[sample] for sample in samples]) for each in (self._counts, self._per_item))

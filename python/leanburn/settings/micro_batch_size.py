@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from .. import _frameworks
-from .._errors import is_out_of_memory
+from .._errors import Error, is_out_of_memory
 from .._settings import MICRO_BATCH_SIZE, Settings
 
 Result = TypeVar("Result")
@@ -32,7 +32,7 @@ class MicroBatchSize:
         self._settings.hear_ranks()
         while changed := self._settings.changed():
             try:
-                return gradients(self.now())
+                return gradients(self._now_or_one())
             except Exception as error:  # noqa: BLE001 (one that no value caused comes again below)
                 is_memory = is_out_of_memory(error)
             _frameworks.free_memory()
@@ -40,7 +40,14 @@ class MicroBatchSize:
                 self._settings.rule_out_for_memory(changed)
             for name in () if is_memory else changed:
                 self._settings.keep(name, "error")
-        return gradients(self.now())
+        return gradients(self._now_or_one())
+
+    def _now_or_one(self) -> int:
+        """A job may have settings of its own and no batch size."""
+        try:
+            return self.now()
+        except Error:
+            return 1
 
     def _at_most_the_batch(self, size: int | None) -> int:
         batch = self.batch()

@@ -91,6 +91,11 @@ impl Experiment {
             {
                 Why::NoGain
             }
+            None if (1..declared.values.len())
+                .all(|level| self.space.failed.contains_key(&(setting, level))) =>
+            {
+                Why::Failed
+            }
             None if others().any(|point| !self.space.fits(point)) => Why::OutOfMemory,
             None if others().all(is_dear) => Why::TooDearToStart,
             None => Why::TooShort,
