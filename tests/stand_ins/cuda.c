@@ -91,14 +91,18 @@ int cuEventRecord(struct event *event, void *stream) {
 int cuEventSynchronize(struct event *event) { return event->is_waited_for = 1, OK; }
 int cuEventDestroy_v2(struct event *event) { return free(event), OK; }
 
-#ifdef BEFORE_12_8
-#define cuEventElapsedTime_v2 cuEventElapsedTime
-#endif
-int cuEventElapsedTime_v2(float *milliseconds, struct event *start, struct event *end) {
+int cuEventElapsedTime(float *milliseconds, struct event *start, struct event *end) {
     if ((start->flags | end->flags) & DISABLE_TIMING) return INVALID_HANDLE;
     if (!start->is_waited_for || !end->is_waited_for) return NOT_READY;
     return *milliseconds = 1e3 * (end->time - start->time) * gpus[end->context->gpu][EVENT_SCALE], OK;
 }
+
+/* A driver keeps each function that an older one had. */
+#ifndef BEFORE_12_8
+int cuEventElapsedTime_v2(float *milliseconds, struct event *start, struct event *end) {
+    return cuEventElapsedTime(milliseconds, start, end);
+}
+#endif
 
 int cuDeviceGetAttribute(int *value, int attribute, int device) { return *value = 80, OK; }
 int cuModuleUnload(char *module) { return free(module), OK; }

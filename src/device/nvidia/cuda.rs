@@ -1,26 +1,24 @@
-//! The CUDA driver's functions, its devices and their contexts.
+//! The CUDA driver's devices and their contexts, through cudarc.
 //!
-//! Each function is looked up when it is called, so the driver's age decides what is there, and no
-//! toolkit has a part in the build.
+//! cudarc panics at a missing library or function, so each is looked for before it is called. Its safe layer
+//! makes a context current for good, which would disturb the training's thread, so it is not used.
 
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_int};
+use std::ptr::null_mut;
 use std::sync::LazyLock;
 
-use libloading::Library;
+use cudarc::driver::sys::{self, CUcontext, CUdevice, CUresult, CUuuid};
 
 use super::watchdog::{self, Lane};
 
 const LIBRARY_NAMES: [&CStr; 2] = [c"libcuda.so", c"libcuda.so.1"];
-const NO_DEVICE: c_int = 100;
-
-/// A context, an event, a module, a kernel or a stream.
-pub type Handle = *mut c_void;
+const NO_DEVICE: c_int = CUresult::CUDA_ERROR_NO_DEVICE as c_int;
 
 /// Proof that the driver is loaded and started.
 #[derive(Clone, Copy, Debug)]
 pub struct Cuda {
     pub device_count: usize,
-    library: &'static Library,
+    _private: (),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -45,55 +43,18 @@ fn meaning(code: c_int) -> &'static str {
     }
 }
 
-/// Declares functions of cuda.h, each by its names in order of preference.
-macro_rules! functions {
-    ($($name:ident = $first:literal $(| $other:literal)* ($($argument:ident: $type:ty),*);)*) => {
-        impl Cuda {$(
-            /// # Safety
-            ///
-            /// As cuda.h says for this function.
-            #[allow(clippy::too_many_arguments)]
-            pub(super) unsafe fn $name(self, $($argument: $type),*) -> Result<(), CudaError> {
-                type Function = unsafe extern "C" fn($($type),*) -> c_int;
-                // SAFETY: the type is that in cuda.h, and the caller vouches for the arguments.
-                let code = unsafe {
-                    let find = |name: &str| self.library.get::<Function>(name.as_bytes()).ok();
-                    let function = find($first)$(.or_else(|| find($other)))*;
-                    function.ok_or(CudaError::Lacks($first))?($($argument),*)
-                };
-                if code == 0 { Ok(()) } else { Err(CudaError::Code(code)) }
+/// Calls one of cudarc's functions if the driver has it. It is as unsafe as that function.
+macro_rules! call {
+    ($cuda:expr, $function:ident($($argument:expr),*)) => {
+        $cuda.require(&[stringify!($function)]).and_then(|()| {
+            match cudarc::driver::sys::$function($($argument),*) as std::ffi::c_int {
+                0 => Ok(()),
+                code => Err(CudaError::Code(code)),
             }
-        )*}
+        })
     };
 }
-
-functions! {
-    init = "cuInit"(flags: c_uint);
-    count_devices = "cuDeviceGetCount"(count: &mut c_int);
-    get_device = "cuDeviceGet"(device: &mut c_int, index: c_int);
-    // The first gives the card that a MIG slice is part of, which NVML knows.
-    get_uuid = "cuDeviceGetUuid" | "cuDeviceGetUuid_v2"(uuid: &mut [u8; 16], device: c_int);
-    get_attribute = "cuDeviceGetAttribute"(value: &mut c_int, attribute: c_int, device: c_int);
-    get_state = "cuDevicePrimaryCtxGetState"(device: c_int, flags: &mut c_uint, active: &mut c_int);
-    retain = "cuDevicePrimaryCtxRetain"(context: &mut Handle, device: c_int);
-    release = "cuDevicePrimaryCtxRelease_v2" | "cuDevicePrimaryCtxRelease"(device: c_int);
-    get_current = "cuCtxGetCurrent"(context: &mut Handle);
-    set_current = "cuCtxSetCurrent"(context: Handle);
-    synchronize = "cuCtxSynchronize"();
-    create_event = "cuEventCreate"(event: &mut Handle, flags: c_uint);
-    record_event = "cuEventRecord"(event: Handle, stream: Handle);
-    wait_for_event = "cuEventSynchronize"(event: Handle);
-    destroy_event = "cuEventDestroy_v2"(event: Handle);
-    elapsed = "cuEventElapsedTime_v2" | "cuEventElapsedTime"(ms: &mut f32, start: Handle, end: Handle);
-    load_module = "cuModuleLoadData"(module: &mut Handle, image: *const c_char);
-    unload_module = "cuModuleUnload"(module: Handle);
-    get_kernel = "cuModuleGetFunction"(kernel: &mut Handle, module: Handle, name: *const c_char);
-    launch = "cuLaunchKernel"(
-        kernel: Handle, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
-        block_x: c_uint, block_y: c_uint, block_z: c_uint, shared_bytes: c_uint,
-        stream: Handle, parameters: *mut Handle, extra: *mut Handle
-    );
-}
+pub(super) use call;
 
 impl Cuda {
     pub fn load() -> Result<Cuda, CudaError> {
@@ -101,14 +62,16 @@ impl Cuda {
     }
 
     fn start() -> Result<Cuda, CudaError> {
-        static LIBRARY: LazyLock<Option<Library>> = LazyLock::new(|| {
-            // SAFETY: loading NVIDIA's library runs only its own initialisers.
-            LIBRARY_NAMES.iter().find_map(|name| unsafe { Library::new(name.to_str().ok()?) }.ok())
-        });
-        let cuda = Cuda { device_count: 0, library: LIBRARY.as_ref().ok_or(CudaError::NoLibrary)? };
-        let mut count = 0;
+        // SAFETY: loading NVIDIA's library runs only its own initialisers.
+        static IS_PRESENT: LazyLock<bool> = LazyLock::new(|| unsafe { sys::is_culib_present() });
+        if !*IS_PRESENT {
+            return Err(CudaError::NoLibrary);
+        }
+        let (cuda, mut count) = (Cuda { device_count: 0, _private: () }, 0);
         // SAFETY: neither call has a precondition but the order.
-        match unsafe { cuda.init(0).and_then(|()| cuda.count_devices(&mut count)) } {
+        match unsafe {
+            call!(cuda, cuInit(0)).and_then(|()| call!(cuda, cuDeviceGetCount(&mut count)))
+        } {
             Ok(()) | Err(CudaError::Code(NO_DEVICE)) => {
                 Ok(Cuda { device_count: count.try_into().unwrap_or(0), ..cuda })
             }
@@ -130,32 +93,42 @@ impl Cuda {
 
     /// Says which of these functions the driver lacks, if any.
     pub(super) fn require(self, names: &[&'static str]) -> Result<(), CudaError> {
-        // SAFETY: the symbol is not used.
+        // SAFETY: the library is present, and the symbol is not used.
         let is_missing =
-            |name: &&&str| unsafe { self.library.get::<Handle>(name.as_bytes()) }.is_err();
+            |name: &&&str| unsafe { sys::culib().get::<*const ()>(name.as_bytes()) }.is_err();
         names.iter().find(is_missing).map_or(Ok(()), |name| Err(CudaError::Lacks(name)))
     }
 
-    fn device(self, index: usize) -> Result<c_int, CudaError> {
+    fn device(self, index: usize) -> Result<CUdevice, CudaError> {
         let mut device = 0;
         // SAFETY: the driver checks the index.
-        unsafe { self.get_device(&mut device, index.try_into().unwrap_or(c_int::MAX)) }?;
+        unsafe { call!(self, cuDeviceGet(&mut device, index.try_into().unwrap_or(c_int::MAX))) }?;
         Ok(device)
     }
 
     /// The device's UUID, spelt as NVML spells it.
     pub fn uuid(self, index: usize) -> Option<String> {
-        let mut uuid = [0; 16];
+        let (device, mut uuid) = (self.device(index).ok()?, CUuuid { bytes: [0; 16] });
+        // The first gives the card that a MIG slice is part of, which NVML knows.
         // SAFETY: the device came from the driver.
-        unsafe { self.get_uuid(&mut uuid, self.device(index).ok()?) }.ok()?;
-        Some(format!("GPU-{}", uuid::Uuid::from_bytes(uuid)))
+        unsafe {
+            call!(self, cuDeviceGetUuid(&mut uuid, device))
+                .or_else(|_| call!(self, cuDeviceGetUuid_v2(&mut uuid, device)))
+        }
+        .ok()?;
+        Some(format!(
+            "GPU-{}",
+            uuid::Uuid::from_bytes(uuid.bytes.map(|byte| byte.to_ne_bytes()[0]))
+        ))
     }
 
     /// Whether this process has the device's primary context, as it does once it trains there.
     pub fn is_active(self, index: usize) -> bool {
         let (mut flags, mut active) = (0, 0);
         // SAFETY: the device came from the driver.
-        let state = |device| unsafe { self.get_state(device, &mut flags, &mut active) };
+        let state = |device| unsafe {
+            call!(self, cuDevicePrimaryCtxGetState(device, &mut flags, &mut active))
+        };
         self.device(index).and_then(state).is_ok() && active != 0
     }
 
@@ -167,8 +140,8 @@ impl Cuda {
 /// A reference to a device's primary context.
 pub struct Context {
     pub(super) cuda: Cuda,
-    pub(super) device: c_int,
-    handle: Handle,
+    pub(super) device: CUdevice,
+    handle: CUcontext,
 }
 
 // SAFETY: the driver lets any thread use a context, once it is made current there.
@@ -177,9 +150,9 @@ unsafe impl Send for Context {}
 impl Context {
     /// Creates the context if the process has none.
     pub fn retain(cuda: Cuda, index: usize) -> Result<Context, CudaError> {
-        let (device, mut handle) = (cuda.device(index)?, std::ptr::null_mut());
+        let (device, mut handle) = (cuda.device(index)?, null_mut());
         // SAFETY: the device came from the driver.
-        unsafe { cuda.retain(&mut handle, device) }?;
+        unsafe { call!(cuda, cuDevicePrimaryCtxRetain(&mut handle, device)) }?;
         Ok(Context { cuda, device, handle })
     }
 
@@ -188,25 +161,28 @@ impl Context {
         &self,
         work: impl FnOnce(Cuda) -> Result<T, CudaError>,
     ) -> Result<T, CudaError> {
-        let (cuda, mut before) = (self.cuda, std::ptr::null_mut());
+        let (cuda, mut before) = (self.cuda, null_mut());
         // SAFETY: the context is retained.
-        unsafe { cuda.get_current(&mut before).and_then(|()| cuda.set_current(self.handle)) }?;
+        unsafe {
+            call!(cuda, cuCtxGetCurrent(&mut before))
+                .and_then(|()| call!(cuda, cuCtxSetCurrent(self.handle)))
+        }?;
         let outcome = work(cuda);
         // SAFETY: this was the thread's context a moment ago, or null for none.
-        unsafe { cuda.set_current(before) }?;
+        unsafe { call!(cuda, cuCtxSetCurrent(before)) }?;
         outcome
     }
 
     /// Waits for the work on all of its streams.
     pub fn wait(&self) -> Result<(), CudaError> {
         // SAFETY: a context is current.
-        self.enter(|cuda| unsafe { cuda.synchronize() })
+        self.enter(|cuda| unsafe { call!(cuda, cuCtxSynchronize()) })
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: this gives back the one reference that `retain` took.
-        let _ = unsafe { self.cuda.release(self.device) };
+        let _ = unsafe { call!(self.cuda, cuDevicePrimaryCtxRelease_v2(self.device)) };
     }
 }

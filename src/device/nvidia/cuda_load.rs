@@ -1,9 +1,12 @@
 //! A steady load for the self-test. The driver compiles it, so it needs no toolkit.
 
-use std::ffi::{CStr, c_int, c_uint};
+use std::ffi::{CStr, c_uint};
 use std::ptr::null_mut;
 
-use super::cuda::{Context, Cuda, CudaError, Handle};
+use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT as MULTIPROCESSOR_COUNT;
+use cudarc::driver::sys::{CUfunction, CUmodule};
+
+use super::cuda::{Context, Cuda, CudaError, call};
 use crate::device::host;
 use crate::types::units::Seconds;
 
@@ -12,7 +15,6 @@ const PTX: &CStr =
         Ok(text) => text,
         Err(_) => c"",
     };
-const MULTIPROCESSOR_COUNT: c_int = 16;
 const BLOCKS_FOR_EACH: c_uint = 8;
 const THREADS: c_uint = 256;
 /// Short enough for a desktop's watchdog, and long enough that launching takes no time beside it.
@@ -20,8 +22,8 @@ pub const KERNEL_TIME: Seconds = Seconds(0.02);
 
 pub struct Load {
     context: Context,
-    module: Handle,
-    kernel: Handle,
+    module: CUmodule,
+    kernel: CUfunction,
     blocks: c_uint,
     iterations: u32,
 }
@@ -35,9 +37,12 @@ impl Load {
         let (mut module, mut kernel, mut multiprocessors) = (null_mut(), null_mut(), 0);
         // SAFETY: a context is current, and both texts end in a zero.
         context.enter(|cuda| unsafe {
-            cuda.get_attribute(&mut multiprocessors, MULTIPROCESSOR_COUNT, context.device)?;
-            cuda.load_module(&mut module, PTX.as_ptr())?;
-            cuda.get_kernel(&mut kernel, module, c"load".as_ptr())
+            call!(
+                cuda,
+                cuDeviceGetAttribute(&mut multiprocessors, MULTIPROCESSOR_COUNT, context.device)
+            )?;
+            call!(cuda, cuModuleLoadData(&mut module, PTX.as_ptr().cast()))?;
+            call!(cuda, cuModuleGetFunction(&mut kernel, module, c"load".as_ptr()))
         })?;
         let blocks = multiprocessors.unsigned_abs().max(1) * BLOCKS_FOR_EACH;
         let mut load = Load { context, module, kernel, blocks, iterations: 1024 };
@@ -58,7 +63,22 @@ impl Load {
         let (kernel, blocks, parameters) = (self.kernel, self.blocks, parameters.as_mut_ptr());
         // SAFETY: the parameters are the kernel's two. With a null pointer it writes nothing.
         let launch = |cuda: Cuda| unsafe {
-            cuda.launch(kernel, blocks, 1, 1, THREADS, 1, 1, 0, null_mut(), parameters, null_mut())
+            call!(
+                cuda,
+                cuLaunchKernel(
+                    kernel,
+                    blocks,
+                    1,
+                    1,
+                    THREADS,
+                    1,
+                    1,
+                    0,
+                    null_mut(),
+                    parameters,
+                    null_mut()
+                )
+            )
         };
         self.context.enter(|cuda| (0..kernels).try_for_each(|_| launch(cuda)))?;
         self.context.wait()
@@ -68,6 +88,6 @@ impl Load {
 impl Drop for Load {
     fn drop(&mut self) {
         // SAFETY: the module is loaded in this context, and is not used again.
-        let _ = self.context.enter(|cuda| unsafe { cuda.unload_module(self.module) });
+        let _ = self.context.enter(|cuda| unsafe { call!(cuda, cuModuleUnload(self.module)) });
     }
 }

@@ -5,7 +5,9 @@
 
 use std::ptr::null_mut;
 
-use super::cuda::{Context, Cuda, CudaError, Handle};
+use cudarc::driver::sys::{CUevent, CUevent_flags};
+
+use super::cuda::{Context, Cuda, CudaError, call};
 use crate::device::host;
 use crate::types::units::Seconds;
 use crate::types::warning::{Warning, WarningKind};
@@ -14,8 +16,13 @@ use crate::types::warning::{Warning, WarningKind};
 const LONGEST_SPAN: Seconds = Seconds(600.0);
 const CONTEXT_FUNCTIONS: [&str; 4] =
     ["cuDevicePrimaryCtxRetain", "cuCtxGetCurrent", "cuCtxSetCurrent", "cuCtxSynchronize"];
-const EVENT_FUNCTIONS: [&str; 4] =
-    ["cuEventCreate", "cuEventRecord", "cuEventSynchronize", "cuEventDestroy_v2"];
+const EVENT_FUNCTIONS: [&str; 5] = [
+    "cuEventCreate",
+    "cuEventRecord",
+    "cuEventSynchronize",
+    "cuEventDestroy_v2",
+    "cuEventElapsedTime",
+];
 
 pub struct CudaTimer {
     cuda: Cuda,
@@ -85,14 +92,13 @@ impl CudaTimer {
 /// Says why there can be no events, if there cannot.
 pub fn check_events(cuda: Cuda) -> Result<(), CudaError> {
     cuda.require(&CONTEXT_FUNCTIONS)?;
-    cuda.require(&EVENT_FUNCTIONS)?;
-    cuda.require(&["cuEventElapsedTime_v2"]).or_else(|_| cuda.require(&["cuEventElapsedTime"]))
+    cuda.require(&EVENT_FUNCTIONS)
 }
 
 /// A context, with the event of the last mark.
 struct Timed {
     context: Context,
-    event: Option<Handle>,
+    event: Option<CUevent>,
 }
 
 // SAFETY: the driver lets any thread use an event, once its context is current there.
@@ -108,13 +114,14 @@ impl Timed {
         self.context.enter(|cuda| unsafe {
             let (mut event, mut milliseconds) = (null_mut(), 0.0);
             // Any other flags may turn timing off.
-            cuda.create_event(&mut event, 0)?;
+            call!(cuda, cuEventCreate(&mut event, CUevent_flags::CU_EVENT_DEFAULT as u32))?;
             let earlier = self.event.replace(event);
-            let waited =
-                cuda.record_event(event, null_mut()).and_then(|()| cuda.wait_for_event(event));
+            let waited = call!(cuda, cuEventRecord(event, null_mut()))
+                .and_then(|()| call!(cuda, cuEventSynchronize(event)));
             let Some(earlier) = earlier else { return waited.map(|()| None) };
-            let timed = waited.and_then(|()| cuda.elapsed(&mut milliseconds, earlier, event));
-            timed.and(cuda.destroy_event(earlier))?;
+            let timed = waited
+                .and_then(|()| call!(cuda, cuEventElapsedTime(&mut milliseconds, earlier, event)));
+            timed.and(call!(cuda, cuEventDestroy_v2(earlier)))?;
             Ok(Some(Seconds(f64::from(milliseconds) / 1e3)))
         })
     }
@@ -124,7 +131,7 @@ impl Drop for Timed {
     fn drop(&mut self) {
         if let Some(event) = self.event.take() {
             // SAFETY: the event is live, and is not used again.
-            let _ = self.context.enter(|cuda| unsafe { cuda.destroy_event(event) });
+            let _ = self.context.enter(|cuda| unsafe { call!(cuda, cuEventDestroy_v2(event)) });
         }
     }
 }
