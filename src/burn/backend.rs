@@ -12,7 +12,7 @@ use crate::{Error, Gpu, Result};
 ///
 /// # Errors
 ///
-/// If a GPU that is named is not there, or the backend has no device.
+/// If a GPU that is named is not there, the backend has no device, or CUDA lacks the toolkit's `libdevice`.
 pub fn devices(gpu: &Gpu) -> Result<Vec<Device>> {
     let first = ["0".to_owned()];
     let ids = match gpu {
@@ -30,7 +30,12 @@ pub fn devices(gpu: &Gpu) -> Result<Vec<Device>> {
 #[cfg(feature = "cuda")]
 fn default_device() -> Result<Device> {
     let cause = match Cuda::load() {
-        Ok(cuda) if cuda.device_count > 0 => return Ok(Device::cuda(0)),
+        Ok(cuda) if cuda.device_count > 0 => {
+            crate::device::nvidia::toolkit::check_libdevice(
+                std::env::var_os("CUDA_PATH").map(Into::into),
+            )?;
+            return Ok(Device::cuda(0));
+        }
         Ok(_) => "it shows no GPU".to_owned(),
         Err(error) => error.to_string(),
     };

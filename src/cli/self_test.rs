@@ -196,6 +196,10 @@ fn agreement(card: &Card, ticks: Option<Ticks>, length: Seconds, is_busy: bool) 
     let detail = format!("{counted:.1} by the counter, {sampled:.1} sampled.");
     let check = Check::new(NAME, detail, json!({"counter_w": counted.0, "sampled_w": sampled.0}));
     match (counted / sampled - 1.0).abs() <= sensors::AGREEMENT {
+        false if counted > sampled && card.name.contains("GH200") => Check {
+            detail: check.detail + " On this module the counter includes the CPU.",
+            ..check
+        },
         false if !is_busy => Check { detail: check.detail + " They may differ at idle.", ..check },
         agrees => check.judged(agrees, "Do not trust this card's energy: update its driver."),
     }

@@ -57,3 +57,12 @@ fn without_cuda_it_tests_what_it_can() {
     );
     assert_eq!(code, Some(0), "{text}");
 }
+
+#[test]
+fn a_counter_above_the_power_is_a_fault_except_on_a_gh200() {
+    for_each([(300.0, 1), (900.0, 0)], |(highest, expected)| {
+        let machine = Machine::new(1).with(0, "HIGHEST", highest).with(0, "COUNTER_SCALE", 1.3);
+        let (code, gpu) = self_test(&machine);
+        assert_eq!(code, Some(expected), "{gpu:#}");
+    });
+}

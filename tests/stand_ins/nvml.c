@@ -78,7 +78,7 @@ int nvmlDeviceGetUUID(double *gpu, char *text, unsigned size) {
 }
 
 int nvmlDeviceGetName(double *gpu, char *text, unsigned size) {
-    return snprintf(text, size, "Stand-in %g", gpu[HIGHEST]), OK;
+    return snprintf(text, size, gpu[HIGHEST] == 900 ? "Stand-in GH200" : "Stand-in %g", gpu[HIGHEST]), OK;
 }
 
 /* GPU 0 is on bus 0x10, GPU 1 on 0x20, and so on. */

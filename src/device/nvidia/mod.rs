@@ -15,6 +15,8 @@ pub mod read_loss;
 pub mod sampler;
 pub mod sensors;
 pub mod signals;
+#[cfg(any(feature = "cuda", test))]
+pub mod toolkit;
 pub mod visible;
 pub mod watchdog;
 
