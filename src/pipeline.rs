@@ -5,7 +5,7 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -43,14 +43,19 @@ pub trait Stages: Send + Sync + 'static {
 
 /// Where a [`Pipeline`]'s tasks run. Clones share their threads.
 ///
-/// Keep one for the whole program: each new thread costs a GPU stream and a memory pool.
+/// Uploads have one further thread to themselves, since each thread that uses a GPU costs a stream and a memory
+/// pool. So keep one runner for the whole program.
 #[derive(Clone, Debug)]
-pub struct Runner(Option<Arc<ThreadPool>>);
+pub struct Runner {
+    workers: Option<Arc<ThreadPool>>,
+    /// It is started at the first upload, and is `None` if the system refuses it.
+    uploader: Arc<OnceLock<Option<ThreadPool>>>,
+}
 
 impl Runner {
     /// On the loop's own thread, when it asks for a batch.
     pub fn inline() -> Runner {
-        Runner(None)
+        Runner { workers: None, uploader: Arc::default() }
     }
 
     /// On a new rayon pool of `workers` threads, up to 1,024. With 0, inline.
@@ -76,7 +81,7 @@ impl Runner {
 
     /// Reads queue up behind those of earlier batches.
     fn start(&self, task: impl FnOnce() + Send + 'static) {
-        match &self.0 {
+        match &self.workers {
             Some(pool) => pool.spawn_fifo(task),
             None => task(),
         }
@@ -84,16 +89,46 @@ impl Runner {
 
     /// What follows a task goes ahead of the queue, while its input is still in the cache.
     fn follow(&self, task: impl FnOnce() + Send + 'static) {
-        match &self.0 {
+        match &self.workers {
             Some(pool) => pool.spawn(task),
             None => task(),
         }
+    }
+
+    fn upload(&self, task: impl FnOnce() + Send + 'static) {
+        let start = || {
+            ThreadPoolBuilder::new()
+                .num_threads(1)
+                .thread_name(|_| "leanburn-upload".into())
+                .build()
+                .ok()
+        };
+        match self.workers.as_ref().and_then(|_| self.uploader.get_or_init(start).as_ref()) {
+            Some(pool) => pool.spawn_fifo(task),
+            None => task(),
+        }
+    }
+
+    pub(crate) fn workers(&self) -> usize {
+        self.workers.as_ref().map_or(0, |pool| pool.current_num_threads())
+    }
+
+    /// A runner with that many workers of its own, and with this one's thread for uploads.
+    pub(crate) fn with_workers(&self, workers: usize) -> Result<Runner> {
+        Ok(Runner { uploader: Arc::clone(&self.uploader), ..Runner::threads(workers)? })
+    }
+
+    /// A loop that runs on the pool itself could wait for ever for its own thread.
+    fn unless_this_thread(self) -> Runner {
+        let is_on_pool =
+            self.workers.as_ref().is_some_and(|pool| pool.current_thread_index().is_some());
+        if is_on_pool { Runner::inline() } else { self }
     }
 }
 
 impl From<Arc<ThreadPool>> for Runner {
     fn from(pool: Arc<ThreadPool>) -> Runner {
-        Runner(Some(pool))
+        Runner { workers: Some(pool), uploader: Arc::default() }
     }
 }
 
@@ -125,14 +160,18 @@ impl From<Arc<ThreadPool>> for Runner {
 #[must_use]
 pub struct Pipeline<S> {
     stages: Arc<S>,
-    runner: Runner,
-    depth: usize,
+    pub(crate) runner: Runner,
+    /// Where the tuner chooses the workers, it gives the runner of the moment. It is called once in each step.
+    pub(crate) chosen_runner: Option<ChosenRunner>,
+    pub(crate) depth: usize,
 }
+
+pub type ChosenRunner = Arc<dyn Fn() -> Runner + Send + Sync>;
 
 impl<S: Stages> Pipeline<S> {
     /// A pipeline that keeps four batches ahead of the loop.
     pub fn new(stages: S, runner: Runner) -> Pipeline<S> {
-        Pipeline { stages: Arc::new(stages), runner, depth: 4 }
+        Pipeline { stages: Arc::new(stages), runner, chosen_runner: None, depth: 4 }
     }
 
     /// How many batches are made ahead of the one that the loop has. This bounds the memory.
@@ -153,14 +192,13 @@ impl<S: Stages> Pipeline<S> {
     where
         Keys: IntoIterator<Item = S::Key, IntoIter: ExactSizeIterator>,
     {
-        // A loop that runs on the pool itself could wait for ever for its own thread.
-        let is_on_pool =
-            self.runner.0.as_ref().is_some_and(|pool| pool.current_thread_index().is_some());
-        let runner = if is_on_pool { Runner::inline() } else { self.runner.clone() };
-        let pass =
-            Pass { stages: Arc::clone(&self.stages), runner, is_dropped: AtomicBool::new(false) };
         Prefetch {
-            pass: Arc::new(pass),
+            pass: Arc::new(Pass {
+                stages: Arc::clone(&self.stages),
+                is_dropped: AtomicBool::new(false),
+            }),
+            runner: self.runner.clone(),
+            chosen_runner: self.chosen_runner.clone(),
             keys: keys.into_iter(),
             batch_size: batch_size.max(1),
             depth: self.depth,
@@ -174,6 +212,7 @@ impl<S> Clone for Pipeline<S> {
         Pipeline {
             stages: Arc::clone(&self.stages),
             runner: self.runner.clone(),
+            chosen_runner: self.chosen_runner.clone(),
             depth: self.depth,
         }
     }
@@ -189,6 +228,8 @@ impl<S> fmt::Debug for Pipeline<S> {
 #[must_use]
 pub struct Prefetch<S: Stages, Keys> {
     pass: Arc<Pass<S>>,
+    runner: Runner,
+    chosen_runner: Option<ChosenRunner>,
     keys: Keys,
     batch_size: usize,
     depth: usize,
@@ -197,7 +238,6 @@ pub struct Prefetch<S: Stages, Keys> {
 
 struct Pass<S> {
     stages: Arc<S>,
-    runner: Runner,
     is_dropped: AtomicBool,
 }
 
@@ -211,6 +251,7 @@ type Done<T> = Result<T, Fault>;
 /// One batch on its way.
 struct Order<S: Stages> {
     pass: Arc<Pass<S>>,
+    runner: Runner,
     slots: Mutex<Slots<S::Sample>>,
     sender: SyncSender<Done<Option<S::Batch>>>,
 }
@@ -231,7 +272,7 @@ impl<S: Stages> Order<S> {
 
     fn then(self: &Arc<Self>, task: impl FnOnce(Arc<Self>) + Send + 'static) {
         let order = Arc::clone(self);
-        self.pass.runner.follow(move || task(order));
+        self.runner.follow(move || task(order));
     }
 
     fn read(self: Arc<Self>, slot: usize, key: S::Key) {
@@ -266,9 +307,9 @@ impl<S: Stages> Order<S> {
 
     fn collate(self: Arc<Self>, samples: Vec<S::Sample>) {
         match self.attempt(|stages| stages.collate(samples)) {
-            Some(Ok(collated)) => self.then(|order| {
-                if let Some(batch) = order.attempt(|stages| stages.upload(collated)) {
-                    order.deliver(batch.map(Some));
+            Some(Ok(collated)) => self.runner.clone().upload(move || {
+                if let Some(batch) = self.attempt(|stages| stages.upload(collated)) {
+                    self.deliver(batch.map(Some));
                 }
             }),
             Some(Err(fault)) => self.deliver(Err(fault)),
@@ -284,6 +325,11 @@ impl<S: Stages> Order<S> {
 
 impl<S: Stages, Keys: ExactSizeIterator<Item = S::Key>> Prefetch<S, Keys> {
     fn order_up_to(&mut self, batches: usize) {
+        let runner = self
+            .chosen_runner
+            .as_ref()
+            .map_or_else(|| self.runner.clone(), |chosen| chosen())
+            .unless_this_thread();
         while self.coming.len() < batches {
             let keys: Vec<S::Key> = self.keys.by_ref().take(self.batch_size).collect();
             if keys.is_empty() {
@@ -292,11 +338,15 @@ impl<S: Stages, Keys: ExactSizeIterator<Item = S::Key>> Prefetch<S, Keys> {
             let (sender, receiver) = mpsc::sync_channel(1);
             let slots =
                 Slots { samples: keys.iter().map(|_| Ok(None)).collect(), missing: keys.len() };
-            let order =
-                Arc::new(Order { pass: Arc::clone(&self.pass), slots: Mutex::new(slots), sender });
+            let order = Arc::new(Order {
+                pass: Arc::clone(&self.pass),
+                runner: runner.clone(),
+                slots: Mutex::new(slots),
+                sender,
+            });
             for (slot, key) in keys.into_iter().enumerate() {
                 let order = Arc::clone(&order);
-                self.pass.runner.start(move || order.read(slot, key));
+                runner.start(move || order.read(slot, key));
             }
             self.coming.push_back(receiver);
         }

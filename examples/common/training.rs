@@ -134,10 +134,11 @@ impl Setup {
             trainee = checkpoints.restore(trainee, run.epochs_done())?;
         }
 
+        let pipeline = self.training.tuned(run);
         while let Some(epoch) = run.next_epoch()? {
             let number = epoch.number();
-            let keys = training_keys(self.training.stages().source.images(), seed, number);
-            let batches = self.training.batches(keys, batch_size);
+            let keys = training_keys(pipeline.stages().source.images(), seed, number);
+            let batches = pipeline.batches(keys, batch_size);
             let steps = batches.len() as f64;
             for (step, batch) in epoch.batches(batches).enumerate() {
                 let rate = rate_at((number - 1) as f64 + (step as f64 + 0.5) / steps);

@@ -145,3 +145,22 @@ fn the_wait_for_data_is_recorded_and_a_job_bound_by_it_is_told() {
         });
     }
 }
+
+#[test]
+fn one_thread_uploads_whatever_the_tuner_makes_of_the_workers() {
+    let (sender, threads) = mpsc::channel();
+    let pipeline = pipeline(1, move |stage, _| {
+        Ok(sender.send((stage == "upload", std::thread::current().id()))?)
+    });
+    let results = results();
+    let mut tuner = simulated(&results, Job::new("job").start_at(4).max_epochs(1));
+    let batches = tuner.train(|run| {
+        let batches = pipeline.tuned(run).batches((0..12_000).map(|key| key % 1000), 4);
+        Ok(run.batches(batches).collect::<Result<Vec<_>, _>>()?.concat())
+    });
+    assert!(batches.unwrap().into_iter().eq((0..12_000).map(|key| key % 1000)));
+    let threads = std::collections::HashSet::<_>::from_iter(threads.try_iter());
+    let uploading = threads.iter().filter(|thread| thread.0).count();
+    assert!(uploading == 1 && threads.len() > 2, "{threads:?}");
+    assert!(tuner.summary().unwrap().setting("workers").is_some());
+}

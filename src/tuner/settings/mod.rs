@@ -3,6 +3,7 @@
 pub mod micro_batch_size;
 pub mod own;
 mod retry;
+mod workers;
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,7 +16,7 @@ use crate::types::warning::{Warning, WarningKind};
 /// Whether a loop reads a value is judged over at least this many steps, since it may skip a batch.
 const STEPS_JUDGED: usize = 4;
 /// The settings that one of this project's fronts may declare. Keeping one that a job lacks is no mistake.
-const BUILT_IN: [&str; 4] = [MICRO_BATCH_SIZE, "checkpointing", "padding", "workers"];
+const BUILT_IN: [&str; 4] = [MICRO_BATCH_SIZE, "checkpointing", "padding", workers::WORKERS];
 
 /// What a loop in this process reads in each step, with no lock.
 #[derive(Debug, Default)]
