@@ -1,5 +1,5 @@
-//! Trains a small CNN on Fashion-MNIST several times, as a job that recurs would, while the tuner
-//! finds the batch size and the power limit. It needs no network and no GPU.
+//! Trains a small CNN on Fashion-MNIST with and without the tuner, so that its claim can be checked on the
+//! spot. It needs no network and no GPU.
 //!
 //! ```sh
 //! cargo run --release --example quickstart
@@ -7,21 +7,27 @@
 
 mod common;
 
+use std::ops::Range;
 use std::process::ExitCode;
+use std::time::Instant;
 
-use burn::optim::{AdamConfig, GradientsParams, ModuleOptimizer};
+use burn::optim::{GradientsAccumulator, GradientsParams, ModuleOptimizer, SgdConfig};
 use burn::prelude::*;
 use clap::Parser;
 use common::fashion_mnist::{self, Batch, loader};
+use common::say;
 use common::small_cnn::SmallCnn;
+use leanburn::burn::accumulate;
 use leanburn::cli::Flags;
-use leanburn::{BoxError, Job, Target};
+use leanburn::{BoxError, Gpu, Job, Run, SimulatedGpu, Tuner};
 
-const RECURRENCES: usize = 12;
-/// For the starting batch size. The tuner scales it to each run's.
-const LEARNING_RATE: f64 = 2e-3;
+const STEPS: usize = 2000;
+const BATCH_SIZE: usize = 64;
+const LEARNING_RATE: f64 = 0.05;
+/// For the simulated GPU, whose power limit is to save energy within this slowdown.
+const MAX_SLOWDOWN: f64 = 1.1;
 
-/// Trains a small CNN on Fashion-MNIST to 83% accuracy, 12 times, under the tuner.
+/// Trains a small CNN on Fashion-MNIST in micro-batches of 1, as written and under the tuner.
 #[derive(Parser)]
 #[command(name = "quickstart")]
 struct Args {
@@ -32,78 +38,110 @@ struct Args {
 struct Trainee {
     model: SmallCnn,
     optimizer: ModuleOptimizer,
-    learning_rate: f64,
-    steps: usize,
 }
 
 impl Trainee {
-    fn new(device: &Device, learning_rate: f64) -> Trainee {
-        Trainee {
-            model: SmallCnn::new(device),
-            optimizer: AdamConfig::new().init(),
-            learning_rate,
-            steps: 0,
-        }
+    fn new(model: &SmallCnn) -> Trainee {
+        Trainee { model: model.clone(), optimizer: SgdConfig::new().init() }
     }
 
-    fn step(&mut self, batch: Batch) -> Result<(), BoxError> {
-        let loss = self.model.loss(batch);
-        let gradients = GradientsParams::from_grads(loss.backward(), &self.model);
-        self.model = self.optimizer.step(self.learning_rate, self.model.clone(), gradients);
-        // burn tells of running out of memory only at a read. An early one lets the tuner see that
-        // the batch size is the cause.
-        self.steps += 1;
-        if self.steps == 2 {
-            loss.try_into_data()?;
+    /// One image at a time, with nothing of leanburn's.
+    fn step_as_written(&mut self, batch: &Batch) {
+        let (mut summed, images) = (GradientsAccumulator::new(), batch.labels.dims()[0]);
+        for image in 0..images {
+            let loss = self.loss(batch, image..image + 1) / images as f64;
+            summed
+                .accumulate(&self.model, GradientsParams::from_grads(loss.backward(), &self.model));
         }
+        self.update(summed.grads());
+    }
+
+    /// The same update, in parts of the size that the tuner chooses.
+    fn step_tuned(&mut self, run: &Run, batch: &Batch) -> Result<(), BoxError> {
+        let weights = vec![1; batch.labels.dims()[0]];
+        let (gradients, _) =
+            accumulate(run, &self.model, &weights, |images| self.loss(batch, images))?;
+        self.update(gradients);
         Ok(())
+    }
+
+    fn loss(&self, batch: &Batch, images: Range<usize>) -> Tensor<1> {
+        self.model.loss(Batch {
+            images: batch.images.clone().narrow(0, images.start, images.len()),
+            labels: batch.labels.clone().narrow(0, images.start, images.len()),
+        })
+    }
+
+    fn update(&mut self, gradients: GradientsParams) {
+        self.model = self.optimizer.step(LEARNING_RATE, self.model.clone(), gradients);
     }
 }
 
 fn main() -> ExitCode {
-    common::exit_code(train(&Args::parse().flags))
+    let flags = Args::parse().flags;
+    common::exit_code((0..flags.recurrences().unwrap_or(1)).try_for_each(|_| compare(&flags)))
 }
 
-fn train(flags: &Flags) -> Result<(), BoxError> {
+fn compare(flags: &Flags) -> Result<(), BoxError> {
     let Ok([device]) = <[Device; 1]>::try_from(common::training_devices(flags.gpu())?) else {
         return Err(common::bad_input("the quickstart trains on one GPU. Name one with --gpu."));
     };
-    let training_images = fashion_mnist::training_images()?;
+    let size = flags.batch_size().unwrap_or(BATCH_SIZE);
+    let job = Job::new("quickstart").start_at(size);
+    let has_gpu = common::HAS_GPU_BACKEND || flags.gpu().is_some();
+    let tuner = flags.open(job.clone().micro_batch_size(1))?.on(&device);
+    let mut tuner = if has_gpu { tuner } else { tuner.gpu(Gpu::None) };
+    let epoch: Vec<Batch> = loader(&fashion_mnist::training_images()?, size, 0, &device)
+        .iter()
+        .collect::<Result<_, _>>()?;
+    let batches = |steps: Range<usize>| steps.map(|step| &epoch[step % epoch.len()]);
     let test_loader = loader(&fashion_mnist::test_images()?, 500, 0, &device.clone().inner());
 
-    let job = Job::new("quickstart")
-        .target(Target::at_least(0.83))
-        .batch_sizes([8, 16, 32, 64, 128, 256, 512])
-        .start_at(32)
-        .max_epochs(20);
-    let (probe_images, probe_device) = (training_images.clone(), device.clone());
-    let mut tuner = common::open_tuner(flags, job, std::slice::from_ref(&device))?.probe_with(
-        move |batch_size| {
-            let batch = loader(&probe_images, batch_size, 0, &probe_device)
-                .iter()
-                .next()
-                .ok_or("no images")??;
-            let mut trainee = Trainee::new(&probe_device, LEARNING_RATE);
-            Ok(move || trainee.step(batch.clone()))
-        },
-    );
-
-    for _ in 0..flags.recurrences().unwrap_or(RECURRENCES) {
-        let _model = tuner.train(|run| {
-            device.seed(run.seed());
-            let loader = loader(&training_images, run.batch_size(), run.seed(), &device);
-            let mut trainee = Trainee::new(&device, run.learning_rate(LEARNING_RATE));
-
-            while let Some(epoch) = run.next_epoch()? {
-                for batch in epoch.batches(&loader) {
-                    trainee.step(batch?)?;
-                }
-                epoch.report(trainee.model.accuracy(&*test_loader)?)?;
-            }
+    // Weights are drawn at their first use, and both trainings are to start from the same ones.
+    let start = SmallCnn::new(&device);
+    Trainee::new(&start).step_as_written(&epoch[0]);
+    let train = |tuner: &mut Tuner| {
+        tuner.train(|run| {
+            let mut trainee = Trainee::new(&start);
+            run.batches(batches(0..STEPS)).try_for_each(|batch| trainee.step_tuned(run, batch))?;
             Ok(trainee.model)
-        })?;
-    }
+        })
+    };
+    let mut untuned = Trainee::new(&start);
+    let mut train_untuned =
+        |steps| timed(&device, || batches(steps).for_each(|batch| untuned.step_as_written(batch)));
 
+    say(format_args!(
+        "This job leaves room on purpose. It computes each batch of {size} one image at a time, as a recipe for a small GPU would.\n\
+         It trains {STEPS} steps as written, half before and half after the same steps under the tuner."
+    ));
+    let first_half = train_untuned(0..STEPS / 2)?.1;
+    let (tuned, tuned_time) = timed(&device, || train(&mut tuner))?;
+    let (tuned, untuned_time) = (tuned?, first_half + train_untuned(STEPS / 2..STEPS)?.1);
     common::sum_up(&tuner);
+    say(format_args!(
+        "\nMeasured: {untuned_time:.1} s as written, and {tuned_time:.1} s tuned. That is {:+.0}%.\n\
+         Test accuracy: {:.1}% as written, and {:.1}% tuned.",
+        100.0 * (tuned_time / untuned_time - 1.0),
+        100.0 * untuned.model.accuracy(&*test_loader)?,
+        100.0 * tuned.accuracy(&*test_loader)?
+    ));
+
+    if !has_gpu {
+        say(
+            "\nThis machine trains on its CPU, so a simulated V100 shows the power limit and the joules, on whole batches.",
+        );
+        let mut simulated = flags.open(job.max_slowdown(MAX_SLOWDOWN))?.gpu(SimulatedGpu::v100());
+        train(&mut simulated)?;
+        common::sum_up(&simulated);
+    }
     Ok(())
+}
+
+/// The result of `work`, and its seconds by the host's clock.
+fn timed<T>(device: &Device, work: impl FnOnce() -> T) -> Result<(T, f64), BoxError> {
+    let began = Instant::now();
+    let result = work();
+    device.sync()?;
+    Ok((result, began.elapsed().as_secs_f64()))
 }

@@ -36,7 +36,7 @@ use burn::prelude::*;
 use leanburn::cli::Flags;
 use leanburn::{BoxError, Gpu, Job, SimulatedGpu, Tuner};
 
-const HAS_GPU_BACKEND: bool = cfg!(any(feature = "cuda", feature = "vulkan"));
+pub const HAS_GPU_BACKEND: bool = cfg!(any(feature = "cuda", feature = "vulkan"));
 
 /// The devices of the GPUs that `gpu` names, or else the default one. There is at least one.
 pub fn training_devices(gpu: Option<&Gpu>) -> leanburn::Result<Vec<Device>> {
