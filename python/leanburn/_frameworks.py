@@ -43,8 +43,10 @@ def attempt() -> str:
 
 def is_deterministic() -> bool:
     """Whether the script has asked torch for results that repeat bit for bit."""
-    torch = sys.modules.get("torch")
-    return torch is not None and bool(torch.are_deterministic_algorithms_enabled() or torch.backends.cudnn.deterministic)
+    with contextlib.suppress(KeyError, AttributeError):
+        torch = sys.modules["torch"]
+        return bool(torch.are_deterministic_algorithms_enabled() or torch.backends.cudnn.deterministic)
+    return False
 
 
 def gpu_count() -> int:

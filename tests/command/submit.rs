@@ -133,7 +133,8 @@ for epoch in run.epochs():
         signal.signal(signal.SIGUSR1, lambda *_: subprocess.run(['scontrol', 'requeue', job]))
         time.sleep(100)",
     );
-    let mut command = site.leanburn("submit --recurrences 1 --job job --gpu sim --max-epochs 4 --resume --requeue --time 2 --signal USR1@115 --comment typed --parsable -- python3 train.py");
+    // Slurm may signal 30 s early, and the script needs a moment to set its handler.
+    let mut command = site.leanburn("submit --recurrences 1 --job job --gpu sim --max-epochs 4 --resume --requeue --time 2 --signal USR1@80 --comment typed --parsable -- python3 train.py");
     let id = command.env("SBATCH_TIMELIMIT", "50").env("SBATCH_ARRAY_INX", "1-9").ok().output;
     wait_for(|| site.path("results/job/runs.csv").exists() && !site.table("runs").is_empty());
     // Another start of the job must not keep the task from its run.
