@@ -73,7 +73,7 @@ fn a_setting_that_is_not_read_or_comes_late_keeps_its_value_and_saves_nothing() 
         let heard = Heard::from(&tuner);
         let values = tuner.train(|run| {
             let mut setting = (!is_late).then(|| run.setting("x", [1, 2])).transpose()?;
-            for _ in run.batches(0..100) {
+            for _ in run.batches(0..100).skip(20) {
                 setting = setting.map_or_else(|| run.setting("x", [1, 2]), Ok).map(Some)?;
             }
             Ok(setting.map(|setting| *setting.value()))
