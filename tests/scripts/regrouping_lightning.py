@@ -2,6 +2,7 @@
 
 import dataclasses
 import random
+import signal
 
 import lightning
 import torch
@@ -207,6 +208,23 @@ def a_batch_may_be_a_dataclass_from_a_batch_sampler():
         return DataLoader(points().dataset, batch_sampler=sampler, collate_fn=lambda rows: Batch(*map(torch.stack, zip(*rows))))
 
     same(training(Classifier, loader)).expect_all_tuned()
+
+
+@case
+def a_flag_that_a_signal_sets_in_the_middle_of_a_part_is_not_undone():
+    class Module(Classifier):
+        def __init__(self):
+            super().__init__()
+            self.is_pre_empted = False
+            signal.signal(signal.SIGUSR1, lambda *_: setattr(self, "is_pre_empted", True))
+            self.first.register_forward_hook(
+                lambda _, inputs, __: signal.raise_signal(signal.SIGUSR1) if len(inputs[0]) > 2 else None
+            )
+            modules.append(self)
+
+    modules = []
+    same(training(Module)).expect_all_tuned()
+    assert [module.is_pre_empted for module in modules] == [False, True]
 
 
 @case

@@ -27,7 +27,7 @@ from .planner import Choice, NoRoomError, Planner
 from .rehearsal import Handover, Rehearsal
 from .replay import Record
 from .samples import Format, work
-from .snapshots import RandomState
+from .snapshots import RandomState, signals_deferred
 
 # A step is tried this many times while memory runs out. This many odd steps in a row end the tuning.
 _MOST_TRIES, _MOST_ODD_STEPS = 8, 4
@@ -91,9 +91,18 @@ class Regrouper:
             self._watched_steps += 1
             self._fingerprint = Fingerprint(self._front.model) if self._watched_steps > 1 else None
             return None
+        if self._is_own():
+            return None
+        with signals_deferred():
+            return self._try(step_of)
+
+    def _is_own(self) -> bool:
+        return self._choice == Choice(None, Cut.AS_GIVEN, self._layers)
+
+    def _try(self, step_of: Callable[[], Step]) -> Rehearsal | None:
         step = None
         for _ in range(_MOST_TRIES):
-            if self._choice == Choice(None, Cut.AS_GIVEN, self._layers):
+            if self._is_own():
                 break
             try:
                 step = step or step_of()

@@ -15,7 +15,7 @@ from .parallel import Parallel
 from .passes import Front, Gradients, Passes, Piece, with_gradients
 from .replay import Record
 from .samples import extent
-from .snapshots import Snapshot
+from .snapshots import Snapshot, signals_deferred
 
 # The losses of a replay have the parts' own outputs, so they agree far better than gradients do.
 _LOSS_ROUNDING, _SHARE_OF_ROUNDING = 1e-5, 1 / 30
@@ -68,7 +68,8 @@ class Handover:
         if is_last and rehearsal.record is not None:
             self.changed = self.changed or (self._fingerprint.change() if self._fingerprint else None)
             if self.changed or not rehearsal.agrees_with(self._losses, [1.0] * len(self._losses)):
-                self._take_own_batches()
+                with signals_deferred():
+                    self._take_own_batches()
         gradients = rehearsal.gradients
         if loss is None:
             # The trainer takes no backward pass for this batch.

@@ -7,7 +7,9 @@ import contextlib
 import inspect
 import operator
 import random
+import signal
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from types import CellType, CodeType
 from typing import Any
@@ -22,6 +24,7 @@ _COPIED_BYTES = 16 << 20
 _DEPTH, _MOST_FOLLOWED, _MOST_COPIED = 3, 64, 4096
 _SCALARS = (bool, int, float, str, type(None))
 _CONTAINERS = (dict, list, tuple, set, collections.deque)
+_HANDLED_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 _TORCHS_OWN = set(vars(torch.nn.Module())) - {"_buffers", "_parameters"}
 
 
@@ -160,6 +163,24 @@ class RandomState:
             self._numpy.set_state(self._others[1])
 
 
+@contextlib.contextmanager
+def signals_deferred() -> Iterator[None]:
+    """Runs the script's own handlers after the block, since a snapshot would undo a flag that they set within it."""
+    numbers = _HANDLED_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    found = {number: signal.getsignal(number) for number in numbers}
+    handlers = {number: one for number, one in found.items() if callable(one) and one is not signal.default_int_handler}
+    arrived: list[tuple[Any, Any]] = []
+    for number in handlers:
+        signal.signal(number, lambda *signalled: arrived.append(signalled))
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for number, frame in arrived:
+            handlers[number](number, frame)
+
+
 def names_in(code: CodeType) -> set[str]:
     """The globals and attributes that a function's code mentions."""
     return set(code.co_names).union(*(names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
@@ -178,6 +199,8 @@ def _is_record(value: Any) -> bool:
         type(fields) is dict
         and not callable(value)
         and not inspect.ismodule(value)
+        # Another thread may ask a Trainer to save or to stop at any moment.
+        and not type(value).__module__.startswith("transformers.")
         and 0 < len(fields) <= 16
         and all(isinstance(field, (*_SCALARS, *_CONTAINERS, torch.Tensor)) for field in fields.values())
     )
