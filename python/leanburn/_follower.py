@@ -10,6 +10,7 @@ from typing import Any
 
 from ._errors import Error
 from ._launcher import is_launched
+from ._regrouping.patching import replaced
 from ._start import attend
 
 _trainings = itertools.count()
@@ -54,9 +55,7 @@ class Follower:
 
     def replace(self, owner: object, name: str, method: Callable[..., Any]) -> None:
         """Puts `method` in the place of one of the trainer's, until the run ends."""
-        earlier = vars(owner).get(name)
-        setattr(owner, name, method)
-        self._stack.callback(lambda: delattr(owner, name) if earlier is None else setattr(owner, name, earlier))
+        self._stack.enter_context(replaced(owner, name, method))
 
     def is_over(self) -> bool:
         """Whether the trainer is to stop. Only a job with a goal is ever stopped."""

@@ -182,14 +182,10 @@ class Loop:
             self.micro_batch_size = MicroBatchSize(self.settings, own, self.local_batch_size)
             self.settings.declare_by("micro_batch_size", MICRO_BATCH_SIZE, own=own, batch=self.local_batch_size())
 
-    def set_aside(self) -> contextlib.AbstractContextManager[None]:
+    def set_aside(self, *, is_overhead: bool = False) -> contextlib.AbstractContextManager[None]:
+        """With `is_overhead` it is for a check in the middle of a step, which counts as spent on tuning."""
         steps = self._steps
-        return contextlib.nullcontext() if steps is None else steps.set_aside()
-
-    def overhead(self) -> contextlib.AbstractContextManager[None]:
-        """For a check in the middle of a step, which counts as spent on tuning."""
-        steps = self._steps
-        return contextlib.nullcontext() if steps is None else steps.set_aside(is_overhead=True)
+        return contextlib.nullcontext() if steps is None else steps.set_aside(is_overhead=is_overhead)
 
     def usage(self) -> Usage:
         answer = self._session.ask("usage")

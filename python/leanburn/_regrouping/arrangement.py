@@ -50,12 +50,16 @@ class Step:
                 self._index(samples.owners[part.samples[0]]),
                 functools.partial(weights.applied, part.samples),
                 samples.tokens(part),
-                max(part.widths, default=1),
+                part.width,
                 recomputed,
                 part,
             )
             for part, recomputed in parts
         ]
+
+    def smallest_batch(self) -> int:
+        """The place of the batch that computes the fewest positions."""
+        return min(range(len(self.batches)), key=lambda place: extent(self.batches[place])[0])
 
     def of_batches(self, places: list[int]) -> Step:
         return Step(

@@ -115,7 +115,7 @@ class Checks:
         kind = (fields, len(self._passes.trained()), sum(module.training for module in self._modules))
         least = min(count for _, count in plan)
         if plan[0][0] is None:
-            smallest = [min(step.own_pieces(0), key=lambda piece: piece.tokens).index]
+            smallest = [step.smallest_batch()]
             return {("own batches", kind): smallest, **{("recomputing", count): smallest for count in range(least, self._layers)}}
         samples = step.samples
         traits: Traits = {}

@@ -12,6 +12,7 @@ EVERY_SETTING = (*REGROUPING, CHECKPOINTING)
 _LONGEST_QUOTE = 160
 
 BALANCED = "the loss balances experts over a batch, so it depends on which samples are together. Turn that term off to tune it."
+BATCH_NORM = "the model has batch normalisation, which depends on the split. Freeze it, or use group or layer normalisation."
 COLLECTIVE = "the loss waits for other ranks, whose parts would differ. Gather or reduce outside the loss."
 COMPILED = "each value would be another compiled graph, and torch stops compiling after a few. Try them by hand."
 GRADIENT_HOOKS = "the parameters have hooks, which see the gradient of each batch. Do their work before the optimizer's step."
@@ -52,7 +53,7 @@ class OddStepError(Exception):
 
 def stateful(name: str) -> UnsafeError:
     if name.endswith(("running_mean", "running_var", "num_batches_tracked")):
-        cause = "the model has batch normalisation, which depends on the split. Freeze it, or use group or layer normalisation."
+        cause = BATCH_NORM
     else:
         cause = f"`{name}` changes within a step, so it would depend on the parts. Change it after the optimizer's step."
     return UnsafeError(cause, EVERY_SETTING)

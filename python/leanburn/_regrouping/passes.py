@@ -120,7 +120,7 @@ class Passes:
                 loss = self._front.loss(batch, piece.index)
                 if loss is None or not loss.requires_grad:
                     raise obstacles.OddStepError
-                if self._front.is_users or self._front.replays:
+                if self._front.replays:
                     self._note_graph(piece, loss)
             piece.nodes = set()
         # A part in which nothing counts has no mean.

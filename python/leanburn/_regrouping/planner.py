@@ -41,7 +41,8 @@ class Planner:
     def plan(self, step: Step, choice: Choice, *, is_sum: bool) -> Plan:
         """A part that is too long recomputes more layers, and if that is not enough it is halved."""
         own_pieces = step.own_pieces(self._layers)
-        self._steps, self._all_work = self._steps + 1, self._all_work + sum(piece.tokens for piece in own_pieces)
+        work = sum(piece.tokens for piece in own_pieces)
+        self._steps, self._all_work = self._steps + 1, self._all_work + work
         most_own = max(piece.tokens for piece in own_pieces)
 
         def least_recomputed(tokens: int, width: int) -> int | None:
@@ -55,10 +56,10 @@ class Planner:
             may_grow = self._settings.is_tuned(MICRO_BATCH_SIZE)
             cut = Cut.SORTED if choice.cut is Cut.PACKED and not is_sum else choice.cut
             parts = self._padding.parts(samples, groups, cut, (choice.size or own_size) / own_size, may_grow=may_grow)
-            sizes = [(samples.tokens(part), max(part.widths, default=1)) for part in parts]
+            sizes = [(samples.tokens(part), part.width) for part in parts]
         else:
             sizes = [(piece.tokens, piece.width) for piece in own_pieces]
-        usual = min(1.0, self._all_work / self._steps / sum(piece.tokens for piece in own_pieces))
+        usual = min(1.0, self._all_work / self._steps / work)
         tokens, width = (int(usual * statistics.median_low(column)) or 1 for column in zip(*sizes))
         if least_recomputed(tokens, width) != choice.recomputed:
             raise NoRoomError
@@ -67,7 +68,7 @@ class Planner:
         plan: Plan = []
         while parts:
             part = parts.pop(0)
-            count = least_recomputed(samples.tokens(part), max(part.widths, default=1))
+            count = least_recomputed(samples.tokens(part), part.width)
             if count is None and len(part.samples) > 1:
                 parts[:0] = self._padding.halves(samples, part, cut)
             else:

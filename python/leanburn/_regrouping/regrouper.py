@@ -168,15 +168,15 @@ class Regrouper:
     def _rehearse(self, step: Step) -> Rehearsal:
         self.passes.unfinished = None
         if not self._room.footprints:
-            with self._loop.overhead():
+            with self._loop.set_aside(is_overhead=True):
                 self._measure(step)
         plan = self._planner.plan(step, self._choice, is_sum=self._checks.reduction is weighing.Reduction.SUM)
-        if plan[0][0] is not None and not self._checks.suits(self._checks.reduction, step.samples):
+        is_regrouped = self._choice.is_regrouped()
+        if is_regrouped and not self._checks.suits(self._checks.reduction, step.samples):
             self._checks.forget()
         if due := self._checks.due(step, plan):
-            with self._loop.overhead():
+            with self._loop.set_aside(is_overhead=True):
                 self._checks.run(step, plan, due)
-        is_regrouped = plan[0][0] is not None
         pieces = self._pieces(step, plan)
         blocks = self._checks.blocks.get(is_regrouped)
         rounding = self._checks.rounding if self._front.is_users else None
@@ -194,7 +194,7 @@ class Regrouper:
             after = self.passes.snapshot() if self._front.keeps_effects else snapshot
             snapshot.restore()
             if late := self._checks.due_after(step, pieces, has_checked=bool(due)):
-                with self._loop.overhead():
+                with self._loop.set_aside(is_overhead=True):
                     self._checks.run(step, plan, late)
             if record and (due or late or self._front.keeps_effects):
                 self._replay_silently(step, rehearsal, record)
@@ -223,7 +223,7 @@ class Regrouper:
 
     def _measure(self, step: Step) -> None:
         """By forward passes of the smallest batch, or of one of its samples."""
-        smallest = step.of_batches([min(step.own_pieces(0), key=lambda piece: piece.tokens).index])
+        smallest = step.of_batches([step.smallest_batch()])
         if not self._front.is_users:
             with contextlib.suppress(UnsafeError):
                 smallest = smallest.of_samples([0])
@@ -271,7 +271,7 @@ class Regrouper:
         """Those that the model shows before any step."""
         found = []
         if any(_torch_internals.is_kind(module, "_BatchNorm") and module.training for _, module in self.passes.modules):
-            found.append(obstacles.stateful("running_mean"))
+            found.append(UnsafeError(obstacles.BATCH_NORM, EVERY_SETTING))
         if self._configured("output_router_logits") or self._configured("aux_loss_alpha"):
             found.append(UnsafeError(obstacles.BALANCED, REGROUPING))
         if self._checks.is_compiled:

@@ -22,7 +22,6 @@ from .samples import Part, Samples, widened
 
 # An output with more features than this, as logits have, is too large to keep for a whole step.
 _MOST_FEATURES = 16384
-_SCALARS = (bool, int, float, str, type(None))
 
 # How a tensor's second dimension follows the samples: an axis and what is added to its width, or None.
 Layout = Any
@@ -286,7 +285,7 @@ def _kept(leaf: Any) -> Any:
     """A copy that holds no graph. An object such as a cache is dropped."""
     if torch.is_tensor(leaf):
         return leaf.detach().clone().requires_grad_(leaf.requires_grad)
-    return leaf if isinstance(leaf, _SCALARS) else None
+    return leaf if isinstance(leaf, trees.SCALARS) else None
 
 
 def _reachable(module: Any) -> Iterator[Any]:

@@ -40,6 +40,11 @@ class Part:
     is_packed: bool = False
     """Whether its samples follow each other in a single row."""
 
+    @property
+    def width(self) -> int:
+        """That of its widest axis, or 1 if it is no text."""
+        return max(self.widths, default=1)
+
 
 @dataclass(frozen=True)
 class Axis:

@@ -17,12 +17,12 @@ from typing import Any
 import torch
 
 from .. import _torch_internals
+from .trees import SCALARS
 
 # The smallest tensors are copied, up to this many bytes in all. Of the others only a change is seen.
 _COPIED_BYTES = 16 << 20
 # Containers are followed to this depth if they have at most this many items, and copied up to this many.
 _DEPTH, _MOST_FOLLOWED, _MOST_COPIED = 3, 64, 4096
-_SCALARS = (bool, int, float, str, type(None))
 _CONTAINERS = (dict, list, tuple, set, collections.deque)
 _HANDLED_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 _TORCHS_OWN = set(vars(torch.nn.Module())) - {"_buffers", "_parameters"}
@@ -116,7 +116,7 @@ class Snapshot:
             self._add("", None, value, _DEPTH)
 
     def _add(self, name: str, module: Any, value: Any, depth: int) -> None:
-        if isinstance(value, _SCALARS) or id(value) in self._seen or not depth:
+        if isinstance(value, SCALARS) or id(value) in self._seen or not depth:
             return
         if isinstance(value, torch.Tensor):
             self._seen.add(id(value))
@@ -202,7 +202,7 @@ def _is_record(value: Any) -> bool:
         # Another thread may ask a Trainer to save or to stop at any moment.
         and not type(value).__module__.startswith("transformers.")
         and 0 < len(fields) <= 16
-        and all(isinstance(field, (*_SCALARS, *_CONTAINERS, torch.Tensor)) for field in fields.values())
+        and all(isinstance(field, (*SCALARS, *_CONTAINERS, torch.Tensor)) for field in fields.values())
     )
 
 
@@ -217,7 +217,7 @@ def _is_alike(now: Any, before: Any) -> bool:
         return True
     if isinstance(now, (list, tuple)) and isinstance(before, (list, tuple)):
         return len(now) == len(before) and all(map(_is_alike, now, before))
-    if isinstance(now, _SCALARS) and isinstance(before, _SCALARS):
+    if isinstance(now, SCALARS) and isinstance(before, SCALARS):
         return bool(now == before)
     return not any(isinstance(value, (bool, int, float, str, torch.Tensor)) for value in (now, before))
 

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+SCALARS = (bool, int, float, str, type(None))
+
 
 def mapped(function: Callable[[Any, list[Any]], Any], trees: list[Any], key: Any = None) -> Any:
     """Calls `function` with the key and the leaves at each place of trees that are nested alike."""
