@@ -72,6 +72,9 @@ impl Archive<'_> {
     }
 
     fn fetch(&self, url: &str, path: &Path) -> Result<(), BoxError> {
+        // An error means that it is installed already. The archive's checksum is what vouches for it.
+        #[allow(deprecated)]
+        let _ = rustls::crypto::ring::default_provider().install_default();
         let patience = Some(Duration::from_secs(30));
         let request = ureq::get(url)
             .config()

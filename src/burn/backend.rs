@@ -1,5 +1,6 @@
 //! Finds the devices of the GPU backend that this crate was built with.
 
+use ::burn::cubecl::config::{CubeClRuntimeConfig, RuntimeConfig};
 use ::burn::tensor::Device;
 
 use crate::device::nvidia::card::{self, Cards};
@@ -10,10 +11,14 @@ use crate::{Error, Gpu, Result};
 /// The devices to train on so that the GPUs which `gpu` names are the ones that train. Where it
 /// names none, this is the one default device. With both features on, they are CUDA's.
 ///
+/// Call it before any other use of burn: it also has compiled kernels kept for later processes, unless the
+/// program has set CubeCL's configuration itself.
+///
 /// # Errors
 ///
 /// If a GPU that is named is not there, the backend has no device, or CUDA lacks the toolkit's `libdevice`.
 pub fn devices(gpu: &Gpu) -> Result<Vec<Device>> {
+    keep_compiled_kernels();
     let first = ["0".to_owned()];
     let ids = match gpu {
         Gpu::Ids(ids) => &ids[..],
@@ -25,6 +30,13 @@ pub fn devices(gpu: &Gpu) -> Result<Vec<Device>> {
     let named = visible::named(&visible::list(Cuda::load().ok(), &cards), &cards, ids)?;
     let named = named.map_err(|fault| Error::device(format!("{fault}.")))?;
     named.iter().map(|gpu| device_of(gpu, &cards)).collect()
+}
+
+/// The feature `persistence` keeps autotuning's results by itself, but not the kernels.
+fn keep_compiled_kernels() {
+    let mut configuration = CubeClRuntimeConfig::from_current_dir().override_from_env();
+    configuration.compilation.cache = true;
+    CubeClRuntimeConfig::try_set(configuration);
 }
 
 #[cfg(feature = "cuda")]
