@@ -9,7 +9,9 @@
 
 #[cfg(any(feature = "cuda", feature = "vulkan"))]
 mod backend;
+mod checkpointing;
 mod device;
+mod host_memory;
 #[cfg(feature = "train")]
 mod learner;
 #[cfg(feature = "train")]
@@ -23,6 +25,7 @@ use ::burn::data::dataloader::{DataLoader, DataLoaderIterator};
 
 #[cfg(any(feature = "cuda", feature = "vulkan"))]
 pub use self::backend::devices;
+pub use self::checkpointing::Checkpointing;
 pub use self::parts::accumulate;
 #[cfg(feature = "train")]
 pub use self::{

@@ -5,9 +5,8 @@ use std::ops::Range;
 use ::burn::module::Module;
 use ::burn::optim::{GradientsAccumulator, GradientsParams};
 use ::burn::tensor::Tensor;
-use procfs_core::process::Status;
-use procfs_core::{FromRead, Meminfo};
 
+use super::host_memory::{NO_ROOM, has_room, resident_bytes};
 use super::sameness;
 use crate::lock::lock;
 use crate::types::setting::MICRO_BATCH_SIZE;
@@ -55,17 +54,14 @@ pub fn accumulate<M: Module>(
             return gradients_of(all.clone(), own);
         }
         let (largest, bytes_per_sample) = lock(&run.checks).largest;
-        if size > largest && !has_room(bytes_per_sample.saturating_mul(size as u64)) {
-            return Err("the host would run out of memory".into());
+        if size > largest && !has_room(bytes_per_sample.saturating_mul(HEADROOM * size as u64)) {
+            return Err(NO_ROOM.into());
         }
         if !sameness::holds(run, model, weights, [own, size], &mut gradients_of)? {
             return gradients_of(all.clone(), own);
         }
         let (gradients, mean) = gradients_of(all.clone(), size)?;
-        // burn tells of running out of memory only when something that it spoilt is read.
-        let is_finite = (sameness::norms(model, &gradients, None)?.0
-            + mean.clone().try_into_scalar::<f64>()?)
-        .is_finite();
+        let is_finite = sameness::is_finite(model, &gradients, &mean)?;
         if is_finite { Ok((gradients, mean)) } else { gradients_of(all.clone(), own) }
     })
 }
@@ -84,22 +80,10 @@ fn gradients<M: Module>(
     let total = weight(&samples);
     for part in parts.filter(|part| weight(part) > 0.0) {
         let share = weight(&part) / total;
-        let part = loss(part) * share;
+        let part = if share < 1.0 { loss(part) * share } else { loss(part) };
         summed.accumulate(model, GradientsParams::from_grads(part.backward(), model));
         let part = part.without_autodiff();
         mean = Some(mean.map_or(part.clone(), |sum| sum + part));
     }
     Ok((summed.grads(), mean.ok_or("the batch's weights add up to 0")?))
-}
-
-/// A host that runs out of memory kills the process, so it cannot be left to a failed step to tell.
-fn has_room(bytes: u64) -> bool {
-    let available =
-        Meminfo::from_file("/proc/meminfo").ok().and_then(|memory| memory.mem_available);
-    available.is_none_or(|available| bytes.saturating_mul(HEADROOM) <= available)
-}
-
-fn resident_bytes() -> u64 {
-    let status = Status::from_file("/proc/self/status").ok();
-    1024 * status.and_then(|status| status.vmrss).unwrap_or(0)
 }

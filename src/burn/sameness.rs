@@ -94,8 +94,17 @@ pub fn holds(
     Ok(true)
 }
 
+/// Reads a step's results. burn tells of running out of memory only when something that it spoilt is read.
+pub fn is_finite(
+    model: &impl Module,
+    gradients: &GradientsParams,
+    loss: &Tensor<1>,
+) -> Result<bool, BoxError> {
+    Ok((norms(model, gradients, None)?.0 + loss.clone().try_into_scalar::<f64>()?).is_finite())
+}
+
 /// The norm of `gradients`, and their distance from `others`.
-pub fn norms(
+fn norms(
     model: &impl Module,
     gradients: &GradientsParams,
     others: Option<&GradientsParams>,

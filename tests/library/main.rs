@@ -6,6 +6,8 @@ mod bad_input;
 mod batch_size;
 #[cfg(feature = "burn")]
 mod burn_loop;
+#[cfg(feature = "burn")]
+mod checkpointing;
 mod claims;
 #[path = "../common/mod.rs"]
 mod common;

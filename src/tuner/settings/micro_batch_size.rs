@@ -58,7 +58,7 @@ impl Run {
     pub fn micro_batch_size(&self) -> usize {
         match &self.micro_batch_sizes[..] {
             [] => self.batch_size(),
-            sizes => sizes[self.handle.switches.read(0).min(sizes.len() - 1)],
+            sizes => sizes[self.level(0).min(sizes.len() - 1)],
         }
     }
 

@@ -9,14 +9,17 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::driver::Driver;
+use super::run::Run;
 use crate::types::reading::Position;
-use crate::types::setting::{Declaration, Levels, MICRO_BATCH_SIZE, MOST_SETTINGS, Obstacle};
+use crate::types::setting::{
+    CHECKPOINTING, Declaration, Levels, MICRO_BATCH_SIZE, MOST_SETTINGS, Obstacle,
+};
 use crate::types::warning::{Warning, WarningKind};
 
 /// Whether a loop reads a value is judged over at least this many steps, since it may skip a batch.
 const STEPS_JUDGED: usize = 4;
 /// The settings that one of this project's fronts may declare. Keeping one that a job lacks is no mistake.
-const BUILT_IN: [&str; 4] = [MICRO_BATCH_SIZE, "checkpointing", "padding", workers::WORKERS];
+const BUILT_IN: [&str; 4] = [MICRO_BATCH_SIZE, CHECKPOINTING, "padding", workers::WORKERS];
 
 /// What a loop in this process reads in each step, with no lock.
 #[derive(Debug, Default)]
@@ -52,6 +55,18 @@ pub struct InForce {
     pub label: String,
     /// Whether it may still change.
     pub is_tuned: bool,
+}
+
+impl Run {
+    /// Returns the setting's index, or `None` if it stays at the user's value.
+    pub(crate) fn declare(&self, declaration: Declaration) -> Option<usize> {
+        self.handle.with(|driver| driver.declare(declaration)).flatten()
+    }
+
+    /// The index of the setting's value for this step.
+    pub(crate) fn level(&self, setting: usize) -> usize {
+        self.handle.switches.read(setting)
+    }
 }
 
 impl Driver {

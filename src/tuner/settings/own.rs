@@ -50,7 +50,7 @@ impl Run {
     ) -> Result<Setting<T>> {
         let values = Vec::from_iter(values.into_iter().take(MOST_VALUES + 1));
         let declaration = declaration(name, values.iter().map(label).collect())?;
-        let index = self.handle.with(|driver| driver.declare(declaration.clone())).flatten();
+        let index = self.declare(declaration.clone());
         Ok(Setting { values, declaration, index, run: self.handle.clone() })
     }
 }

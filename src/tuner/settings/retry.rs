@@ -40,30 +40,50 @@ impl Run {
         &self,
         mut gradients: impl FnMut(usize) -> Result<T, BoxError>,
     ) -> Result<T, BoxError> {
-        while self.handle.switches.levels() != Levels::default() {
-            let attempt =
-                match catch_unwind(AssertUnwindSafe(|| gradients(self.micro_batch_size()))) {
-                    Ok(Ok(result)) => return Ok(result),
-                    failed => failed,
-                };
-            let (levels, step) = (self.handle.switches.levels(), self.steps_before_this());
-            self.handle.with(|driver| match failure::exit_of(&attempt) {
-                Exit::OutOfMemory => driver.rule_out_for_memory(step),
-                _ => driver
-                    .values()
-                    .iter()
-                    .filter(|one| one.level > 0)
-                    .for_each(|one| driver.keep(&one.name, FAILED, step)),
-            });
+        self.retrying(|is_last_try| {
+            gradients(if is_last_try {
+                self.own_micro_batch_size()
+            } else {
+                self.micro_batch_size()
+            })
+        })
+    }
+
+    /// Calls `step` until it succeeds or fails at the user's values, and rules out the values at which it fails.
+    /// `step` is told when the values in force could not be ruled out, and must then use the user's.
+    pub(crate) fn retrying<T>(
+        &self,
+        mut step: impl FnMut(bool) -> Result<T, BoxError>,
+    ) -> Result<T, BoxError> {
+        loop {
+            let levels = self.handle.switches.levels();
+            if levels == Levels::default() {
+                return step(false);
+            }
+            let attempt = match catch_unwind(AssertUnwindSafe(|| step(false))) {
+                Ok(Ok(result)) => return Ok(result),
+                failed => failed,
+            };
+            // A retry inside the step may have ruled them out already.
             if self.handle.switches.levels() == levels {
-                break;
+                self.rule_out_values(failure::exit_of(&attempt));
+            }
+            if self.handle.switches.levels() == levels {
+                return step(true);
             }
         }
-        gradients(if self.handle.switches.levels() == Levels::default() {
-            self.micro_batch_size()
-        } else {
-            self.own_micro_batch_size()
-        })
+    }
+
+    fn rule_out_values(&self, exit: Exit) {
+        let step = self.steps_before_this();
+        self.handle.with(|driver| match exit {
+            Exit::OutOfMemory => driver.rule_out_for_memory(step),
+            _ => driver
+                .values()
+                .iter()
+                .filter(|one| one.level > 0)
+                .for_each(|one| driver.keep(&one.name, FAILED, step)),
+        });
     }
 
     /// Leaves a setting at the user's value, from the middle of a step on.

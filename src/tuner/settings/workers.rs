@@ -30,7 +30,7 @@ impl<S: Stages> Pipeline<S> {
             settling_steps,
         };
         let mut tuned = self.clone();
-        if let Some(setting) = run.handle.with(|driver| driver.declare(declaration)).flatten() {
+        if let Some(setting) = run.declare(declaration) {
             let (own, switches) = (self.runner.clone(), Arc::clone(&run.handle.switches));
             let others = Vec::from_iter(counts[1..].iter().map(|&count| (count, OnceLock::new())));
             tuned.chosen_runner = Some(Arc::new(move || {
