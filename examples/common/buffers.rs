@@ -7,16 +7,16 @@ use burn::tensor::{AllocationProperty, Bytes};
 
 /// Holds no more buffers than were ever in use at once.
 #[derive(Clone, Default)]
-pub struct Buffers(Arc<Mutex<Vec<Vec<f32>>>>);
+pub struct Buffers(Arc<Mutex<Vec<Vec<u8>>>>);
 
 struct Loan {
-    values: Vec<f32>,
+    values: Vec<u8>,
     home: Buffers,
 }
 
 impl Buffers {
     /// What `fill` pushes, in a buffer that comes back when burn is done with it.
-    pub fn lend(&self, length: usize, fill: impl FnOnce(&mut Vec<f32>)) -> Bytes {
+    pub fn lend(&self, length: usize, fill: impl FnOnce(&mut Vec<u8>)) -> Bytes {
         let spare = self.0.lock().unwrap_or_else(PoisonError::into_inner).pop();
         let mut values = spare.unwrap_or_default();
         values.clear();
@@ -29,7 +29,7 @@ impl Buffers {
 
 impl AsRef<[u8]> for Loan {
     fn as_ref(&self) -> &[u8] {
-        bytemuck::cast_slice(&self.values)
+        &self.values
     }
 }
 

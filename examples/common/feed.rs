@@ -6,12 +6,12 @@ use burn::prelude::*;
 use leanburn::{BoxError, Stages};
 
 use super::buffers::Buffers;
-use super::images::{self, Batch, HostBatch, ImageSource, Key, Normalisation, Sample};
+use super::images::{self, Batch, HostBatch, ImageSource, Key, Normalisation, Sample, Uploader};
 
 pub struct Feed {
     pub source: Arc<dyn ImageSource>,
-    normalisation: Normalisation,
-    devices: Vec<Device>,
+    /// One for each device.
+    uploaders: Vec<Uploader>,
     buffers: Buffers,
 }
 
@@ -21,7 +21,12 @@ impl Feed {
         normalisation: Normalisation,
         devices: &[Device],
     ) -> Feed {
-        Feed { source, normalisation, devices: devices.to_vec(), buffers: Buffers::default() }
+        let uploader = |device| Uploader::new(normalisation, source.side(), device);
+        Feed {
+            uploaders: devices.iter().map(uploader).collect(),
+            source,
+            buffers: Buffers::default(),
+        }
     }
 }
 
@@ -42,17 +47,11 @@ impl Stages for Feed {
     }
 
     fn collate(&self, samples: Vec<Sample>) -> Result<Vec<HostBatch>, BoxError> {
-        let shares = samples.chunks(samples.len().div_ceil(self.devices.len()).max(1));
-        let collate =
-            |share| images::collate(share, self.source.side(), self.normalisation, &self.buffers);
-        Ok(shares.map(collate).collect())
+        let shares = samples.chunks(samples.len().div_ceil(self.uploaders.len()).max(1));
+        Ok(shares.map(|share| images::collate(share, self.source.side(), &self.buffers)).collect())
     }
 
     fn upload(&self, shares: Vec<HostBatch>) -> Result<Vec<Batch>, BoxError> {
-        Ok(shares
-            .into_iter()
-            .zip(&self.devices)
-            .map(|(share, on)| images::upload(share, on))
-            .collect())
+        Ok(shares.into_iter().zip(&self.uploaders).map(|(share, to)| to.upload(share)).collect())
     }
 }

@@ -1,5 +1,7 @@
 //! What the CIFAR and ImageNet readers share: the order of an epoch, and batches of RGB images.
 
+use std::ops::Range;
+
 use burn::prelude::*;
 use burn::tensor::DType;
 use leanburn::BoxError;
@@ -59,7 +61,8 @@ pub struct Sample {
 }
 
 pub struct HostBatch {
-    pub images: TensorData,
+    /// `[images, side, side * 3]`, in bytes.
+    pub pixels: TensorData,
     pub labels: TensorData,
 }
 
@@ -70,36 +73,64 @@ pub struct Batch {
     pub labels: Tensor<1, Int>,
 }
 
+impl Batch {
+    /// Those of its images. A slice is a copy, so the whole is not sliced.
+    pub fn part(&self, images: Range<usize>) -> Batch {
+        if images.len() == self.labels.dims()[0] {
+            return self.clone();
+        }
+        Batch {
+            images: self.images.clone().narrow(0, images.start, images.len()),
+            labels: self.labels.clone().narrow(0, images.start, images.len()),
+        }
+    }
+}
+
 /// Each channel's mean and standard deviation, for pixels from 0 to 1.
 pub type Normalisation = [(f32, f32); 3];
 
-pub fn collate(
-    samples: &[Sample],
-    side: usize,
-    normalisation: Normalisation,
-    buffers: &Buffers,
-) -> HostBatch {
-    let values = buffers.lend(samples.len() * 3 * side * side, |values| {
-        for sample in samples {
-            let (pixels, _) = sample.pixels.as_chunks::<3>();
-            for (channel, (mean, deviation)) in normalisation.into_iter().enumerate() {
-                let (scale, shift) = (1.0 / (255.0 * deviation), -mean / deviation);
-                values.extend(pixels.iter().map(|pixel| f32::from(pixel[channel]) * scale + shift));
-            }
-        }
+pub fn collate(samples: &[Sample], side: usize, buffers: &Buffers) -> HostBatch {
+    let pixels = buffers.lend(samples.len() * side * side * 3, |pixels| {
+        samples.iter().for_each(|sample| pixels.extend_from_slice(&sample.pixels));
     });
     let labels: Vec<i32> = samples.iter().map(|sample| sample.label as i32).collect();
     HostBatch {
-        images: TensorData::from_bytes(values, [samples.len(), 3, side, side], DType::F32),
+        pixels: TensorData::from_bytes(pixels, [samples.len(), side, side * 3], DType::U8),
         labels: TensorData::new(labels, [samples.len()]),
     }
 }
 
-/// On a GPU this only queues the copy, on the calling thread's stream.
-pub fn upload(batch: HostBatch, device: &Device) -> Batch {
-    Batch {
-        images: Tensor::from_data(batch.images, device),
-        labels: Tensor::from_data(batch.labels, device),
+/// Takes batches of bytes to one device, and normalises them there.
+pub struct Uploader {
+    device: Device,
+    /// For a whole row of pixels, so that the arithmetic runs along contiguous memory.
+    scale: Tensor<3>,
+    shift: Tensor<3>,
+}
+
+impl Uploader {
+    pub fn new(normalisation: Normalisation, side: usize, device: &Device) -> Uploader {
+        let row = |of_channel: fn((f32, f32)) -> f32| {
+            let values = normalisation.map(of_channel).repeat(side);
+            Tensor::from_data(TensorData::new(values, [1, 1, side * 3]), device)
+        };
+        Uploader {
+            device: device.clone(),
+            scale: row(|(_, deviation)| 1.0 / (255.0 * deviation)),
+            shift: row(|(mean, deviation)| -mean / deviation),
+        }
+    }
+
+    /// On a GPU this only queues the work, on the calling thread's stream. The images stay channels-last in memory,
+    /// which is how burn's convolutions want them there.
+    pub fn upload(&self, batch: HostBatch) -> Batch {
+        let pixels = Tensor::<3, Int>::from_data(batch.pixels, (&self.device, DType::U8));
+        let [images, side, _] = pixels.dims();
+        let rows = pixels.float() * self.scale.clone() + self.shift.clone();
+        Batch {
+            images: rows.reshape([images, side, side, 3]).permute([0, 3, 1, 2]),
+            labels: Tensor::from_data(batch.labels, &self.device),
+        }
     }
 }
 

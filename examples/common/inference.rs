@@ -10,7 +10,7 @@ use leanburn::{BoxError, Pipeline, Runner};
 
 use super::buffers::Buffers;
 use super::feed::Feed;
-use super::images::{self, Batch, ImageSource, Sample, validation_keys};
+use super::images::{self, Batch, ImageSource, Sample, Uploader, validation_keys};
 use super::layers::Classifier;
 use super::model_file::ModelFile;
 use super::network::{ModelCard, Network};
@@ -96,9 +96,9 @@ impl Trained {
                 format!("cannot read the image {}: {error}. Give a JPEG or a PNG.", path.display())
             })?;
         let sample = [Sample { pixels, label: 0 }];
-        let batch = images::collate(&sample, side, self.card.normalisation, &Buffers::default());
-        let chances = softmax(self.model.logits(images::upload(batch, &self.device).images), 1)
-            .try_into_data()?;
+        let batch = Uploader::new(self.card.normalisation, side, &self.device)
+            .upload(images::collate(&sample, side, &Buffers::default()));
+        let chances = softmax(self.model.logits(batch.images), 1).try_into_data()?;
         let mut guesses: Vec<_> =
             self.card.classes.iter().map(String::as_str).zip(chances.iter::<f32>()).collect();
         guesses.sort_by(|a, b| b.1.total_cmp(&a.1));

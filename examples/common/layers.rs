@@ -8,6 +8,8 @@ use burn::nn::{
 use burn::prelude::*;
 use burn::tensor::FloatDType;
 
+use super::batch_norm;
+
 const GROUPS: usize = 8;
 
 /// A model that gives each image a score for each class. Its convolutions run in the type of the
@@ -58,7 +60,8 @@ impl ConvNorm {
         let conv =
             Conv2d { weight: Param::initialized(self.conv.weight.id, weight), ..self.conv.clone() };
         let features = conv.forward(input).cast(FloatDType::F32);
-        let features = self.norm.iter().fold(features, |features, norm| norm.forward(features));
+        let features =
+            self.norm.iter().fold(features, |features, norm| batch_norm::forward(norm, features));
         self.group_norm.iter().fold(features, |features, norm| norm.forward(features)).cast(dtype)
     }
 }

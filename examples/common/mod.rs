@@ -3,6 +3,7 @@
 // Each example uses only some of it.
 #![allow(dead_code)]
 
+pub mod batch_norm;
 pub mod buffers;
 pub mod checkpoints;
 pub mod cifar;

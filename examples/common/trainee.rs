@@ -58,17 +58,17 @@ impl<Model: Classifier> Trainee<Model> {
             models.zip(&shares).map(|(model, share)| self.backward(run, model, share, images));
         let parts = parts.collect::<Result<Vec<_>, _>>()?;
 
-        let (mut summed, mut loss) = (GradientsAccumulator::new(), Tensor::<1>::zeros([1], &home));
-        for (gradients, part) in parts {
+        let (mut summed, mut losses) = (GradientsAccumulator::new(), Vec::new());
+        for (gradients, loss) in parts {
             summed.accumulate(&self.model, gradients.to_device(&home, &self.model));
-            loss = loss + part.to_device(&home);
+            losses.push(loss.to_device(&home));
         }
         let mut gradients = summed.grads();
         if let Some(scale) = &mut self.loss_scale {
             scale.unscale(&mut gradients, &self.model);
         }
         self.model = self.optimizer.step(learning_rate, self.model.clone(), gradients);
-        self.note(loss)
+        self.note(losses.into_iter().reduce(Tensor::add).ok_or("the batch is empty")?)
     }
 
     /// The mean training loss since the last call.
@@ -93,10 +93,10 @@ impl<Model: Classifier> Trainee<Model> {
             .as_ref()
             .map(|scale| scale.0.clone().to_device(&device.clone().inner()));
         let scaled_loss = |part: Range<usize>| {
-            let inputs = share.images.clone().narrow(0, part.start, part.len());
+            let Batch { images: inputs, labels } = share.part(part);
             let logits = model.logits(inputs.cast(self.settings.precision.dtype()));
-            let labels = share.labels.clone().narrow(0, part.start, part.len());
-            let loss = cross_entropy.forward(logits, labels) * (count as f64 / images as f64);
+            let loss = cross_entropy.forward(logits, labels);
+            let loss = if count < images { loss * (count as f64 / images as f64) } else { loss };
             scale.iter().fold(loss, |loss, scale| loss * Tensor::from_inner(scale.clone()))
         };
         let (gradients, loss) = match run {

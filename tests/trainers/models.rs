@@ -1,5 +1,7 @@
 use burn::module::{ModuleVisitor, Param};
+use burn::nn::{BatchNorm, BatchNormConfig};
 
+use super::examples::batch_norm;
 use super::examples::inference::{Accuracy, accuracy};
 use super::examples::layers::Classifier;
 use super::examples::resnet::{RESNET_18, RESNET_50, ResNet};
@@ -37,6 +39,34 @@ fn each_model_takes_a_training_step() {
     }
     step(ShuffleNet::new(7, &device()), 32);
     step(ResNet::new(RESNET_50, Stem::ImageNet, 7, &device()), 33);
+}
+
+#[test]
+fn our_batch_normalisation_gives_burns_outputs_gradients_and_statistics() {
+    let results = |forward: fn(&BatchNorm, Tensor<4>) -> Tensor<4>| {
+        let mut norm = BatchNormConfig::new(3).init(&device());
+        norm.gamma = Param::from_tensor(Tensor::from_data([0.5, -2.0, 1.5], &device()));
+        norm.beta = Param::from_tensor(Tensor::from_data([0.1, 0.2, -0.3], &device()));
+        let images = (batch(&[0; 4], 5).images + 3.0).detach().require_grad();
+        forward(&norm, images.clone() * 2.0);
+        let output = forward(&norm, images.clone());
+        let gradients = (output.clone().sin() * images.clone().detach()).sum().backward();
+        let statistics = norm.valid();
+        let all = [
+            output.without_autodiff().flatten(0, 3),
+            images.grad(&gradients).unwrap().flatten(0, 3),
+            norm.gamma.grad(&gradients).unwrap(),
+            norm.beta.grad(&gradients).unwrap(),
+            statistics.running_mean.value(),
+            statistics.running_var.value(),
+        ];
+        Vec::from_iter(Tensor::cat(all.to_vec(), 0).into_data().iter::<f32>())
+    };
+    let (ours, burns) = (results(batch_norm::forward), results(BatchNorm::forward));
+    assert_eq!(ours.len(), 612);
+    for (ours, burns) in ours.into_iter().zip(burns) {
+        assert!((ours - burns).abs() < 1e-4 * burns.abs().max(1.0), "{ours} against {burns}");
+    }
 }
 
 #[test]
