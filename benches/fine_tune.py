@@ -29,7 +29,7 @@ class TakeTurns(transformers.TrainerCallback):  # type: ignore[misc]
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if state.global_step < state.max_steps:
             if self.tuner._follower is not None:
-                self.tuner._follower.pause()
+                self.tuner._follower.pause.begin()
             start = time.perf_counter()
             self.other.release()
             self.own.acquire()

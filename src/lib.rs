@@ -102,5 +102,8 @@ pub mod unstable {
     pub use crate::tuner::settings::{micro_batch_size, own::declaration};
     pub use crate::types::setting::{Candidate, Declaration};
     #[cfg(feature = "cli")]
-    pub use crate::{cli::command::main, launcher::conversation::Conversation, launcher::protocol};
+    pub use crate::{
+        cli::command::main, launcher::conversation::Conversation, launcher::protocol,
+        launcher::script::SizeSource,
+    };
 }

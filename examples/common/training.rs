@@ -148,7 +148,8 @@ impl Setup {
             let accuracy = accuracy(&trainee.model.valid(), validation_batches(&self.validation))?;
             epoch.run().log("loss", loss);
             epoch.run().log("learning_rate", rate_at(number as f64 - 0.5 / steps));
-            checkpoints.save(&trainee, Score { epoch: number, top_1: accuracy.top_1 })?;
+            let score = Score { epoch: number, top_1: accuracy.top_1 };
+            epoch.run().checkpoint(|| checkpoints.save(&trainee, score))?;
             epoch.report(if loss.is_finite() { accuracy.top_1 } else { f64::NAN })?;
             say(format_args!("epoch {number}: loss {loss:.4}, {accuracy}"));
         }

@@ -2,6 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+
+class Keywords:
+    """A job's name and its tuning flags, spelt out for tools that read a signature, as LightningCLI does."""
+
+    def __init__(
+        self,
+        job: str,
+        *,
+        dir: str | None = None,
+        gpu: int | str | Sequence[int | str] | None = None,
+        power_control: str | None = None,
+        eta: float | None = None,
+        max_slowdown: float | None = None,
+        batch_size: int | None = None,
+        micro_batch_size: int | None = None,
+        keep: Sequence[str] | str | None = None,
+        tolerance: float | None = None,
+        target: float | None = None,
+        lower_is_better: bool | None = None,
+        budget: str | None = None,
+        batch_sizes: Sequence[int] | str | None = None,
+        max_epochs: int | None = None,
+        max_steps: int | None = None,
+        policy: str | None = None,
+        seed: int | None = None,
+        repeat: Sequence[int] | str | None = None,
+        resume: bool | None = None,
+        lr_scaling: str | None = None,
+        **others: object,
+    ) -> None:
+        named = {name: value for name, value in locals().items() if name not in ("self", "job", "others")}
+        self._job = job
+        self._flags = {name: value for name, value in {**named, **others}.items() if value is not None}
+
 
 def given(flags: dict[str, object]) -> dict[str, object]:
     """None and False leave a flag out."""
@@ -13,6 +49,7 @@ def words(flags: dict[str, object]) -> list[str]:
 
 
 def _value(value: object) -> str:
-    if isinstance(value, (list, tuple, range)):
+    # Hydra's lists are sequences, and no lists.
+    if isinstance(value, Sequence) and not isinstance(value, str):
         return "=" + ",".join(map(str, value))
     return "" if value is True else f"={value}"

@@ -49,6 +49,36 @@ def is_deterministic() -> bool:
     return False
 
 
+def allows_tf32() -> bool:
+    """Whether torch may multiply f32 matrices on tensor cores."""
+    with contextlib.suppress(KeyError, AttributeError, RuntimeError):
+        matmul = sys.modules["torch"].backends.cuda.matmul
+        return bool(getattr(matmul, "fp32_precision", None) == "tf32" or matmul.allow_tf32)
+    return False
+
+
+def is_compiling() -> bool:
+    compiler = getattr(sys.modules.get("torch"), "compiler", None)
+    return compiler is not None and hasattr(compiler, "is_compiling") and bool(compiler.is_compiling())
+
+
+def is_capturing() -> bool:
+    """Whether this thread is recording a CUDA graph."""
+    cuda = _cuda()
+    return cuda is not None and bool(cuda.is_current_stream_capturing())
+
+
+def is_gpu_busy() -> bool:
+    """Whether this thread's stream still has work, so that the GPU has not been kept waiting."""
+    cuda = _cuda()
+    return cuda is not None and not is_capturing() and cuda.current_device() in _torch_gpus() and not cuda.current_stream().query()
+
+
+def is_loader_worker() -> bool:
+    data = sys.modules.get("torch.utils.data")
+    return data is not None and data.get_worker_info() is not None
+
+
 def gpu_count() -> int:
     return len(_torch_gpus()) or len({
         device for array in _jax_arrays() for device in array.devices() if device.platform == "gpu"
@@ -75,10 +105,16 @@ def _jax_arrays() -> list[Any]:
     return list(getattr(sys.modules.get("jax"), "live_arrays", list)())
 
 
+def _cuda() -> Any:
+    """`torch.cuda`, if the script has used it."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    return cuda if cuda is not None and cuda.is_initialized() else None
+
+
 def _torch_gpus() -> list[int]:
     """Those on which torch holds memory. Waiting for any other would give it a context."""
-    cuda = getattr(sys.modules.get("torch"), "cuda", None)
-    if cuda is None or not cuda.is_initialized():
+    cuda = _cuda()
+    if cuda is None:
         return []
     try:
         return [device for device in range(cuda.device_count()) if cuda.memory_reserved(device)]

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
+import itertools
 import json
 import os
 import shutil
+import sys
+from collections.abc import Callable, Iterator
 
 from . import _frameworks
 from ._command import restore_limits
 from ._errors import Error, last_uncaught
+from ._link import Answer
 from ._loop import Loop
 from ._plan import Plan
 from ._ranks import Ranks
@@ -18,7 +23,13 @@ from ._session import Session
 # Holds the token and the run's settings, for the processes that a connected one starts.
 _INHERITED = "LEANBURN_CONNECTED"
 
+# How long a trainer's ranks wait to see that all of them have been attached to.
+_PATIENCE_FOR_RANKS = 10.0
+
 _joined: Loop | None = None
+# Ends the attached training, if there is one and it can be ended.
+_give_way: Callable[[], None] | None = None
+_attachments = itertools.count()
 
 
 class _Launcher:
@@ -49,14 +60,82 @@ def joined() -> Loop:
     global _joined
     if not is_launched():
         raise Error("there is no launcher. Start this script with `leanburn run -- python3 ...`, or use `tune`.")
+    if _give_way is not None:
+        _give_way()
     _joined = _joined or _join(os.environ["LEANBURN_SOCKET"], os.environ["LEANBURN_TOKEN"])
     return _joined
+
+
+@contextlib.contextmanager
+def attached(*, give_way: Callable[[], None] | None = None) -> Iterator[Loop]:
+    """Gives a run to one training of a script that knows nothing of leanburn, or raises `Error`.
+
+    Every rank calls it for a trainer. With `give_way`, rank 0 calls it alone, and that is called if the script joins by itself.
+    """
+    global _give_way
+    address, token = os.environ["LEANBURN_SOCKET"], os.environ["LEANBURN_TOKEN"]
+    store = _frameworks.store if give_way is None else lambda: None
+    # Only a trainer's attachments are counted, since all ranks must agree on the number.
+    name = f"{token}/{_frameworks.attempt()}/attached/{give_way or next(_attachments)}"
+    ranks = Ranks(name, _frameworks.place(), store)
+    if _inherited(token) is not None or _frameworks.is_loader_worker() or not _is_on_one_node():
+        raise Error("this process is not one to attach to.")
+    if give_way is None and ranks.count > 1 and not _have_all_come(ranks):
+        raise Error("not every rank is attached to.")
+    given = json.loads(os.environ.get("LEANBURN_RUN", "{}"))
+    session = Session(_frameworks, ranks, _Launcher(address, given.get("program"), given.get("launcher")))
+    settings = session.connect(address, token, is_attached=True) or {}
+    loop, earlier_error, is_open = Loop(session, Plan.of_answer(settings)), id(last_uncaught()), True
+
+    def end() -> None:
+        global _give_way
+        nonlocal is_open
+        if not is_open or not session.is_ours():
+            return
+        is_open, _give_way = False, None
+        os.environ.pop(_INHERITED, None)
+        error = last_uncaught()
+        if error is not None and id(error) != earlier_error:
+            loop.fail(error)
+        else:
+            loop.end_steps(is_finished=not loop.has_failed())
+        loop.close()
+
+    os.environ[_INHERITED], _give_way = json.dumps([token, settings]), give_way
+    _call_at_exit(give_way or end)
+    try:
+        yield loop
+    finally:
+        end()
+
+
+def _have_all_come(ranks: Ranks) -> bool:
+    """Whether every rank is here, under this launcher. One that is not would leave the others waiting for it."""
+    ranks.add("come", 1)
+    return ranks.can_share() and ranks.wait_for_count("come", ranks.count, _PATIENCE_FOR_RANKS)
+
+
+def _call_at_exit(function: Callable[[], None]) -> None:
+    atexit.register(function)
+    # A process that multiprocessing has forked runs only these.
+    if "multiprocessing.util" in sys.modules:
+        sys.modules["multiprocessing.util"].Finalize(None, function, exitpriority=0)
+
+
+def _is_on_one_node() -> bool:
+    return os.environ.get("LOCAL_WORLD_SIZE") in (None, os.environ.get("WORLD_SIZE", "1"))
+
+
+def _inherited(token: str) -> Answer | None:
+    """The run's settings, if this process or one that has started it is connected."""
+    inherited_token, settings = json.loads(os.environ.get(_INHERITED, '["", null]'))
+    return dict(settings) if inherited_token == token else None
 
 
 def _join(address: str, token: str) -> Loop:
     given = json.loads(os.environ.get("LEANBURN_RUN", "{}"))
     launcher = _Launcher(address, given.get("program"), given.get("launcher"))
-    is_on_one_node = os.environ.get("LOCAL_WORLD_SIZE") in (None, os.environ.get("WORLD_SIZE", "1"))
+    is_on_one_node = _is_on_one_node()
     if not is_on_one_node and given.get("settings", {}).get("goal"):
         raise Error("the ranks are on several nodes, and `leanburn run` is on one. Leave it out, and call `tune`.")
 
@@ -74,8 +153,7 @@ def _join(address: str, token: str) -> Loop:
 
     session = Session(_frameworks, ranks(), launcher)
     # A spawned loader worker imports the script again. It connects only if it comes to train.
-    inherited_token, settings = json.loads(os.environ.get(_INHERITED, '["", null]'))
-    if inherited_token != token:
+    if (settings := _inherited(token)) is None:
         settings = session.connect(address, token) or given.get("settings", {})
         os.environ[_INHERITED] = json.dumps([token, settings])
     if not is_on_one_node:

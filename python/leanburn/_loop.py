@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from . import _frameworks
+from . import _frameworks, _watchers
 from ._errors import Error, is_interrupt, is_out_of_memory, warn, watch_unwinding
 from ._link import Answer
 from ._plan import Plan
@@ -18,6 +18,7 @@ from ._ranks import EndedError
 from ._session import Session
 from ._settings import DETERMINISM, MICRO_BATCH_SIZE, Settings
 from ._steps import Batch_co, Steps
+from ._work import Work
 from .settings.micro_batch_size import MicroBatchSize
 
 _LONGEST_NAME = 200
@@ -47,12 +48,10 @@ class Loop:
 
     def __init__(self, session: Session, plan: Plan, join: Callable[[bool], None] | None = None) -> None:
         self._session, self._join = session, join
-        self._work = 0
-        self._queued_work: Any = 0
+        self._watchers, self._is_watching, self._saves = contextlib.ExitStack(), False, 0
+        self._precision = _watchers.Precision()
         self._own_flags: dict[str, Any] = {}
         self._warnings: set[str] = set()
-        # A launcher that was given no batch size has nothing that a micro-batch could be a part of.
-        self._is_sized = plan.batch_size is not None
         self._begin(plan)
 
     def _begin(self, plan: Plan) -> None:
@@ -60,7 +59,7 @@ class Loop:
         self.epoch = self.epochs_done = plan.epochs_done
         self.steps_done = plan.steps_done
         self.outcome: str | None = None
-        self.keep_model = True
+        self.keep_model, self.work = True, Work()
         declared = [MICRO_BATCH_SIZE] if plan.micro_batch_size else []
         self.settings = Settings(self._session, declared, lambda: max(0, self._open_steps() - 1))
         self.micro_batch_size = MicroBatchSize(self.settings, plan.micro_batch_size, self.local_batch_size)
@@ -169,16 +168,20 @@ class Loop:
             self._join(self._has_begun)
         return self.settings
 
-    def add_work(self, amount: int) -> None:
-        self._work += max(0, int(amount))
+    def add_wait(self, seconds: float) -> None:
+        """Counts a wait for data in a loop whose batches do not pass through here."""
+        if (steps := self._steps) is not None:
+            steps.add_wait(seconds)
 
-    def add_queued_work(self, amount: Any) -> None:
-        """The same for a tensor, which is read only at the next edge."""
-        self._queued_work = self._queued_work + amount
+    def take_trainer(self, name: str, batch_size: int | None) -> None:
+        """Tells the command which library's trainer owns the loop, and at which batch size."""
+        if batch_size and batch_size != self.plan.batch_size:
+            self.plan = dataclasses.replace(self.plan, batch_size=batch_size)
+        self._session.lead("describe", waits=False, trainer=name, batch_size=self.plan.batch_size)
 
     def adopt_micro_batch_size(self, own: int) -> None:
         """Declares a trainer's own size, unless the job has one."""
-        if self.plan.micro_batch_size is None and self._is_sized:
+        if self.plan.micro_batch_size is None:
             self.micro_batch_size = MicroBatchSize(self.settings, own, self.local_batch_size)
             self.settings.declare_by("micro_batch_size", MICRO_BATCH_SIZE, own=own, batch=self.local_batch_size())
 
@@ -186,6 +189,16 @@ class Loop:
         """With `is_overhead` it is for a check in the middle of a step, which counts as spent on tuning."""
         steps = self._steps
         return contextlib.nullcontext() if steps is None else steps.set_aside(is_overhead=is_overhead)
+
+    @contextlib.contextmanager
+    def checkpoint(self) -> Iterator[None]:
+        """Sets a block aside, and counts it as a checkpoint. Such blocks may nest."""
+        with self.set_aside():
+            self._count_saves(1)
+            try:
+                yield
+            finally:
+                self._count_saves(-1)
 
     def usage(self) -> Usage:
         answer = self._session.ask("usage")
@@ -218,6 +231,9 @@ class Loop:
         else:
             self._has_failed = True
             self._session.fail(out_of_memory=out_of_memory, in_steps=in_steps, interrupted=is_interrupt(error))
+
+    def has_failed(self) -> bool:
+        return self._has_failed
 
     def next_run(self, *, new_model: bool, same_settings: bool = False, **own_sizes: int | None) -> bool:
         """Ends this run, and becomes the next one if there is one. Without `new_model`, that is another try."""
@@ -258,6 +274,7 @@ class Loop:
         if not self._session.is_ours():
             return
         try:
+            self._watchers.close()
             self.end_steps()
             if not self._has_failed:
                 self._session.mark_nodes()
@@ -282,12 +299,23 @@ class Loop:
         before = self.steps_done - self.plan.steps_done
         if _frameworks.is_deterministic():
             self.settings.keep(MICRO_BATCH_SIZE, cause=DETERMINISM)
-        return Steps(self._session, self.settings, self.epoch, length, before, self._work_so_far)
+        if not self._is_watching and self._session.ranks.rank == 0:
+            self._is_watching = True
+            self._watchers.enter_context(_watchers.saves(self.checkpoint))
+            self._watchers.callback(self._precision.close)
+        return Steps(self._session, self.settings, self.epoch, length, before, self.work, self._look_at_precision)
 
-    def _work_so_far(self, may_wait: bool) -> int:
-        if may_wait:
-            self._work, self._queued_work = self._work + int(self._queued_work), 0
-        return self._work
+    def _look_at_precision(self) -> None:
+        if self._is_watching and (precision := self._precision.look()) is not None:
+            self._session.lead("describe", waits=False, precision=precision)
+
+    def _count_saves(self, change: int) -> None:
+        if not self._session.is_ours():
+            return
+        with self._session.lock:
+            was_saving, self._saves = self._saves > 0, self._saves + change
+            if was_saving != (self._saves > 0):
+                self._session.lead("checkpoint", waits=False, saving=not was_saving)
 
     def _begin_steps(self) -> tuple[Steps, int, float] | None:
         with self._session.lock:

@@ -138,10 +138,18 @@ class Run:
 
     def add_work(self, amount: int) -> None:
         """Adds to the work of the current step, such as its tokens. That cuts the noise of uneven steps."""
-        self._loop.add_work(amount)
+        self._loop.work.add(amount)
+
+    def add_padding(self, tokens: int) -> None:
+        """Adds to the padding tokens that the current step computes beside its work, for the report."""
+        self._loop.work.add_padding(tokens)
+
+    def checkpoint(self) -> contextlib.AbstractContextManager[None]:
+        """Sets a `with` block aside, and counts it as a checkpoint in the report. `torch.save` needs none."""
+        return self._loop.checkpoint()
 
     def set_aside(self) -> contextlib.AbstractContextManager[None]:
-        """Keeps a `with` block among the steps, such as an evaluation or a checkpoint, out of the windows."""
+        """Keeps a `with` block among the steps, such as an evaluation, out of the windows."""
         return self._loop.set_aside()
 
     def usage(self) -> Usage:

@@ -61,11 +61,12 @@ class Session:
             self._process, self.lock, self._ending = os.getpid(), threading.RLock(), threading.Lock()
         self.ranks = ranks
 
-    def connect(self, address: str, token: str) -> Answer | None:
+    def connect(self, address: str, token: str, *, is_attached: bool = False) -> Answer | None:
         """Says hello, and returns the run's settings."""
         # An earlier link stays open, since rank 0's leaving would end the run.
         self._links.append(Link(address))
-        return self.ask("hello", protocol=PROTOCOL, token=token, rank=self.ranks.rank, ranks=self.ranks.count)
+        place = {"rank": self.ranks.rank, "ranks": self.ranks.count}
+        return self.ask("hello", protocol=PROTOCOL, token=token, attached=is_attached, **place)
 
     def ask(self, kind: str, **fields: object) -> Answer | None:
         """Makes a request of this rank's own, from any thread. The answer is None if there is no command."""

@@ -13,9 +13,12 @@ from ._errors import is_out_of_memory, watch_unwinding
 from ._link import Answer
 from ._session import Session
 from ._settings import Settings
+from ._work import Work
 
-# One fetch in this many is timed. It is prime, so that it does not fall into step with workers.
-_STRIDE = 23
+# Beside a step of fewer seconds than this, timing each fetch would show. One in `_STRIDE` is timed there.
+_BRIEF_STEP = 5e-4
+# It is prime, so that it does not fall into step with workers.
+_STRIDE = 47
 
 Batch_co = TypeVar("Batch_co", covariant=True)
 
@@ -23,14 +26,15 @@ Batch_co = TypeVar("Batch_co", covariant=True)
 class Steps:
     """The measuring of an epoch's steps, or of those between two reports.
 
-    `number` is the epoch's. `before` counts the steps that this process has taken earlier in the run, and `work`
-    gives its work so far, and is told whether it may wait for the GPU.
+    `number` is the epoch's. `before` counts the steps that this process has taken earlier in the run.
+    `look` is called between some of the first steps.
     """
 
     def __init__(
-        self, session: Session, settings: Settings, number: int, length: int | None, before: int, work: Callable[[bool], int]
+        self, session: Session, settings: Settings, number: int, length: int | None, before: int, work: Work, look: Callable[[], None]
     ) -> None:
-        self._session, self._settings, self._length, self._before, self._work = session, settings, length, before, work
+        self._session, self._settings, self._length, self._before = session, settings, length, before
+        self._work, self._look = work, look
         # A rank may have more steps than rank 0, or fewer. So each epoch's decisions have their own channel.
         self._channel = f"steps/{number}"
         self.done = 0
@@ -38,8 +42,9 @@ class Steps:
         self.is_open = False
         self._has_ended = self._is_finished = False
         self._asides = self._told = 0
-        self._edge, self._next_timed = sys.maxsize, 3
+        self._edge, self._next_timed = sys.maxsize, 1
         self._fetches: list[float] = []
+        self._began_at, self._other_waits = perf_counter(), 0.0
 
     def take(self, source: Iterable[Batch_co]) -> Iterator[Batch_co]:
         """Gives every batch of `source`, even if the measuring is ended early."""
@@ -77,7 +82,10 @@ class Steps:
                 if self.is_open:
                     self._decide(self._tell_of_edge)
         is_timed = self.done == self._next_timed
-        self._next_timed += _STRIDE * is_timed
+        if is_timed:
+            self._next_timed += _STRIDE if perf_counter() - self._began_at < _BRIEF_STEP * self.done else 1
+            if self._before + self.done <= 2 * _STRIDE:
+                self._look()
         return min(self._edge, self._next_timed), perf_counter() if is_timed else 0.0
 
     def fetched(self, asked_at: float) -> float:
@@ -87,6 +95,10 @@ class Steps:
         first, later, count = self._fetches or (waited, -waited, -1)
         self._fetches = [first, later + waited, count + 1]
         return 0.0
+
+    def add_wait(self, seconds: float) -> None:
+        """Counts a wait for data that no fetch here has seen. What is set aside has none."""
+        self._other_waits += 0.0 if self._asides else seconds
 
     def finish(self) -> None:
         """The last step is over, so a later error is not one of a step."""
@@ -129,10 +141,11 @@ class Steps:
                 "steps_end",
                 waits=waits,
                 step=self.done,
-                work=self._work(waits),
+                work=self._work.total(may_wait=waits),
+                padding=self._work.padding() if waits else None,
                 exhausted=self._is_finished,
                 first_fetch_s=first,
-                mean_fetch_s=later / count if count else None,
+                mean_fetch_s=later / max(count, 1) + self._other_waits / max(self.done - 1, 1),
             )
 
     def _count_aside(self, change: int, kind: str, is_overhead: bool) -> None:
@@ -146,7 +159,7 @@ class Steps:
 
     def _tell_of_edge(self) -> Answer | None:
         self._settings.check_reads(self._before + self.done, self.done)
-        return self._session.lead("edge", step=self.done, work=self._work(True))
+        return self._session.lead("edge", step=self.done, work=self._work.total(may_wait=True))
 
     def _decide(self, ask: Callable[[], Answer | None]) -> None:
         """Takes the next edge, and the values until then, from the command."""

@@ -20,6 +20,23 @@ def default_store(distributed: Any) -> Store | None:
     return None
 
 
+def savers() -> list[tuple[Any, str]]:
+    """The module and name of each function that saves tensors, however the script has imported it."""
+    names = [("torch.serialization", "_save"), ("safetensors.torch", "serialize_file"), ("torch.distributed.checkpoint", "save")]
+    return [(sys.modules[module], name) for module, name in names if name in getattr(sys.modules.get(module), "__dict__", ())]
+
+
+def loader_iterator() -> Any:
+    """The class whose `__next__` gives every DataLoader's batches, or None."""
+    return getattr(sys.modules.get("torch.utils.data.dataloader"), "_BaseDataLoaderIter", None)
+
+
+def has_compiled() -> bool:
+    """Whether `torch.compile` has made a graph in this process."""
+    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+    return bool(counters.get("stats", {}).get("unique_graphs"))
+
+
 def is_kind(module: Any, base: str) -> bool:
     """Whether a layer derives from a private base class, such as `_BatchNorm`."""
     return any(kind.__name__ == base for kind in type(module).__mro__)

@@ -17,6 +17,7 @@ from ._regrouping.obstacles import EVERY_SETTING, REGROUPING, UnsafeError
 from ._regrouping.passes import Front
 from ._regrouping.patching import replaced
 from ._regrouping.regrouper import Regrouper
+from ._regrouping.samples import tokens_in
 from ._regrouping.weighing import Reduction
 from ._settings import MICRO_BATCH_SIZE
 
@@ -65,6 +66,16 @@ def watch_for_errors(follower: Follower, trainer: Any, end: Callable[[BaseExcept
     for name in [_WHOLE_LOOP] if hasattr(trainer, _WHOLE_LOOP) else _PARTS_OF_LOOP:
         if hasattr(trainer, name):
             follower.replace(trainer, name, watched(getattr(trainer, name)))
+
+
+def watch_checkpoints(follower: Follower, trainer: Any) -> None:
+    follower.watch_saving(trainer, "_save_checkpoint")
+
+
+def name_of(trainer: Any) -> str:
+    """As the protocol has it."""
+    is_sft = any(kind.__name__ == "SFTTrainer" and _trl_rows(kind) for kind in type(trainer).__mro__)
+    return "trl_sft" if is_sft else "transformers"
 
 
 class TrainerSteps:
@@ -123,12 +134,14 @@ class TrainerSteps:
         )
 
     def _get_batch_samples(self, *arguments: Any, **options: Any) -> Any:
+        self._follower.pause.end()
         self._batches, self._labels = fetched = self._native["get_batch_samples"](*arguments, **options)
         self._index = 0
         return fetched
 
     def _training_step(self, model: Any, *arguments: Any, **options: Any) -> Any:
         trainer, regrouper = self._trainer, self._regrouper
+        self._follower.loop.work.add_tokens(*tokens_in(arguments[0] if arguments else None))
         if regrouper is not None and self._index == 0 and regrouper.is_tuned():
             # As the Trainer is about to do. An optimizer with no schedule moves the weights here.
             model.train()

@@ -2,30 +2,37 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib.util
 import math
 import sys
 from typing import Any
 
-from ._follower import Follower, TrainerSizes
+from ._flags import Keywords
+from ._follower import Follower, Training
 from ._lightning_internals import TrainerSteps
-
-# Lightning is published under two names, and a trainer takes only the callbacks of its own.
-if "pytorch_lightning" in sys.modules and "lightning" not in sys.modules:
-    from pytorch_lightning import Callback
-else:
-    from lightning.pytorch import Callback
+from ._regrouping.samples import tokens_in
 
 __all__ = ["LeanburnCallback"]
 
+# Lightning is published under two names, and a trainer takes only the callbacks of its own.
+_PACKAGES = [name for name in ("lightning.pytorch", "pytorch_lightning") if name in sys.modules] or [
+    "lightning.pytorch" if importlib.util.find_spec("lightning") else "pytorch_lightning"
+]
+_CALLBACKS = [importlib.import_module(name).Callback for name in _PACKAGES]
 
-class LeanburnCallback(Callback):  # type: ignore[misc]
+
+def suits(trainer: Any) -> bool:
+    """Whether the callback is one of the trainer's own package."""
+    return any(isinstance(trainer, sys.modules[name].Trainer) for name in _PACKAGES)
+
+
+class LeanburnCallback(Keywords, *_CALLBACKS):  # type: ignore[misc]
     """Takes the arguments of `leanburn.tune`. The metric is the checkpoint's `monitor`, or else `val_loss`."""
 
-    def __init__(self, job: str, **flags: object) -> None:
-        self._job, self._flags = job, flags
-        self._follower: Follower | None = None
-        self._steps: TrainerSteps | None = None
-        self._metric, self._logged_at = "val_loss", 0
+    _follower: Follower | None = None
+    _steps: TrainerSteps | None = None
+    _metric, _logged_at = "val_loss", 0
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as a checkpoint or a spawned rank gets, follows no run."""
@@ -44,19 +51,20 @@ class LeanburnCallback(Callback):  # type: ignore[misc]
         # With a callback that stops it early, its maximum says little.
         left = trainer.estimated_stepping_batches - trainer.global_step
         steps = int(left) if 0 < left < math.inf and not trainer.early_stopping_callbacks else None
-        sizes = TrainerSizes(batch_size, part)
-        self._follower = Follower(self._job, flags, sizes, is_resumed=trainer.global_step > 0, steps=steps)
+        self._follower = self._follow(flags, Training("lightning", batch_size, part, steps, trainer.global_step > 0))
+        self._follower.watch_saving(trainer, "save_checkpoint")
         if self._follower.loop.plan.micro_batch_size:
             self._steps = TrainerSteps(self._follower, trainer, part)
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
         if self._follower is None:
             return
-        self._follower.resume()
+        self._follower.pause.end()
         if batch_idx % trainer.accumulate_grad_batches == 0:
             if self._steps is not None:
                 self._steps.declare(batch)
             self._follower.begin_step()
+        self._follower.loop.work.add_tokens(*tokens_in(batch))
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if self._follower is None:
@@ -65,22 +73,21 @@ class LeanburnCallback(Callback):  # type: ignore[misc]
             trainer.should_stop |= self._follower.is_over()
         if trainer.is_global_zero and 0 < trainer.log_every_n_steps <= trainer.global_step - self._logged_at:
             self._logged_at, figures = trainer.global_step, self._follower.figures()
-            for logger in trainer.loggers:
+            for logger in trainer.loggers if figures else ():
                 logger.log_metrics(figures, step=trainer.global_step - 1)
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         if self._follower is not None:
-            self._follower.pause()
+            self._follower.pause.begin()
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._follower is None:
+            return
         # It may be logged in rank 0 alone, and every rank has to report.
-        if self._follower is not None and trainer.strategy.broadcast(self._metric in trainer.callback_metrics):
+        if trainer.strategy.broadcast(self._metric in trainer.callback_metrics):
             self._follower.loop.report(float(trainer.callback_metrics.get(self._metric, 0.0)))
             trainer.should_stop |= self._follower.is_over()
-
-    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        if self._follower is not None:
-            self._follower.pause()
+        self._follower.pause.end()
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
         self._end(None)
@@ -88,7 +95,23 @@ class LeanburnCallback(Callback):  # type: ignore[misc]
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         self._end(exception)
 
+    def _follow(self, flags: dict[str, object], training: Training) -> Follower:
+        return Follower(self._job, flags, training)
+
     def _end(self, error: BaseException | None) -> None:
         follower, self._follower, self._steps = self._follower, None, None
         if follower is not None:
             follower.end(error)
+
+
+class AttachedCallback(LeanburnCallback):
+    """The one that `leanburn run` adds by itself. If it cannot begin, the training goes on without it."""
+
+    def on_train_start(self, *arguments: Any, **options: Any) -> None:
+        with contextlib.suppress(Exception), contextlib.ExitStack() as unless_begun:
+            unless_begun.callback(self._end, None)
+            super().on_train_start(*arguments, **options)
+            unless_begun.pop_all()
+
+    def _follow(self, flags: dict[str, object], training: Training) -> Follower:
+        return Follower(None, {}, training)

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 from transformers import TrainerCallback
 
 from . import _transformers_internals as internals
-from ._follower import Follower, TrainerSizes
+from ._flags import Keywords
+from ._follower import Follower, Training
 
 __all__ = ["LeanburnCallback"]
 
 
-class LeanburnCallback(TrainerCallback):  # type: ignore[misc]
+class LeanburnCallback(Keywords, TrainerCallback):  # type: ignore[misc]
     """Takes the arguments of `leanburn.tune`. The metric is `metric_for_best_model`, or else the loss."""
 
-    def __init__(self, job: str, **flags: object) -> None:
-        self._job, self._flags = job, flags
-        self._follower: Follower | None = None
-        self._steps: internals.TrainerSteps | None = None
+    _follower: Follower | None = None
+    _steps: internals.TrainerSteps | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as a search of hyperparameters makes for its workers, follows no run."""
@@ -31,12 +31,13 @@ class LeanburnCallback(TrainerCallback):  # type: ignore[misc]
         internals.come_before_loggers(self, trainer)
         part = state.train_batch_size or args.train_batch_size
         are_searched = bool(args.auto_find_batch_size or state.is_hyper_param_search)
-        sizes = TrainerSizes(part * args.gradient_accumulation_steps * args.world_size, part, are_searched)
+        batch, steps = part * args.gradient_accumulation_steps * args.world_size, state.max_steps - state.global_step
+        training = Training(internals.name_of(trainer), batch, part, steps, state.global_step > 0, are_searched)
         has_goal = "target" in self._flags or "tolerance" in self._flags
         flags = {"lower_is_better": has_goal and not args.greater_is_better, **self._flags}
-        steps = state.max_steps - state.global_step
-        self._follower = Follower(self._job, flags, sizes, is_resumed=state.global_step > 0, steps=steps)
+        self._follower = self._follow(flags, training)
         self._steps = internals.TrainerSteps(self._follower, trainer, part)
+        internals.watch_checkpoints(self._follower, trainer)
         internals.watch_for_errors(self._follower, trainer, self._end)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -50,7 +51,7 @@ class LeanburnCallback(TrainerCallback):  # type: ignore[misc]
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._follower is not None:
             if control.should_evaluate or control.should_save:
-                self._follower.pause()
+                self._follower.pause.begin()
             control.should_training_stop |= self._follower.is_over()
 
     def on_evaluate(self, args: Any, state: Any, control: Any, metrics: dict[str, float], **_: Any) -> None:
@@ -71,7 +72,23 @@ class LeanburnCallback(TrainerCallback):  # type: ignore[misc]
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._end(None)
 
+    def _follow(self, flags: dict[str, object], training: Training) -> Follower:
+        return Follower(self._job, flags, training)
+
     def _end(self, error: BaseException | None) -> None:
         follower, self._follower, self._steps = self._follower, None, None
         if follower is not None:
             follower.end(error)
+
+
+class AttachedCallback(LeanburnCallback):
+    """The one that `leanburn run` adds by itself. If it cannot begin, the training goes on without it."""
+
+    def on_train_begin(self, *arguments: Any, **options: Any) -> None:
+        with contextlib.suppress(Exception), contextlib.ExitStack() as unless_begun:
+            unless_begun.callback(self._end, None)
+            super().on_train_begin(*arguments, **options)
+            unless_begun.pop_all()
+
+    def _follow(self, flags: dict[str, object], training: Training) -> Follower:
+        return Follower(None, {}, training)

@@ -41,7 +41,7 @@ pub struct Flags {
     job: Option<String>,
 
     /// The folder for results
-    #[arg(id = "leanburn_dir", long = "dir", value_name = "PATH", default_value = "results")]
+    #[arg(id = "leanburn_dir", long = "dir", value_name = "PATH", default_value_os_t = default_dir())]
     dir: PathBuf,
 
     /// What to measure: auto, none, sim[:v100|a40|h100], or CUDA indices or UUIDs
@@ -116,6 +116,13 @@ where
     T: FromStr<Err = Error> + Clone + Send + Sync + 'static,
 {
     PossibleValuesParser::new(names).try_map(|name| name.parse())
+}
+
+/// A variable can name the folder, so that trials which change their working folder share one history.
+pub(super) fn default_dir() -> PathBuf {
+    std::env::var_os("LEANBURN_DIR")
+        .filter(|dir| !dir.is_empty())
+        .map_or("results".into(), Into::into)
 }
 
 fn parse_sizes(text: &str) -> Result<Sizes> {

@@ -9,13 +9,24 @@ use std::process::{Command, ExitCode, ExitStatus};
 use super::output::aligned;
 use super::run::exit_as;
 use crate::launcher::child::{self, Ended};
+use crate::report::Rates;
 use crate::results::tables;
 use crate::tuner::command_meter::CommandMeter;
 use crate::types::column::{Field, Form};
+use crate::types::text::figure;
 use crate::{Error, Event, Gpu, Joules, Result, Value};
 
-const COLUMNS: [&str; 7] =
-    ["time_s", "energy_j", "energy_source", "power_w", "hardware", "device_energy_j", "exit_code"];
+const COLUMNS: [&str; 9] = [
+    "time_s",
+    "energy_j",
+    "energy_source",
+    "power_w",
+    "hardware",
+    "device_energy_j",
+    "exit_code",
+    "emissions_g",
+    "electricity_cost",
+];
 
 #[derive(clap::Args)]
 #[command(
@@ -25,6 +36,9 @@ pub struct Args {
     /// auto (every visible GPU, or else the CPU), none, or CUDA indices or UUIDs
     #[arg(long, value_name = "ID", default_value = "auto")]
     gpu: Gpu,
+
+    #[command(flatten)]
+    rates: Rates,
 
     /// How to write the result
     #[arg(long, default_value = "table")]
@@ -47,6 +61,7 @@ enum Format {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
+    let rates = args.rates.or_of_site()?;
     let mut meter = CommandMeter::open(&args.gpu)?;
     // A long command must not run for a result that cannot be written.
     let file = args.output.as_ref().filter(|path| path.as_os_str() != "-");
@@ -74,7 +89,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .with_known("power_w", usage.power().map(|power| power.0))
         .with("hardware", measured.hardware)
         .with_known("device_energy_j", measured.device_energy.encode(Form::Shown))
-        .with("exit_code", i32::from(exit_code));
+        .with("exit_code", i32::from(exit_code))
+        .with_known("emissions_g", rates.grams(usage.energy))
+        .with_known("electricity_cost", rates.money(usage.energy));
     let text = render(&result, &measured.device_energy, args.format).map_err(unwritable)?;
     match (file, &args.output) {
         (Some(path), _) => std::fs::write(path, &text).map_err(|error| {
@@ -109,6 +126,14 @@ fn render(result: &Event, device_energy: &[Joules], format: Format) -> io::Resul
         }
         Format::Table => {
             let row = |column: &str| match result.get(column) {
+                Some(Value::Float(number))
+                    if column.starts_with("emissions") || column.ends_with("cost") =>
+                {
+                    Some(vec![
+                        column.to_owned(),
+                        figure(*number, 3) + " (without the rest of the machine)",
+                    ])
+                }
                 Some(Value::Float(number)) => Some(vec![column.to_owned(), format!("{number:.3}")]),
                 Some(other) => Some(vec![column.to_owned(), other.to_string()]),
                 None => {

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use super::output::{self, complain, print};
 use super::results::Results;
 use crate::history::{FILE_NAME, History};
-use crate::report::{Rates, Report, all_jobs};
+use crate::report::{Rates, Report, all_jobs, model_card};
 use crate::results::result_files::{self, RUNS_FILE};
 use crate::types::record::Records;
 use crate::{Error, Result, Store};
@@ -19,13 +19,8 @@ pub struct Args {
     #[command(flatten)]
     results: Results,
 
-    /// The price of a kilowatt-hour, in any currency
-    #[arg(long, value_name = "X", value_parser = parse_rate, allow_negative_numbers = true)]
-    price: Option<f64>,
-
-    /// The grams of CO2 emitted for a kilowatt-hour
-    #[arg(long, value_name = "GRAMS", value_parser = parse_rate, allow_negative_numbers = true)]
-    carbon_intensity: Option<f64>,
+    #[command(flatten)]
+    rates: Rates,
 
     /// How to print the verdict
     #[arg(long, default_value = "text")]
@@ -37,13 +32,8 @@ enum Format {
     Text,
     /// An array with one object for each job, hardware and target
     Json,
-}
-
-fn parse_rate(text: &str) -> Result<f64> {
-    let rate = text.trim().parse().ok().filter(|rate| (0.0..1e9).contains(rate));
-    rate.ok_or_else(|| {
-        Error::input("give a number from 0 to 10^9, with a decimal point and no unit, as in 0.30.")
-    })
+    /// The co2_eq_emissions block for a Hugging Face model card, of one job's latest model
+    ModelCard,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -56,7 +46,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 fn report(args: &Args, verdicts: &mut Vec<serde_json::Value>) -> Result<ExitCode> {
-    let (results, dir) = (&args.results, &args.results.dir);
+    let (results, dir, rates) = (&args.results, &args.results.dir, args.rates.or_of_site()?);
     let say = |line: &str| {
         if args.format == Format::Text {
             output::say(line)
@@ -64,10 +54,10 @@ fn report(args: &Args, verdicts: &mut Vec<serde_json::Value>) -> Result<ExitCode
     };
     let mut totals = Vec::new();
     let mut show = |records: Records, folder: &Path| {
-        let mut report = Report::of(
-            &records,
-            Rates { price: args.price, carbon_intensity: args.carbon_intensity },
-        );
+        if args.format == Format::ModelCard {
+            return model_card::of(&records, rates).map(|block| print(block.as_bytes()));
+        }
+        let mut report = Report::of(&records, rates);
         verdicts.append(&mut report.json);
         totals.append(&mut report.totals);
         report.lines().iter().for_each(|line| say(line));
@@ -94,6 +84,9 @@ fn report(args: &Args, verdicts: &mut Vec<serde_json::Value>) -> Result<ExitCode
         )));
     }
     let jobs = results.chosen(known)?;
+    if args.format == Format::ModelCard && jobs.len() != 1 {
+        return Err(Error::input("a model card is for one job. Name it with --job."));
+    }
     if jobs.is_empty() {
         say("No job has run yet.");
     }

@@ -11,7 +11,7 @@ use crate::{Error, Result, Store};
 #[derive(clap::Args)]
 pub struct Results {
     /// The folder of results
-    #[arg(long, value_name = "PATH", default_value = "results")]
+    #[arg(long, value_name = "PATH", default_value_os_t = super::flags::default_dir())]
     pub dir: PathBuf,
 
     /// This job alone. The default is every job

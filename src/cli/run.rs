@@ -20,7 +20,7 @@ use crate::{Error, Job, LrScaling, Outcome, Policy, Result, Tuner};
 #[derive(clap::Args)]
 #[command(after_help = "\
 In the command's arguments, {batch_size}, {learning_rate} and {seed} are filled in. No shell reads \
-them. A Python script can `import leanburn` with nothing installed.
+them. A PyTorch training is tuned as it is, and a Python script can `import leanburn` with nothing installed.
 
 The defaults are the script's name as --job, --gpu auto, --max-epochs 100, --eta 0.5, \
 --policy leanburn, --recurrences 1 and --seed 0.
@@ -43,6 +43,10 @@ pub struct Args {
     /// Let the policy measure a batch size by a short launch, which is killed after about a second of steps
     #[arg(long)]
     probes: bool,
+
+    /// Only measure a Python training that does not use leanburn itself
+    #[arg(long)]
+    no_attach: bool,
 
     /// For the Python package: attend the process that started this one, for one run or for as many as it takes
     #[arg(long, hide = true, value_parser = ["once", "again"], conflicts_with_all = ["command", "probes"], requires = "parent")]
@@ -106,6 +110,7 @@ impl Args {
                 ));
             }
             job = job.batch_sizes([1]);
+            job.takes_scripts_size = true;
         }
         if self.probes && job.target.is_none() {
             return Err(Error::input(
@@ -184,6 +189,7 @@ fn train(args: &Args, is_invited: Rc<Cell<bool>>) -> Result<ExitCode> {
         command: args.command.clone(),
         learning_rate: args.learning_rate.unwrap_or(1.0),
         has_batch_size: args.flags.has_batch_size(),
+        attaches: !args.no_attach,
     };
     let invite = move |invitation| {
         is_invited.set(true);
@@ -260,8 +266,11 @@ fn sum_up(tuner: &Tuner) {
     if !tuner.is_recorded() {
         return;
     }
-    match tuner.write_report() {
-        Ok(path) => _ = writeln!(errors, "Report: {}", printable(&path.display().to_string())),
+    match tuner.report() {
+        Ok((report, path)) => {
+            report.advice().iter().for_each(|line| _ = writeln!(errors, "{line}"));
+            let _ = writeln!(errors, "Report: {}", printable(&path.display().to_string()));
+        }
         Err(error) => warn(format_args!("there is no report: {error}")),
     }
 }

@@ -20,6 +20,14 @@ pub struct StepCount {
     pub total: AtomicUsize,
     /// What the user has counted, such as tokens.
     pub work: AtomicU64,
+    pub padding: AtomicU64,
+}
+
+impl StepCount {
+    /// `None` if the loop has counted none.
+    pub fn padding(&self) -> Option<u64> {
+        Some(self.padding.load(Ordering::Relaxed)).filter(|&tokens| tokens > 0)
+    }
 }
 
 pub struct Console {

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use super::protocol::{Line, NextRun, Request};
 use super::ranks::{Ranks, Role};
+use super::script::SizeSource;
 use super::settings;
-use crate::tuner::data_wait::DataWait;
 use crate::tuner::driver::{Driver, NO_EDGE};
 use crate::tuner::run::Run;
 use crate::tuner::settings::micro_batch_size;
@@ -25,7 +25,7 @@ pub struct Conversation<'a> {
     ending: Ending,
     is_probe: bool,
     run: &'a Run,
-    has_batch_size: bool,
+    size_source: SizeSource,
     /// The epochs and steps that the run began from. A rank may connect after rank 0 has done more.
     resumed_at: (usize, usize),
     /// The epochs that rank 0 has been given.
@@ -42,6 +42,8 @@ pub(super) struct Ending {
     pub next_run: Option<NextRun>,
     pub has_leader_left: bool,
     pub has_said_bye: bool,
+    /// The run is that of a training which leanburn has attached itself to.
+    pub is_attached: bool,
     /// The script trains on without the launcher, so only its exit code tells how that went.
     pub is_detached: bool,
     /// The first fault of the command's own.
@@ -60,27 +62,27 @@ struct Steps {
     next_edge: usize,
     last_edge: usize,
     is_aside: bool,
-    /// `None` for a second loader in one epoch, which is not measured.
-    wait: Option<DataWait>,
+    /// A second loader in one epoch is not.
+    is_measured: bool,
 }
 
 /// `None` if the answer comes later.
 type Answer = Result<Option<Value>, String>;
 
 impl<'a> Conversation<'a> {
-    pub fn new(run: &'a Run, has_batch_size: bool) -> Self {
-        Conversation::with(Ranks::new(), run, has_batch_size)
+    pub fn new(run: &'a Run, size_source: SizeSource) -> Self {
+        Conversation::with(Ranks::new(), run, size_source)
     }
 
     /// For a script whose ranks are connected already.
-    pub(super) fn with(ranks: Ranks, run: &'a Run, has_batch_size: bool) -> Self {
+    pub(super) fn with(ranks: Ranks, run: &'a Run, size_source: SizeSource) -> Self {
         Conversation {
             ranks,
             ending: Ending::default(),
             is_probe: run.handle().with(|driver| Some(driver.record()?.is_probe)).flatten()
                 == Some(true),
             run,
-            has_batch_size,
+            size_source,
             resumed_at: (run.epochs_done(), run.steps_done()),
             is_in_epoch: false,
             granted: 0,
@@ -111,6 +113,9 @@ impl<'a> Conversation<'a> {
 
     /// Answers the ranks that have asked for this run.
     pub(super) fn hand_over(&mut self) {
+        if std::mem::take(&mut self.ranks.is_next_attached) {
+            self.begin_attached();
+        }
         let settings = self.greeting();
         self.ranks.answer_next_run(settings);
     }
@@ -143,28 +148,34 @@ impl<'a> Conversation<'a> {
             peer.line_id = line.id;
             line.request
         });
-        let greets_as = match &request {
-            Ok(Request::Hello { token, rank, .. }) if token == self.token() => Some(*rank),
+        let greeting = match &request {
+            Ok(Request::Hello { token, rank, attached, .. }) if token == self.token() => {
+                Some((*rank, *attached)).filter(|_| role == Role::Stranger)
+            }
             _ => None,
         };
-        if role == Role::Stranger && greets_as.is_some_and(|rank| self.ranks.has_trained(rank)) {
+        if greeting.is_some_and(|(rank, is_attached)| !is_attached && self.ranks.has_trained(rank))
+            && !self.is_vacated()
+        {
             return self.detach("the command has started a second training process for one rank, and only the first is tuned");
         }
         let answer = request.and_then(|request| self.answer(id, role, request));
         let Some(peer) = self.ranks.peers.get_mut(&id) else { return };
         match answer {
             Ok(answer) => answer.into_iter().for_each(|answer| peer.tell(answer)),
+            Err(cause) if self.ending.is_attached && role == Role::Rank(0) => self.detach(&cause),
             Err(cause) => {
                 peer.dismiss(&cause);
                 self.leave(id);
-                // A stranger cannot fail the run.
-                if role != Role::Stranger || greets_as.is_some() {
-                    self.ending.fault.get_or_insert(cause);
-                } else {
-                    self.run.events().warn(Warning::new(
+                // Neither a stranger nor a training that never asked for leanburn can fail the run.
+                match greeting {
+                    Some((_, true)) => {}
+                    None if role == Role::Stranger => self.run.events().warn(Warning::new(
                         WarningKind::RefusedConnection,
                         format!("a connection was refused: {cause}."),
-                    ));
+                    )),
+                    None if self.ending.is_attached => {}
+                    _ => _ = self.ending.fault.get_or_insert(cause),
                 }
             }
         }
@@ -173,12 +184,56 @@ impl<'a> Conversation<'a> {
 
     /// What a script is told of its run.
     pub(super) fn settings(&self) -> Value {
-        settings::of(self.run, self.has_batch_size, self.resumed_at, self.micro_batch_size())
+        settings::of(
+            self.run,
+            self.size_source != SizeSource::None,
+            self.resumed_at,
+            self.micro_batch_size(),
+        )
     }
 
     fn greeting(&self) -> Value {
         self.active(|driver| driver.set_ranks(self.ranks.count.into()));
         self.settings()
+    }
+
+    /// Whether the run's training was attached to, and is over.
+    fn is_vacated(&self) -> bool {
+        self.ending.is_attached && (self.ending.has_said_bye || self.ending.has_leader_left)
+    }
+
+    /// Whether the script trains at a batch size of its own, whichever the job chooses.
+    fn has_fixed_size(&self) -> bool {
+        self.ending.is_attached && self.size_source != SizeSource::Arguments
+    }
+
+    fn begin_attached(&mut self) {
+        self.ending.is_attached = true;
+        if !self.has_fixed_size() {
+            return;
+        }
+        let job = self.run.job();
+        self.active(|driver| {
+            driver.allow_no_more_runs();
+            driver.fix_batch_size(job.starting_size());
+        });
+        if job.varies_size() {
+            let message = "the batch size is not tuned, since the command does not take it. Pass {batch_size} to the script.";
+            self.run.events().warn(Warning::new(WarningKind::UnusedSizes, message));
+        }
+    }
+
+    /// Ends the run, and has the connection's `hello` answered by the next one.
+    fn await_own_run(&mut self, id: u64, is_attached: bool) {
+        let next = NextRun {
+            new_model: true,
+            same_settings: true,
+            batch_size: None,
+            micro_batch_size: None,
+        };
+        (self.ending.next_run, self.ranks.is_next_attached) = (Some(next), is_attached);
+        self.ranks.forget_training();
+        self.ranks.await_next_run(id);
     }
 
     /// Ends the run here, and leaves all ranks to train on by themselves.
@@ -198,8 +253,21 @@ impl<'a> Conversation<'a> {
             self.ranks.begin_training(rank);
         }
         match (role, request) {
-            (Role::Stranger, Request::Hello { protocol, token, rank, ranks }) => {
+            (Role::Stranger, Request::Hello { protocol, token, rank, ranks, attached }) => {
+                let follows_another = self.is_vacated();
+                if attached && !follows_another && self.ranks.is_taken(rank) {
+                    return Err("another training of the command is being tuned".into());
+                } else if attached && self.is_probe && self.size_source != SizeSource::Arguments {
+                    return Err("a probe needs {batch_size} in the command".into());
+                }
                 self.ranks.greet(id, protocol, &token, (rank, ranks))?;
+                if follows_another {
+                    self.await_own_run(id, attached);
+                    return Ok(None);
+                }
+                if attached && rank == 0 {
+                    self.begin_attached();
+                }
                 Ok(Some(self.greeting()))
             }
             (Role::Stranger, _) | (_, Request::Hello { .. }) => {
@@ -244,6 +312,24 @@ impl<'a> Conversation<'a> {
             }
             (_, Request::Log { name, value, step }) => {
                 self.active(|driver| driver.log(&name, value.unwrap_or(f64::NAN), step as usize));
+                Ok(Some(json!({})))
+            }
+            (Role::Rank(0), Request::Describe { batch_size, trainer, precision }) => {
+                let is_scripts = self.size_source == SizeSource::None || self.has_fixed_size();
+                let batch_size = batch_size.map(|size| size.get() as usize);
+                self.active(|driver| {
+                    batch_size
+                        .filter(|_| is_scripts)
+                        .into_iter()
+                        .for_each(|size| driver.fix_batch_size(size));
+                    // Advice in the trainer's words rests on its batch size.
+                    let is_known = batch_size == driver.record().map(|run| run.batch_size);
+                    driver.describe(trainer.filter(|_| is_known), precision);
+                });
+                Ok(Some(json!({})))
+            }
+            (Role::Rank(0), Request::Checkpoint { saving }) => {
+                self.active(|driver| driver.set_saving(saving));
                 Ok(Some(json!({})))
             }
             (Role::Rank(0), request) if self.is_probe => Ok(self.probe(&request)),
@@ -308,28 +394,27 @@ impl<'a> Conversation<'a> {
                     run.confirm_use(usize::from(gpus), usize::from(self.ranks.count));
                     (run.begin_steps(steps.map(|steps| steps as usize), None), run.next_edge())
                 });
-                let (next_edge, wait) = match admission {
-                    Some((Admission::Measure, edge)) => (edge, Some(DataWait::new())),
-                    _ => (NO_EDGE, None),
-                };
+                let edge = admission.filter(|one| one.0 == Admission::Measure).map(|one| one.1);
+                let (next_edge, is_measured) = (edge.unwrap_or(NO_EDGE), edge.is_some());
                 self.steps
-                    .insert(Steps { next_edge, last_edge: 0, is_aside: false, wait })
+                    .insert(Steps { next_edge, last_edge: 0, is_aside: false, is_measured })
                     .next_edge
             }
             (Request::Edge { step, work }, Some(steps)) if step as usize == steps.next_edge => {
-                let next_edge = self
-                    .active(|run| run.edge(Position { work, ..self.position(step) }))
-                    .unwrap_or(NO_EDGE);
+                let at = Position { work, ..self.position(step) };
+                let next_edge = self.active(|driver| driver.edge(at)).unwrap_or(NO_EDGE);
                 self.steps.insert(Steps { next_edge, last_edge: step as usize, ..steps }).next_edge
             }
             (
-                Request::StepsEnd { step, work, exhausted, first_fetch_s, mean_fetch_s },
+                Request::StepsEnd { step, work, padding, exhausted, first_fetch_s, mean_fetch_s },
                 Some(steps),
             ) if (steps.last_edge..=steps.next_edge).contains(&(step as usize)) => {
-                if let Some(wait) = steps.wait {
-                    let wait = wait.with_fetches(first_fetch_s, mean_fetch_s, step as usize);
+                if steps.is_measured {
                     let at = Position { work, ..self.position(step) };
-                    self.active(|run| run.end_steps(at, exhausted, Some(&wait)));
+                    self.active(|driver| {
+                        driver.set_fetches(first_fetch_s, mean_fetch_s.unwrap_or(0.0));
+                        driver.end_steps(at, exhausted, padding);
+                    });
                 }
                 return Ok(json!({}));
             }
@@ -396,17 +481,22 @@ impl<'a> Conversation<'a> {
 
     /// A probe has one epoch, and gets no answer once its steps are measured.
     fn probe(&mut self, request: &Request) -> Option<Value> {
+        let batch_size = self.run.batch_size();
         let next_edge = match *request {
             Request::Epoch { .. } if self.granted == 0 => {
                 self.granted = 1;
                 return Some(json!({ "epoch": 1, "outcome": null }));
             }
             Request::Steps { steps, .. } => self.active(|driver| {
-                steps.into_iter().for_each(|steps| driver.size_probe(self.position(steps).samples));
+                steps
+                    .into_iter()
+                    .for_each(|steps| driver.size_probe(position(steps, batch_size).samples));
                 driver.next_edge()
             }),
             Request::Setting(_) | Request::MicroBatchSize { .. } => return Some(json!({})),
-            Request::Edge { step, .. } => self.active(|driver| driver.edge(self.position(step))),
+            Request::Edge { step, .. } => {
+                self.active(|driver| driver.edge(position(step, batch_size)))
+            }
             Request::BeginAside { .. } | Request::EndAside { .. } => {
                 self.active(|driver| driver.next_edge())
             }
@@ -430,14 +520,15 @@ impl<'a> Conversation<'a> {
     }
 
     fn position(&self, step: u32) -> Position {
-        Position {
-            step: step as usize,
-            samples: (step as usize).saturating_mul(self.run.batch_size()),
-            work: 0,
-        }
+        let batch_size = self.active(|driver| Some(driver.record()?.batch_size)).flatten();
+        position(step, batch_size.unwrap_or(1))
     }
 
     fn active<T>(&self, work: impl FnOnce(&mut Driver) -> T) -> Option<T> {
         self.run.handle().with(work)
     }
+}
+
+fn position(step: u32, batch_size: usize) -> Position {
+    Position { step: step as usize, samples: (step as usize).saturating_mul(batch_size), work: 0 }
 }

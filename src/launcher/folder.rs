@@ -13,12 +13,16 @@ use crate::device::nvidia::limit_record::user_id;
 /// A socket's whole path has to fit in 107 bytes.
 const LONGEST_PARENT: usize = 80;
 
+/// Within the folder, the one that has `sitecustomize.py`. Python runs that as it starts.
+pub const START_UP: &str = "leanburn/_start_up";
+
 macro_rules! sources {
     ($($name:literal),+) => { &[$(($name, include_str!(concat!("../../python/leanburn/", $name)))),+] };
 }
 /// The Python package, so that a launched script needs nothing installed.
 const PACKAGE: &[(&str, &str)] = sources!(
     "__init__.py",
+    "_attach.py",
     "_command.py",
     "_errors.py",
     "_flags.py",
@@ -30,6 +34,8 @@ const PACKAGE: &[(&str, &str)] = sources!(
     "_loop.py",
     "_node_agent.py",
     "_nodes.py",
+    "_optimizer_steps.py",
+    "_pause.py",
     "_plan.py",
     "_ranks.py",
     "_regrouping/__init__.py",
@@ -57,9 +63,12 @@ const PACKAGE: &[(&str, &str)] = sources!(
     "_settings.py",
     "_side_command.py",
     "_start.py",
+    "_start_up/sitecustomize.py",
     "_steps.py",
     "_torch_internals.py",
     "_transformers_internals.py",
+    "_watchers.py",
+    "_work.py",
     "lightning.py",
     "settings/__init__.py",
     "settings/checkpointing.py",
@@ -133,7 +142,7 @@ impl Folder {
 mod tests {
     #[test]
     fn a_launched_script_gets_every_module_of_the_package() {
-        for folder in ["", "settings/"] {
+        for folder in ["", "_regrouping/", "_start_up/", "settings/"] {
             let path = format!("{}/python/leanburn/{folder}", env!("CARGO_MANIFEST_DIR"));
             for file in std::fs::read_dir(path).unwrap() {
                 let name = format!("{folder}{}", file.unwrap().file_name().display());

@@ -215,11 +215,11 @@ impl Launcher {
     /// Gives the run to the script that is waiting for one, or else launches the command.
     fn start<'a>(&mut self, run: &'a Run) -> Result<(Conversation<'a>, Option<Child>), Ended> {
         if let Some(Waiting { ranks, child, .. }) = self.waiting.take() {
-            let mut talk = Conversation::with(ranks, run, self.script.has_batch_size);
+            let mut talk = Conversation::with(ranks, run, self.script.size_source());
             talk.hand_over();
             return Ok((talk, child));
         }
-        let talk = Conversation::new(run, self.script.has_batch_size);
+        let talk = Conversation::new(run, self.script.size_source());
         if let Some(invite) = self.invite.take() {
             let socket = self.inbox.address().to_string_lossy();
             invite(json!({ "socket": socket, "token": talk.token(), "settings": talk.settings() }));
@@ -293,30 +293,31 @@ impl Launcher {
             return Err(Ended { code: code.unwrap_or(cancelled.code), ..cancelled });
         }
         let code = code.unwrap_or(0);
+        // A script that knows nothing of leanburn keeps its own exit code.
+        let failure = if ending.is_attached { code } else { code.max(1) };
         let (message, code) = match (&ending.fault, ending.out_of_memory) {
             _ if ending.has_probed => return Ok(Attended::ToItsEnd(None)),
             _ if ending.is_detached && code == 0 => return Ok(Attended::InPart),
-            (Some(fault), _) => (format!("the script was refused: {fault}."), code.max(1)),
+            (Some(fault), _) => (format!("the script was refused: {fault}."), failure),
             (_, Some(in_steps)) => {
                 handle.with(|driver| driver.locate_failure(in_steps));
-                (
-                    "the script ran out of device memory. Use smaller batches.".to_owned(),
-                    code.max(1),
-                )
+                ("the script ran out of device memory. Use smaller batches.".to_owned(), failure)
             }
             _ if code != 0 => (child::cause_of(code), code),
             _ if ending.is_interrupted => {
                 handle.with(Driver::abandon);
-                ("the script was interrupted.".to_owned(), 1)
+                ("the script was interrupted.".to_owned(), failure)
             }
             // A pipe or a wrapper can hide the script's exit code.
-            _ if ending.has_failed => ("the script failed. Its own output says why.".to_owned(), 1),
+            _ if ending.has_failed => {
+                ("the script failed. Its own output says why.".to_owned(), failure)
+            }
             _ if has_died => {
                 // Before it has connected, its batch size cannot have been the cause.
                 handle.with(|driver| (!talk.has_connected()).then(|| driver.abandon()));
                 ("the script has died.".to_owned(), 1)
             }
-            _ if talk.is_mid_steps() => (
+            _ if talk.is_mid_steps() && !ending.is_attached => (
                 "the command ended in the middle of the script's steps. If it starts the script \
                  in the background, have it wait."
                     .to_owned(),
@@ -328,7 +329,7 @@ impl Launcher {
             _ => {
                 if !talk.has_connected() {
                     let message = "the script never connected, so it was measured and not tuned. \
-                                   Call `leanburn.connect()` in it, as docs/launcher.md shows.";
+                                   docs/launcher.md says which scripts are tuned as they are.";
                     run.events().warn(Warning::new(WarningKind::NeverConnected, message));
                 }
                 return Ok(Attended::ToItsEnd(run.outcome()));

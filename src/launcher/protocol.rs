@@ -7,6 +7,7 @@ use serde::Deserialize;
 use crate::device::nodes::News;
 use crate::tuner::settings::micro_batch_size::{BATCH_NORM, OTHER_LOSS};
 use crate::tuner::settings::{FAILED, own, unread};
+use crate::types::framework::{Precision, Trainer};
 use crate::types::setting::{Declaration, MICRO_BATCH_SIZE};
 use crate::types::text::printable;
 
@@ -37,6 +38,20 @@ pub enum Request {
         rank: u16,
         #[serde(default = "one")]
         ranks: u16,
+        /// The script knows nothing of leanburn, which has attached itself to one of its trainings.
+        #[serde(default)]
+        attached: bool,
+    },
+    /// What the script knows of its training.
+    Describe {
+        /// Over all ranks, if the script has chosen it.
+        batch_size: Option<NonZeroU32>,
+        trainer: Option<Trainer>,
+        precision: Option<Precision>,
+    },
+    /// A checkpoint begins or ends. Among the steps, it stands inside a span that is set aside.
+    Checkpoint {
+        saving: bool,
     },
     Epoch {
         #[serde(default)]
@@ -95,6 +110,8 @@ pub enum Request {
         step: u32,
         #[serde(default)]
         work: u64,
+        /// The padding tokens that the run has computed beside its work.
+        padding: Option<u64>,
         exhausted: bool,
         #[serde(default)]
         first_fetch_s: f64,

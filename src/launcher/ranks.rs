@@ -13,6 +13,8 @@ use crate::history::new_id;
 pub struct Ranks {
     pub token: String,
     pub count: u16,
+    /// Whether the process that waits for the next run is one that leanburn has attached itself to.
+    pub is_next_attached: bool,
     pub peers: BTreeMap<u64, Peer>,
     seen: BTreeSet<u16>,
     /// Those that have asked for an epoch. Until then, another process may take a rank over.
@@ -53,7 +55,16 @@ enum Awaited {
 impl Ranks {
     pub fn new() -> Ranks {
         let (peers, seen, training, next_runs, last_end) = Default::default();
-        Ranks { token: new_id(), count: 1, peers, seen, training, next_runs, last_end }
+        Ranks {
+            token: new_id(),
+            count: 1,
+            is_next_attached: false,
+            peers,
+            seen,
+            training,
+            next_runs,
+            last_end,
+        }
     }
 
     pub fn has_leader(&self) -> bool {
@@ -115,6 +126,16 @@ impl Ranks {
     /// Whether a process has trained as this rank already.
     pub fn has_trained(&self, rank: u16) -> bool {
         self.training.contains(&rank)
+    }
+
+    /// Whether a process is connected as this rank, or has trained as it.
+    pub fn is_taken(&self, rank: u16) -> bool {
+        self.has_trained(rank) || self.peers.values().any(|peer| peer.role == Role::Rank(rank))
+    }
+
+    /// Lets other processes train, as those of another run.
+    pub fn forget_training(&mut self) {
+        self.training.clear();
     }
 
     pub fn begin_training(&mut self, rank: u16) {

@@ -6,6 +6,7 @@ use std::process::Command;
 use serde_json::json;
 
 use super::conversation::Conversation;
+use super::folder::START_UP;
 use super::inbox::Inbox;
 use super::protocol::{RUN_VARIABLE, SOCKET_VARIABLE, TOKEN_VARIABLE};
 use crate::tuner::run::Run;
@@ -21,9 +22,32 @@ pub struct Script {
     pub learning_rate: f64,
     /// If not, the job counts each step as one sample.
     pub has_batch_size: bool,
+    /// Whether a Python training that knows nothing of leanburn is tuned.
+    pub attaches: bool,
+}
+
+/// How a script can learn its batch size from the launcher.
+#[derive(Clone, Copy, PartialEq)]
+#[doc(hidden)]
+pub enum SizeSource {
+    /// The job has none.
+    None,
+    /// By asking for it.
+    Protocol,
+    /// From its arguments too.
+    Arguments,
 }
 
 impl Script {
+    pub(super) fn size_source(&self) -> SizeSource {
+        let takes_it = self.command.iter().any(|word| word.to_string_lossy().contains(BATCH_SIZE));
+        match (self.has_batch_size, takes_it) {
+            (false, _) => SizeSource::None,
+            (true, false) => SizeSource::Protocol,
+            (true, true) => SizeSource::Arguments,
+        }
+    }
+
     pub(super) fn has_placeholders(&self) -> bool {
         let has_one =
             |text: &str| [BATCH_SIZE, LEARNING_RATE, SEED].iter().any(|name| text.contains(name));
@@ -48,8 +72,10 @@ impl Script {
         command.args(self.command[1..].iter().map(|argument| fill(argument)));
         if let Some(folder) = inbox.folder() {
             let mut python_path = folder.as_os_str().to_owned();
-            if let Some(earlier) = std::env::var_os("PYTHONPATH").filter(|path| !path.is_empty()) {
-                python_path.extend([OsStr::new(":"), &earlier]);
+            let start_up = self.attaches.then(|| folder.join(START_UP).into_os_string());
+            let earlier = std::env::var_os("PYTHONPATH").filter(|path| !path.is_empty());
+            for path in start_up.into_iter().chain(earlier) {
+                python_path.extend([OsStr::new(":"), &path]);
             }
             command.env("PYTHONPATH", python_path);
         }

@@ -14,7 +14,7 @@ pub fn title(choice: &Choice) -> String {
     }
 }
 
-/// "16, in place of 2. Cost by value: 2 100%, 8 61%, 16 55%."
+/// The choice and its reason, as in "16, in place of 2. A step costs 100% at 2, 61% at 8, 55% at 16."
 pub fn sentence(choice: &Choice) -> String {
     let costs = choice.values.iter().filter_map(|one| {
         Some(format!("{:.0}% at {}", 100.0 * one.cost?, label(choice, &one.value)))

@@ -2,13 +2,17 @@
 
 use serde_json::{Value, json};
 
+use super::advice::{self, Advice};
+use super::breakdown::Breakdown;
 use super::choices;
+use super::rates::Rates;
 use crate::tuning::savings::findings::Findings;
 use crate::tuning::savings::interval::Interval;
 use crate::tuning::savings::summary::{Recipe, Summary};
 use crate::types::units::Usage;
 
-pub fn of(findings: &Findings) -> Value {
+pub fn of(findings: &Findings, rates: Rates) -> Value {
+    let breakdown = Breakdown::of_latest(findings);
     let (summary, series) = (&findings.summary, &findings.latest().series);
     json!({
         "job": findings.records.job,
@@ -24,6 +28,12 @@ pub fn of(findings: &Findings) -> Value {
         "settings": Vec::from_iter(summary.choices.iter().map(choices::json)),
         "tied_batch_sizes": summary.ties,
         "spent": usage(Some(summary.spent)),
+        "energy_covers": super::source_of(summary.source),
+        "emissions_g": rates.grams(summary.spent.energy),
+        "electricity_cost": rates.money(summary.spent.energy),
+        "rates": rates.json(),
+        "breakdown": breakdown.as_ref().map(Breakdown::json),
+        "advice": Vec::from_iter(advice::of(findings, breakdown.as_ref()).iter().map(Advice::json)),
         "net_energy_change": interval(summary.net_energy_change()),
         "net_time_change": interval(summary.net_time_change()),
         "model_energy_change": interval(summary.per_model_change.and_then(|change| change.energy)),

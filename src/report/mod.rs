@@ -1,13 +1,17 @@
 //! A job's report: a few lines of text, and one page that needs no network.
 
+mod advice;
 pub mod all_jobs;
+mod breakdown;
 mod cautions;
 mod chart;
 mod choices;
 mod json;
+pub mod model_card;
 mod plots;
 pub mod quality;
 mod rates;
+mod recipe;
 mod summary_table;
 mod timeline;
 mod verdict;
@@ -15,6 +19,8 @@ mod wording;
 
 use std::path::{Path, PathBuf};
 
+use advice::Advice;
+use breakdown::Breakdown;
 use cautions::Caution;
 use minijinja::value::Serde;
 use plots::Plot;
@@ -42,6 +48,7 @@ pub struct Report {
     job: String,
     notes: Vec<String>,
     columns: Vec<&'static str>,
+    pue: Option<f64>,
     sections: Vec<Section>,
     #[serde(skip)]
     pub(crate) json: Vec<serde_json::Value>,
@@ -58,6 +65,9 @@ struct Section {
     verdict: Verdict,
     figures: Vec<Figures>,
     sources: String,
+    /// Where the latest run's time went, as a sentence and as rows.
+    breakdown: Option<(String, Vec<[String; 4]>)>,
+    advice: Vec<Advice>,
     cautions: Vec<Caution>,
     plots: Vec<Plot>,
     /// Each with whether it is the job's own.
@@ -88,12 +98,13 @@ impl Report {
         }
         let sections =
             all.iter().take(SERIES_SHOWN).map(|findings| Section::of(findings, rates)).collect();
-        let json = all.iter().map(json::of).collect();
+        let json = all.iter().map(|findings| json::of(findings, rates)).collect();
         let estimates = estimates::csv(&all).unwrap_or_default();
         Report {
             job: records.job.clone(),
             notes,
             columns: verdict::columns(rates),
+            pue: rates.pue,
             sections,
             json,
             totals: all.iter().map(all_jobs::Row::of).collect(),
@@ -110,6 +121,7 @@ impl Report {
             lines.extend(
                 section.verdict.points.iter().map(|(label, text)| format!("{label}: {text}")),
             );
+            lines.extend(section.advice_lines());
             lines.extend(
                 section
                     .cautions
@@ -119,6 +131,12 @@ impl Report {
         }
         lines.extend(self.notes.iter().map(|note| format!("{}: {note}", self.job)));
         lines
+    }
+
+    /// What to print after a training: nothing, or its advice with the times that it rests on.
+    pub(crate) fn advice(&self) -> Vec<String> {
+        let latest = self.sections.first().filter(|section| !section.advice.is_empty());
+        latest.map_or(Vec::new(), Section::advice_lines)
     }
 
     /// Writes the page and `estimates.csv` into the job's folder, and returns the page's path.
@@ -143,9 +161,13 @@ impl Report {
 }
 
 impl Section {
-    fn of(findings: &Findings, rates: Rates) -> Section {
-        let series = &findings.latest().series;
+    fn advice_lines(&self) -> Vec<String> {
+        let times = self.breakdown.iter().map(|(sentence, _)| format!("Time: {sentence}"));
+        times.chain(self.advice.iter().map(|advice| format!("Advice: {}", advice.text))).collect()
+    }
 
+    fn of(findings: &Findings, rates: Rates) -> Section {
+        let (series, breakdown) = (&findings.latest().series, Breakdown::of_latest(findings));
         let mut sources: Vec<&str> =
             findings.runs.iter().map(|run| source_of(run.energy_source)).collect();
         sources.sort_unstable();
@@ -175,6 +197,8 @@ impl Section {
             verdict: verdict::of(findings, rates),
             figures: verdict::figures(findings, rates),
             sources: sources.join("; "),
+            advice: advice::of(findings, breakdown.as_ref()),
+            breakdown: breakdown.map(|one| (one.sentence(), one.rows())),
             cautions: cautions::of(findings),
             plots: plots::all(findings),
             what_if: findings.what_if().into_iter().map(choice).collect(),
@@ -220,7 +244,7 @@ pub fn run_row(run: &RunRecord) -> [String; 10] {
     ]
 }
 
-fn source_of(source: EnergySource) -> &'static str {
+pub(crate) fn source_of(source: EnergySource) -> &'static str {
     match source {
         EnergySource::Counter => "the GPUs' own counters, without the rest of the machine",
         EnergySource::Sampled => "the GPUs' sampled power, without the rest of the machine",

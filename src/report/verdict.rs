@@ -8,7 +8,6 @@ use super::rates::Rates;
 use super::wording::{self, NOT_SHOWN};
 use super::{choices, quality};
 use crate::tuning::savings::findings::{Findings, Payback};
-use crate::tuning::savings::interval::{Change, Z_95};
 use crate::tuning::savings::summary::Recipe;
 use crate::types::record::{Outcome, RunRecord};
 use crate::types::setting::MICRO_BATCH_SIZE;
@@ -101,20 +100,12 @@ pub fn of(findings: &Findings, rates: Rates) -> Verdict {
 /// What the measurements favour and the next run will not do by itself.
 fn unapplied(findings: &Findings) -> Option<String> {
     let (tuned, latest) = (&findings.summary.tuned, findings.latest());
-    let of_limit = findings.unapplied().and_then(|better| {
-        let deviations = findings.curves.get(&better.batch_size)?.deviations(better.limit);
-        let change = Change::new(
-            better.per_model?,
-            tuned.per_model?,
-            tuned.per_model?,
-            deviations.map(|sd| Z_95 * sd),
-        )?;
-        let (limit, words, intervals) =
-            (better.limit?, wording::change(change), wording::intervals(change));
-        (!change.saving().holds_zero()).then(|| format!(
-"the windows favour {limit:.0}, for {words} ({intervals}), but the latest run stayed at the \
+    let of_limit = findings.unapplied_change().map(|(limit, change)| {
+        let (words, intervals) = (wording::change(change), wording::intervals(change));
+        format!(
+            "the windows favour {limit:.0}, for {words} ({intervals}), but the latest run stayed at the \
              original limit. Train with --power-control tune, and with permission to set the limit."
-))
+        )
     });
     let is_pinned = latest.series.goal.is_none() && latest.outcome == Some(Outcome::Completed);
     let of_size = (is_pinned && tuned.batch_size != latest.start_size).then(|| {
@@ -233,10 +224,8 @@ pub fn figures(findings: &Findings, rates: Rates) -> Vec<Figures> {
             usage.map(|usage| duration(usage.time)),
             joules.map(|joules| figure(kilowatt_hours(joules), 3)),
         ];
-        cells.extend(rates.price.map(|price| joules.map(|joules| money(joules, price))));
-        cells.extend(
-            rates.carbon_intensity.map(|intensity| joules.map(|joules| carbon(joules, intensity))),
-        );
+        cells.extend(rates.price.map(|_| rates.money(joules).map(money)));
+        cells.extend(rates.carbon_intensity.map(|_| rates.grams(joules).map(carbon)));
         let cells = cells.into_iter().map(|cell| cell.unwrap_or_else(|| "–".to_owned())).collect();
         Figures {
             label,
@@ -301,10 +290,8 @@ fn both(usage: Usage) -> String {
 fn worth(joules: Option<Joules>, rates: Rates) -> String {
     let Some(joules) = joules.filter(|joules| joules.0 > 0.0) else { return String::new() };
     let mut parts = vec![format!("{} kWh", figure(kilowatt_hours(joules), 3))];
-    parts.extend(rates.price.map(|price| format!("{} in money", money(joules, price))));
-    parts.extend(
-        rates.carbon_intensity.map(|intensity| format!("{} of CO₂", carbon(joules, intensity))),
-    );
+    parts.extend(rates.money(Some(joules)).map(|amount| format!("{} in money", money(amount))));
+    parts.extend(rates.grams(Some(joules)).map(|grams| format!("{} of CO₂", carbon(grams))));
     format!(" ({})", parts.join(", "))
 }
 
@@ -312,17 +299,15 @@ fn kilowatt_hours(joules: Joules) -> f64 {
     joules / Joules::KWH
 }
 
-fn money(joules: Joules, price: f64) -> String {
-    match kilowatt_hours(joules) * price {
-        small if small < 0.1 => figure(small, 2),
-        amount => format!("{amount:.2}"),
-    }
+fn money(amount: f64) -> String {
+    if amount < 0.1 { figure(amount, 2) } else { format!("{amount:.2}") }
 }
 
-fn carbon(joules: Joules, intensity: f64) -> String {
-    match kilowatt_hours(joules) * intensity {
-        grams if grams < 1e3 => format!("{} g", figure(grams, 3)),
-        grams => format!("{} kg", figure(grams / 1e3, 3)),
+fn carbon(grams: f64) -> String {
+    if grams < 1e3 {
+        format!("{} g", figure(grams, 3))
+    } else {
+        format!("{} kg", figure(grams / 1e3, 3))
     }
 }
 

@@ -6,7 +6,7 @@ use std::iter::FusedIterator;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::data_wait::DataWait;
+use super::data_wait::FetchTimer;
 use super::driver::NO_EDGE;
 use super::handle::Handle;
 use crate::tuning::training::Admission;
@@ -62,7 +62,7 @@ pub struct Batches<'epoch, I> {
     run: Option<&'epoch Handle>,
     batch_size: usize,
     samples_given: Option<SamplesGiven<I>>,
-    wait: DataWait,
+    timer: FetchTimer,
 }
 
 impl<'epoch, I> Batches<'epoch, I> {
@@ -84,7 +84,7 @@ impl<'epoch, I> Batches<'epoch, I> {
             run,
             batch_size,
             samples_given,
-            wait: DataWait::new(),
+            timer: FetchTimer::default(),
         }
     }
 
@@ -118,7 +118,9 @@ impl<'epoch, I> Batches<'epoch, I> {
     #[cold]
     fn end(&mut self, is_exhausted: bool) {
         if let Some(run) = self.run.take() {
-            run.with(|driver| driver.end_steps(self.position(), is_exhausted, Some(&self.wait)));
+            run.with(|driver| {
+                driver.end_steps(self.position(), is_exhausted, run.step_count.padding())
+            });
         }
         self.iter = None;
     }
@@ -133,7 +135,7 @@ impl<I: Iterator> Iterator for Batches<'_, I> {
             self.edge();
         }
         let iter = self.iter.as_mut()?;
-        let batch = self.wait.fetch(self.step, || iter.next());
+        let batch = self.timer.fetch(self.run, self.step, || iter.next());
         if batch.is_some() {
             self.step += 1;
             self.shown_step.store(self.step, Ordering::Relaxed);

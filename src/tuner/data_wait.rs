@@ -2,16 +2,18 @@
 
 use std::time::{Duration, Instant};
 
+use super::handle::Handle;
 use crate::types::record::INPUT_BOUND_SHARE;
 use crate::types::units::Seconds;
 use crate::types::warning::{Warning, WarningKind};
 
-/// Two readings of the clock cost more than a step may, so one fetch in this many is timed. It is
-/// prime, so that it does not fall into step with a loader's workers.
-const STRIDE: usize = 11;
+/// Beside a step that is briefer than this, timing each fetch would show. One in `STRIDE` is timed there.
+const BRIEF_STEP: Duration = Duration::from_micros(100);
+/// It is prime, so that it does not fall into step with a loader's workers.
+const STRIDE: usize = 47;
 /// Less than this says too little.
 const LEAST_TIME: Duration = Duration::from_millis(500);
-const LEAST_TIMED: u32 = 2;
+const LEAST_STEPS: usize = 10;
 
 pub struct DataWait {
     began: Instant,
@@ -19,50 +21,53 @@ pub struct DataWait {
     first: Duration,
     later: Duration,
     timed: u32,
+}
+
+/// Times some of an iterator's fetches, and tells the run's driver.
+#[derive(Default)]
+pub struct FetchTimer {
     next_timed: usize,
 }
 
-impl DataWait {
-    pub fn new() -> DataWait {
-        DataWait {
-            began: Instant::now(),
-            first: Duration::ZERO,
-            later: Duration::ZERO,
-            timed: 0,
-            next_timed: 0,
-        }
-    }
-
+impl FetchTimer {
     #[inline]
-    pub fn fetch<T>(&mut self, step: usize, fetch: impl FnOnce() -> T) -> T {
-        let start = (step == self.next_timed).then(Instant::now);
+    pub fn fetch<T>(&mut self, run: Option<&Handle>, step: usize, fetch: impl FnOnce() -> T) -> T {
+        let start = (step >= self.next_timed).then(Instant::now);
         let batch = fetch();
-        match start.map(|start| start.elapsed()) {
-            None => {}
-            // The second timed fetch comes early, so that a short epoch has one.
-            Some(waited) if step == 0 => (self.first, self.next_timed) = (waited, 3),
-            Some(waited) => {
-                self.later += waited;
-                self.timed = self.timed.saturating_add(1);
-                self.next_timed += STRIDE;
-            }
+        if let Some(start) = start {
+            self.tell(run, step, start.elapsed());
         }
         batch
     }
 
-    /// With the times of fetches that another process made in `steps`.
-    pub fn with_fetches(self, first: f64, later_mean: Option<f64>, steps: usize) -> DataWait {
+    #[cold]
+    fn tell(&mut self, run: Option<&Handle>, step: usize, waited: Duration) {
+        let stride = run.and_then(|run| run.with(|driver| driver.wait.note(step, waited)));
+        self.next_timed = stride.map_or(usize::MAX, |stride| step.saturating_add(stride));
+    }
+}
+
+impl DataWait {
+    pub fn new() -> DataWait {
+        DataWait { began: Instant::now(), first: Duration::ZERO, later: Duration::ZERO, timed: 0 }
+    }
+
+    /// Takes the time of the fetch after `step` steps. Returns how many steps later the next is to be timed.
+    fn note(&mut self, step: usize, waited: Duration) -> usize {
+        if step == 0 {
+            self.first = waited;
+            return 1;
+        }
+        (self.later, self.timed) = (self.later + waited, self.timed.saturating_add(1));
+        if self.began.elapsed().div_f64(step as f64) < BRIEF_STEP { STRIDE } else { 1 }
+    }
+
+    /// Takes the seconds of fetches that another process has timed.
+    pub fn set_fetches(&mut self, first: f64, later_mean: f64) {
         let within_epoch = |seconds| {
             Duration::try_from_secs_f64(seconds).unwrap_or_default().min(self.began.elapsed())
         };
-        let timed =
-            later_mean.map_or(0, |_| u32::try_from(steps.div_ceil(2 * STRIDE)).unwrap_or(u32::MAX));
-        DataWait {
-            first: within_epoch(first),
-            later: within_epoch(later_mean.unwrap_or(0.0)).saturating_mul(timed),
-            timed,
-            ..self
-        }
+        (self.first, self.later, self.timed) = (within_epoch(first), within_epoch(later_mean), 1);
     }
 
     /// An estimate for all of `steps`, by the host's clock.
@@ -76,7 +81,7 @@ impl DataWait {
     pub fn warning(&self, steps: usize) -> Option<Warning> {
         let time = self.began.elapsed().saturating_sub(self.first);
         let share = (self.after_first(steps) / time.as_secs_f64()).min(1.0);
-        (time >= LEAST_TIME && self.timed >= LEAST_TIMED && share >= INPUT_BOUND_SHARE).then(|| {
+        (time >= LEAST_TIME && steps >= LEAST_STEPS && share >= INPUT_BOUND_SHARE).then(|| {
             let message = format!(
                 "the job is bound by its input: the loop waited for data about {:.0}% of the \
                  time. A GPU that waits burns energy and hides the effect of its limit. Add \

@@ -37,6 +37,7 @@ pub struct Driver {
     /// While steps are profiled: what keeps the handlers quiet, and when that began.
     profiling: Option<(Hold, Seconds)>,
     pub(super) is_among_steps: bool,
+    pub(super) wait: DataWait,
     /// The current run's.
     pub(super) switches: Arc<Switches>,
     /// The steps of the run at which it was last checked that the loop reads its settings.
@@ -62,6 +63,7 @@ impl Driver {
             last_reading,
             profiling: None,
             is_among_steps: false,
+            wait: DataWait::new(),
             switches: Arc::default(),
             reads_judged_at: 0,
         }
@@ -123,7 +125,7 @@ impl Driver {
         if admission == Some(Admission::Measure) {
             self.check_kept_names();
             self.last_reading.0 = Position::default();
-            self.is_among_steps = true;
+            (self.is_among_steps, self.wait) = (true, DataWait::new());
             self.step_count.done.store(0, Ordering::Relaxed);
             self.step_count.total.store(length.unwrap_or(0), Ordering::Relaxed);
         }
@@ -163,15 +165,24 @@ impl Driver {
         self.tell(|run, _| run.end_aside(is_overhead, &now));
     }
 
-    pub fn end_steps(&mut self, at: Position, is_exhausted: bool, wait: Option<&DataWait>) {
+    /// A checkpoint begins or ends. Among the steps, it has to be set aside too.
+    pub fn set_saving(&mut self, is_saving: bool) {
+        if !self.is_among_steps {
+            let now = self.read(None);
+            self.tell(|run, _| run.set_saving(is_saving, &now.mark));
+        }
+    }
+
+    /// `padding` is the run's total so far, if the loop counts it.
+    pub fn end_steps(&mut self, at: Position, is_exhausted: bool, padding: Option<u64>) {
         let now = self.read(Some(at));
         (self.next_edge, self.profiling, self.is_among_steps) = (NO_EDGE, None, false);
         // After the device has caught up, so that a loop that only ran ahead of it is not blamed.
-        wait.and_then(|wait| wait.warning(at.step))
-            .into_iter()
-            .for_each(|warning| self.events.warn(warning));
+        self.wait.warning(at.step).into_iter().for_each(|warning| self.events.warn(warning));
+        let wait = self.wait.total(at.step);
         self.tell(|run, actions| {
-            run.end_steps(at, is_exhausted, wait.map(|wait| wait.total(at.step)), now, actions)
+            padding.into_iter().for_each(|padding| run.note_padding(at.work, padding));
+            run.end_steps(at, is_exhausted, Some(wait), now, actions)
         });
     }
 
@@ -245,6 +256,8 @@ impl Driver {
         let now = self.read(None);
         self.machine.begin_run(run.clone(), stop, profile, now);
         self.switches = Arc::default();
+        self.step_count.work.store(0, Ordering::Relaxed);
+        self.step_count.padding.store(0, Ordering::Relaxed);
         self.declare_micro_batch_size(run.ranks.unwrap_or(1));
         self.carry_out();
         run

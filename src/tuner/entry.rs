@@ -183,10 +183,16 @@ impl Tuner {
     ///
     /// If the history cannot be read, or the file cannot be written.
     pub fn write_report(&self) -> Result<PathBuf> {
+        self.report().map(|(_, path)| path)
+    }
+
+    /// Writes the report, and returns it with its path.
+    pub(crate) fn report(&self) -> Result<(Report, PathBuf)> {
         let journal = self.take_journal()?;
         let records = journal.records();
         *lock(&self.journal) = Some(journal);
-        Report::of(&records?, Rates::default()).write(&self.dir.join(&self.job.name))
+        let report = Report::of(&records?, Rates::default().or_of_site()?);
+        report.write(&self.dir.join(&self.job.name)).map(|path| (report, path))
     }
 
     /// Trains one model, and returns what `train` returns for it.

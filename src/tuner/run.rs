@@ -182,7 +182,23 @@ impl Run {
         self.handle.step_count.work.fetch_add(amount, Ordering::Relaxed);
     }
 
-    /// Runs `work`, such as an evaluation or a checkpoint among the steps, and keeps it out of the
+    /// Adds to the padding tokens that the current step computes beside its [work](Run::add_work), for the report.
+    pub fn add_padding(&self, tokens: u64) {
+        self.handle.step_count.padding.fetch_add(tokens, Ordering::Relaxed);
+    }
+
+    /// Runs `save`, among the steps or between them. It is [set aside](Run::set_aside), and the report counts it
+    /// as a checkpoint.
+    pub fn checkpoint<T>(&self, save: impl FnOnce() -> T) -> T {
+        self.set_aside(|| {
+            self.handle.with(|driver| driver.set_saving(true));
+            let result = save();
+            self.handle.with(|driver| driver.set_saving(false));
+            result
+        })
+    }
+
+    /// Runs `work`, such as an evaluation among the steps, and keeps it out of the
     /// windows. The tuner finds most such pauses by itself, at the price of a few windows.
     pub fn set_aside<T>(&self, work: impl FnOnce() -> T) -> T {
         self.aside(self.handle.step_count.done.load(Ordering::Relaxed), false, work)

@@ -2,6 +2,7 @@
 
 use super::driver::Driver;
 use crate::device::nodes::News;
+use crate::types::framework::{Precision, Trainer};
 use crate::types::record::Outcome;
 use crate::types::units::Watts;
 
@@ -10,6 +11,24 @@ impl Driver {
     pub fn set_ranks(&mut self, ranks: usize) {
         self.tell(|run, _| run.set_ranks(ranks));
         self.declare_micro_batch_size(ranks);
+    }
+
+    /// Takes the batch size that the script has fixed for itself, unless the run has trained.
+    pub fn fix_batch_size(&mut self, batch_size: usize) {
+        let record = self.machine.training(|run, _| run.record_at(batch_size)).flatten();
+        let Some(record) = record else { return };
+        let (profile, ranks) = (self.journal.profile(&record), record.ranks.unwrap_or(1));
+        self.machine.resize(record, profile, self.monitor.state());
+        self.set_ranks(ranks);
+    }
+
+    pub fn describe(&mut self, trainer: Option<Trainer>, precision: Option<Precision>) {
+        self.tell(|run, _| run.describe(trainer, precision));
+    }
+
+    /// Takes the seconds that the script waited for its first batch, and on average for a later one.
+    pub fn set_fetches(&mut self, first: f64, later_mean: f64) {
+        self.wait.set_fetches(first, later_mean);
     }
 
     /// Takes the script's own bounds, where the job has none.

@@ -5,7 +5,7 @@ use std::iter::FusedIterator;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::batches::Opened;
-use super::data_wait::DataWait;
+use super::data_wait::FetchTimer;
 use super::driver::{Driver, NO_EDGE};
 use super::handle::Handle;
 use crate::types::error::Result;
@@ -19,7 +19,7 @@ pub struct Steps<'run, I> {
     step: usize,
     next_edge: usize,
     steps_left: usize,
-    wait: DataWait,
+    timer: FetchTimer,
 }
 
 impl<'run, I> Steps<'run, I> {
@@ -38,7 +38,7 @@ impl<'run, I> Steps<'run, I> {
             step: 0,
             next_edge: NO_EDGE,
             steps_left,
-            wait: DataWait::new(),
+            timer: FetchTimer::default(),
         }
     }
 
@@ -51,7 +51,7 @@ impl<'run, I> Steps<'run, I> {
     #[cold]
     fn end(&mut self, is_exhausted: bool) {
         if self.iter.take().is_some() && self.step > 0 {
-            self.run.with(|driver| end_steps(driver, self.run, is_exhausted, Some(&self.wait)));
+            self.run.with(|driver| end_steps(driver, self.run, is_exhausted));
         }
     }
 }
@@ -69,8 +69,8 @@ impl<I: Iterator> Steps<'_, I> {
             driver.begin_steps(None, None);
             Some(driver.edge_of_loop(position(self.run)))
         })??;
-        self.wait = DataWait::new();
-        self.wait.fetch(0, || Some(batch))
+        self.timer = FetchTimer::default();
+        Some(batch)
     }
 }
 
@@ -91,7 +91,7 @@ impl<I: Iterator> Iterator for Steps<'_, I> {
                 self.edge();
             }
             let iter = self.iter.as_mut()?;
-            self.wait.fetch(self.step, || iter.next())
+            self.timer.fetch(Some(self.run), self.step, || iter.next())
         };
         if batch.is_some() {
             (self.step, self.steps_left) = (self.step + 1, self.steps_left - 1);
@@ -113,16 +113,16 @@ impl<I> Drop for Steps<'_, I> {
 
 pub(super) fn report(run: &Handle, metric: f64) -> Result<()> {
     let reported = run.with(|driver| {
-        end_steps(driver, run, true, None);
+        end_steps(driver, run, true);
         driver.end_epoch(Some(metric))
     });
     run.step_count.done.store(0, Relaxed);
     reported.unwrap_or(Ok(()))
 }
 
-fn end_steps(driver: &mut Driver, run: &Handle, is_exhausted: bool, wait: Option<&DataWait>) {
+fn end_steps(driver: &mut Driver, run: &Handle, is_exhausted: bool) {
     if driver.is_among_steps {
-        driver.end_steps(position(run), is_exhausted, wait);
+        driver.end_steps(position(run), is_exhausted, run.step_count.padding());
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod accounts;
 pub mod action;
+mod activities;
 pub mod cost;
 mod epoch_usage;
 pub mod experiment;

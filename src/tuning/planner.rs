@@ -81,7 +81,7 @@ impl Planner {
             Some(Difference::Hardware(run.series.hardware.clone()))
         } else if run.series.goal != series.goal {
             Some(Difference::Goal(run.series.goal))
-        } else if run.start_size != job.starting_size() {
+        } else if run.start_size != job.starting_size() && !job.takes_scripts_size {
             Some(Difference::StartingSize(run.start_size))
         } else {
             (run.max_epochs != job.max_epochs).then_some(Difference::MaxEpochs(run.max_epochs))

@@ -109,6 +109,13 @@ impl Recurrence {
         });
     }
 
+    /// Has the current training go on as `record`, at another batch size.
+    pub fn resize(&mut self, record: RunRecord, profile: Profile, device: DeviceState) {
+        if let Some(Current::Training(training)) = &mut self.current {
+            training.resize(&self.setup, record, profile, device);
+        }
+    }
+
     /// Tells the current training of its epochs and steps. `None` if there is none.
     pub fn training<T>(
         &mut self,

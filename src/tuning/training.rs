@@ -2,6 +2,7 @@
 
 use super::accounts::Accounts;
 use super::action::{Action, Actions};
+use super::activities::{Activities, Activity};
 use super::cost::CostModel;
 use super::experiment::Experiment;
 use super::policy::{Progress, StopRule};
@@ -10,9 +11,11 @@ use super::stopping::Stopping;
 use super::windows::{Counts, SHORTEST_EPOCH};
 use crate::types::budget::Budget;
 use crate::types::event::{Event, names};
+use crate::types::framework::{Precision, Trainer};
 use crate::types::job::Job;
 use crate::types::options::{Policy, PowerControl};
 use crate::types::reading::{DeviceState, EnergyTotal, Hardware, Mark, Position, Reading};
+use crate::types::reason::Reason;
 use crate::types::record::{EpochRecord, LogRecord, Outcome, Profile, RunRecord, Update};
 use crate::types::refusal::Refusal;
 use crate::types::setting::{Declaration, Levels, MOST_SETTINGS, Obstacle};
@@ -61,6 +64,7 @@ pub struct Training {
     stopping: Stopping,
     profiler: Profiler,
     accounts: Accounts,
+    activities: Activities,
     epoch: Option<OpenEpoch>,
     /// In a loop by steps that knows its length, the run's steps at its end.
     planned_end: Option<usize>,
@@ -110,6 +114,7 @@ impl Training {
             },
             profiler: Profiler::new(experiment, &record, run_start, setup.window, now.device),
             accounts,
+            activities: Activities::default(),
             record,
             epoch: None,
             planned_end: None,
@@ -223,6 +228,7 @@ impl Training {
         }
         (epoch.has_begun_steps, epoch.length, self.is_mid_steps) = (true, length, true);
         self.accounts.begin_steps(&now);
+        self.activities.begin_steps(&mut self.record, &now.mark);
         let number = self.record.epochs + 1;
         self.profiler.begin(number, length, self.ahead(), now, actions);
         Admission::Measure
@@ -251,11 +257,59 @@ impl Training {
     /// The user sets aside what follows, such as an evaluation among the steps.
     pub fn begin_aside(&mut self, at: Position, now: &Reading) {
         self.profiler.pass(Span::Steps(at), now);
+        self.activities.close(Activity::Steps, &mut self.record, &now.mark);
     }
 
     /// What `is_overhead` was tuning's own doing, and so counts as spent.
     pub fn end_aside(&mut self, is_overhead: bool, now: &Reading) {
         self.profiler.pass(if is_overhead { Span::Overhead } else { Span::Other }, now);
+        let activity = if is_overhead { Activity::Overhead } else { Activity::Pause };
+        self.activities.close(activity, &mut self.record, &now.mark);
+    }
+
+    /// A checkpoint begins or ends, between the steps or in a span that is set aside.
+    pub fn set_saving(&mut self, is_saving: bool, now: &Mark) {
+        self.activities.set_saving(is_saving, &mut self.record, now);
+    }
+
+    /// Takes the tokens that the run has computed so far: the real ones, and the padding beside them.
+    pub fn note_padding(&mut self, tokens: u64, padding: u64) {
+        let computed = tokens as f64 + padding as f64;
+        self.record.padding_share = (tokens > 0).then(|| padding as f64 / computed);
+    }
+
+    /// Takes what the script tells of itself. `None` leaves what is known.
+    pub fn describe(&mut self, trainer: Option<Trainer>, precision: Option<Precision>) {
+        let run = &mut self.record;
+        (run.trainer, run.precision) = (trainer.or(run.trainer), precision.or(run.precision));
+    }
+
+    /// The record as it would be at a batch size that the script has fixed. `None` if it has that size, or has trained.
+    pub fn record_at(&self, batch_size: usize) -> Option<RunRecord> {
+        let run = &self.record;
+        let is_fresh = run.epochs == 0 && self.epoch.is_none() && run.outcome.is_none();
+        (is_fresh && [run.batch_size, run.start_size] != [batch_size; 2]).then(|| RunRecord {
+            batch_size,
+            start_size: batch_size,
+            candidates: vec![batch_size],
+            reason: Reason::Fixed,
+            ..run.clone()
+        })
+    }
+
+    /// Goes on as `record`, from [`Training::record_at`]. What was planned for the other size is dropped.
+    pub(super) fn resize(
+        &mut self,
+        setup: &Setup,
+        record: RunRecord,
+        profile: Profile,
+        device: DeviceState,
+    ) {
+        let experiment = Experiment::new(&setup.job, setup.mode, &record, &device, profile);
+        let run_start = self.accounts.run_start();
+        self.profiler = Profiler::new(experiment, &record, run_start, setup.window, device);
+        self.stopping.rule = StopRule { budget: self.stopping.rule.budget, ..StopRule::default() };
+        (self.record, self.has_news) = (record, true);
     }
 
     pub(super) fn applied(&mut self, device: DeviceState, actions: &mut Actions) {
@@ -276,6 +330,9 @@ impl Training {
         else {
             return;
         };
+        self.activities.close(Activity::Steps, &mut self.record, &now.mark);
+        self.record.data_wait =
+            self.record.data_wait.into_iter().chain(data_wait).reduce(|a, b| a + b);
         let batch_size = self.record.batch_size;
         // An error in the last step leaves the loop just as taking every batch and no more does.
         self.is_mid_steps = !is_exhausted;
@@ -374,6 +431,7 @@ impl Training {
 
     /// Closes the open epoch, and gives the run its outcome if it is over.
     pub fn end_epoch(&mut self, metric: Option<f64>, now: Reading, actions: &mut Actions) {
+        self.activities.close(Activity::Pause, &mut self.record, &now.mark);
         let Some(usage) = self.close_epoch(metric, true, now.clone()) else { return };
         self.is_mid_steps = false;
         let is_first = self.record.curve.len() == 1

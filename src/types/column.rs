@@ -2,6 +2,7 @@
 
 use super::error::{Error, Result};
 use super::event::Value;
+use super::framework::{Precision, Trainer};
 use super::goal::Goal;
 use super::options::Policy;
 use super::reason::Reason;
@@ -233,6 +234,8 @@ text_field! {
     EnergySource: written, named;
     Disturbance: written, named;
     Policy: written, named;
+    Precision: written, named;
+    Trainer: written, named;
     Goal: written, |text: String, _| text.parse();
     WarningKinds:
         |kinds: &WarningKinds, _| Vec::from_iter(kinds.0.iter().cloned()).join(" "),

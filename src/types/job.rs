@@ -54,6 +54,8 @@ pub struct Job {
     pub(crate) max_steps: Option<usize>,
     /// There is no training again, so no run is stopped early.
     pub(crate) has_one_try: bool,
+    /// It was given no batch size, so its runs have whichever their script tells of.
+    pub(crate) takes_scripts_size: bool,
     pub(crate) eta: f64,
     pub(crate) max_slowdown: Option<f64>,
     pub(crate) beta: f64,
@@ -83,6 +85,7 @@ impl Job {
             has_default_epochs: true,
             max_steps: None,
             has_one_try: false,
+            takes_scripts_size: false,
             eta: 0.5,
             max_slowdown: None,
             beta: 2.0,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::error::Error;
+use super::framework::{Precision, Trainer};
 use super::goal::Goal;
 use super::options::named;
 use super::reading::Position;
@@ -144,6 +145,16 @@ pub struct RunRecord {
     pub reference_metric: Option<f64>,
     /// The part of `usage` that no batch size changes: suspensions, and rare long pauses.
     pub paused: Option<Usage>,
+    /// The parts of `usage` that went on the steps themselves, on evaluation and on saving checkpoints.
+    pub in_steps: Option<Usage>,
+    pub in_evaluation: Option<Usage>,
+    pub in_checkpoints: Option<Usage>,
+    /// The part of `in_steps` that the loop waited for its batches, by the host's clock.
+    pub data_wait: Option<Seconds>,
+    /// The share of the computed tokens that were padding.
+    pub padding_share: Option<f64>,
+    pub precision: Option<Precision>,
+    pub trainer: Option<Trainer>,
     /// The devices that it trains on. Formats 1 and 2 lack it.
     pub gpus: Option<usize>,
     /// How many values it has logged.
@@ -344,6 +355,13 @@ impl RunRecord {
             tolerance: None,
             reference_metric: None,
             paused: None,
+            in_steps: None,
+            in_evaluation: None,
+            in_checkpoints: None,
+            data_wait: None,
+            padding_share: None,
+            precision: None,
+            trainer: None,
             gpus: None,
             logged: None,
             ranks: None,

@@ -10,6 +10,7 @@ use super::units::{Seconds, Watts};
 pub const POWER_LIMIT: &str = "power_limit";
 pub const MICRO_BATCH_SIZE: &str = "micro_batch_size";
 pub const CHECKPOINTING: &str = "checkpointing";
+pub const PADDING: &str = "padding";
 /// A run has at most this many settings besides the limit, each with at most this many values.
 pub const MOST_SETTINGS: usize = 8;
 pub const MOST_VALUES: usize = 32;

@@ -155,6 +155,16 @@ table!(
         .result(),
         field!("choices", choices).result().since(3),
         field!("gpus", gpus).since(3),
+        field!("in_steps_time_s", time of in_steps).result().since(3),
+        field!("in_steps_energy_j", energy of in_steps).result().since(3),
+        field!("data_wait_s", data_wait).result().since(3),
+        field!("evaluation_time_s", time of in_evaluation).result().since(3),
+        field!("evaluation_energy_j", energy of in_evaluation).result().since(3),
+        field!("checkpoint_time_s", time of in_checkpoints).result().since(3),
+        field!("checkpoint_energy_j", energy of in_checkpoints).result().since(3),
+        field!("padding_share", padding_share).result().since(3),
+        field!("precision", precision).result().since(3),
+        field!("trainer", trainer).result().since(3),
         field!("logged", logged).stored_only().since(3),
     ]
 );

@@ -60,7 +60,8 @@ fn result_files(input: &[u8]) -> bool {
     let Some(records) = unless_refused(unstable::read_result_files(dir.path(), "job")) else {
         return false;
     };
-    let report = Report::of(&records, Rates { price: Some(0.3), carbon_intensity: Some(400.0) });
+    let report =
+        Report::of(&records, Rates { price: Some(0.3), carbon_intensity: Some(400.0), pue: None });
     let page = fs::read_to_string(report.write(dir.path()).unwrap()).unwrap();
     assert!(!page.contains("<script"));
     // The file's own text is shown as it is.
@@ -78,7 +79,8 @@ fn conversation(input: &[u8]) -> bool {
     let job = Job::new("job").target(Target::at_least(1.0)).batch_sizes([64]).max_epochs(4);
     let mut tuner = Tuner::open(&dir, job).unwrap().gpu(SimulatedGpu::v100()).quiet();
     let ended = tuner.train(|run| {
-        let (mut talk, (ours, theirs)) = (Conversation::new(run, true), UnixStream::pair()?);
+        let (mut talk, (ours, theirs)) =
+            (Conversation::new(run, unstable::SizeSource::Protocol), UnixStream::pair()?);
         talk.join(0, theirs);
         let hello = format!(r#"{{"type":"hello","protocol":1,"token":"{}"}}"#, talk.token());
         let (mut answers, mut next_edge) = (BufReader::new(ours).lines(), String::new());

@@ -17,7 +17,7 @@ from .arrangement import Step
 from .obstacles import UnsafeError
 from .passes import Front, with_gradients
 from .regrouper import Regrouper
-from .samples import count, is_per_sample
+from .samples import count, is_per_sample, tokens_in
 from .weighing import Reduction
 
 # This many batches in a row must have another size than the job's, since an epoch's last may be short.
@@ -57,7 +57,7 @@ class Accumulator:
         if not self._is_declared and self._loop.plan.micro_batch_size:
             regrouper.declare(step.batches, accumulates=False)
         self._is_declared = True
-        regrouper.count_work(batch)
+        self._loop.work.add_tokens(*tokens_in(batch))
         if regrouper.parallel.obstacle is not None:
             return self._own_loss(step)
         regrouper.parallel.begin_forward()

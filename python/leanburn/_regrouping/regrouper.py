@@ -26,7 +26,7 @@ from .passes import Front, Passes, Piece
 from .planner import Choice, NoRoomError, Planner
 from .rehearsal import Handover, Rehearsal
 from .replay import Record
-from .samples import Format, work
+from .samples import Format, computed_tokens
 from .snapshots import RandomState, signals_deferred
 
 # A step is tried this many times while memory runs out. This many odd steps in a row end the tuning.
@@ -136,7 +136,6 @@ class Regrouper:
 
     def trainers_loss(self, batch: Any, call: Callable[[Any], Any], *, is_last: bool) -> Any:
         """The loss that the trainer is to take the backward pass of. `call` is the user's."""
-        self.count_work(batch)
         handover = self._handover
         loss = call(batch) if handover is None else handover.loss(batch, call, is_last=is_last)
         if is_last:
@@ -147,9 +146,6 @@ class Regrouper:
             elif handover is not None and handover.has_failed:
                 self._note_failure(_OtherLossError())
         return loss
-
-    def count_work(self, batch: Any) -> None:
-        self._loop.add_queued_work(work(batch))
 
     def keep(self, obstacle: UnsafeError) -> None:
         choice = self._choice
@@ -207,6 +203,8 @@ class Regrouper:
             after.restore()
         for piece in pieces:
             self._room.note_fit(piece.tokens, piece.width, piece.recomputed)
+        if own_tokens := sum(map(computed_tokens, step.batches)):
+            self._loop.work.add_padding(sum(computed_tokens(piece.batch) for piece in pieces) - own_tokens)
         self._odd_steps = 0
         return rehearsal
 

@@ -248,11 +248,15 @@ def widened(tensor: Any, width: int, filler: int = 0) -> Any:
     return pad(tensor, (0, 0) * (tensor.ndim - 2) + (0, width - tensor.shape[1]), value=filler)
 
 
-def work(batch: Any) -> Any:
-    """The tokens of a batch of text, as a number or a tensor that has not been waited for."""
-    if not isinstance(batch, Mapping) or not _is_text(batch.get("input_ids")):
-        return 0
-    return batch["attention_mask"].count_nonzero() if _is_text(batch.get("attention_mask")) else batch["input_ids"].numel()
+def tokens_in(batch: Any) -> tuple[Any, int]:
+    """A batch's real tokens, which may be a tensor, and those that it computes. Both are 0 if it is no text."""
+    computed = computed_tokens(batch)
+    has_mask = computed > 0 and _is_text(batch.get("attention_mask"))
+    return batch["attention_mask"].count_nonzero() if has_mask else computed, computed
+
+
+def computed_tokens(batch: Any) -> int:
+    return int(batch["input_ids"].numel()) if isinstance(batch, Mapping) and _is_text(batch.get("input_ids")) else 0
 
 
 def extent(batch: Any) -> tuple[int, int]:

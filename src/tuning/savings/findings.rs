@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::baseline::Baseline;
-use super::interval::Z_95;
+use super::interval::{Change, Z_95};
 use super::limit_curve::LimitCurve;
 use super::per_model::{self, RunVariance};
 use super::summary::{Recipe, Summary};
 use crate::tuning::cost::CostModel;
 use crate::tuning::experiment::objective::Objective;
 use crate::types::record::{CURVES_KEPT, Records, RunRecord, Series, by_task};
-use crate::types::units::Usage;
+use crate::types::units::{Usage, Watts};
 
 /// The relative error of an epoch that was measured, as a prediction of the next.
 const EPOCH_HALF_WIDTH: f64 = 0.02;
@@ -206,6 +206,14 @@ impl<'a> Findings<'a> {
             return None;
         }
         self.recipes().into_iter().find(|one| one.is(&Recipe { limit, ..tuned.clone() }))
+    }
+
+    /// That limit and what it would change, if it is shown to save.
+    pub fn unapplied_change(&self) -> Option<(Watts, Change)> {
+        let (better, now) = (self.unapplied()?, self.summary.tuned.per_model?);
+        let deviations = self.curves.get(&better.batch_size)?.deviations(better.limit);
+        let change = Change::new(better.per_model?, now, now, deviations.map(|sd| Z_95 * sd))?;
+        better.limit.zip(Some(change).filter(|change| !change.saving().holds_zero()))
     }
 
     fn choice_at(&self, eta: f64) -> Option<Recipe> {

@@ -1,0 +1,125 @@
+"""Python runs this as it starts under `leanburn run`. It waits for a training, and imports nothing until there is one.
+
+Any Python may run it, so it has no syntax that an old one lacks, and its annotations are comments.
+"""
+
+import os
+import sys
+
+_has_imported = False
+
+
+def _attach():  # type: () -> Any
+    """The module that attaches, or None if the script has leanburn itself or it cannot be loaded."""
+    global _has_imported
+    if _has_imported or "leanburn" not in sys.modules:
+        _has_imported = True
+        # The script may have dropped the launcher's folder from its path, or have another leanburn before it.
+        sys.path.insert(0, _FOLDER)
+        try:
+            return __import__("leanburn._attach", fromlist=["optimizer_steps"])
+        except Exception:  # noqa: BLE001 (the script then runs as it would have)
+            return None
+        finally:
+            sys.path.remove(_FOLDER)
+    return None
+
+
+def _watch_optimizers(module):  # type: (Any) -> None
+    steps = []  # type: list[Any]
+
+    def after_step(optimizer, *_):  # type: (Any, Any) -> None
+        # A compiled step must stay one graph.
+        if sys.modules["torch"].compiler.is_compiling():
+            return
+        if not steps:
+            attach = _attach()
+            steps.append(attach and attach.optimizer_steps)
+        if steps[0]:
+            steps[0].after_step(optimizer)
+
+    # The hook must not fail in a torch that is older than 2.3.
+    _ = module.compiler.is_compiling
+    sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(after_step)
+
+
+def _before(kind, method, function):  # type: (Any, str, str) -> None
+    """Has the `function` of the attaching module called with the object, before each call of its `method`."""
+    native = getattr(kind, method)
+
+    @sys.modules["functools"].wraps(native)  # type: ignore[untyped-decorator]
+    def call(self, *arguments, **options):  # type: (Any, Any, Any) -> Any
+        attach = _attach()
+        if attach:
+            getattr(attach, function)(self)
+        return native(self, *arguments, **options)
+
+    setattr(kind, method, call)
+
+
+_WATCHED = {
+    "torch": _watch_optimizers,
+    "transformers.trainer_callback": lambda module: _before(module.CallbackHandler, "on_train_begin", "to_transformers"),
+    "lightning.pytorch.trainer.trainer": lambda module: _before(module.Trainer, "fit", "to_lightning"),
+    "pytorch_lightning.trainer.trainer": lambda module: _before(module.Trainer, "fit", "to_lightning"),
+}  # type: dict[str, Any]
+
+
+class _Finder:
+    """Finds nothing itself. It has a watched module's function called once that module has been imported."""
+
+    def find_spec(self, name, path=None, target=None):  # type: (str, Any, Any) -> Any
+        if name not in _WATCHED:
+            return None
+        others = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        found = (finder.find_spec(name, path, target) for finder in others if hasattr(finder, "find_spec"))
+        spec = next((spec for spec in found if spec is not None), None)  # type: Any
+        loader = getattr(spec, "loader", None)  # type: Any
+        # Only the loader of a source file is one module's own.
+        if type(loader).__name__ != "SourceFileLoader":
+            return spec
+
+        def exec_module(module):  # type: (Any) -> None
+            del loader.exec_module
+            loader.exec_module(module)
+            _watch(name, module)
+
+        loader.exec_module = exec_module
+        return spec
+
+    def find_distributions(self, *_, **__):  # type: (Any, Any) -> tuple[()]
+        return ()
+
+    def invalidate_caches(self):  # type: () -> None
+        pass
+
+
+def _watch(name, module):  # type: (str, Any) -> None
+    try:
+        _WATCHED.pop(name)(module)
+    except Exception:  # noqa: BLE001 (a version that lacks a name is measured as a whole)
+        return
+
+
+def _run_the_users():  # type: () -> None
+    """Imports the `sitecustomize` that this one hides. That takes its place, if there is one."""
+    sys.path[:] = [path for path in sys.path if os.path.abspath(path) != _HERE]
+    ours = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    except ImportError as error:
+        if getattr(error, "name", __name__) != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, ours)
+
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+_FOLDER = os.path.dirname(os.path.dirname(_HERE))
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any  # noqa: F401 (the comments use it)
+
+if sys.version_info >= (3, 9) and "LEANBURN_SOCKET" in os.environ:
+    sys.meta_path.insert(0, _Finder())
+_run_the_users()

@@ -1,0 +1,277 @@
+"""Scripts that never mention leanburn, alone and under `leanburn run`. Give the names of cases to run only those."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+
+CASES = {}
+VARIABLES = {**os.environ, "OMP_NUM_THREADS": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": "1", "PYTHONPATH": ""}
+PYTHON, TOOLS = sys.executable, Path(sys.executable).parent
+
+
+def case(function):
+    CASES[function.__name__] = function
+    return function
+
+
+def alone(*command, code=0, **variables):
+    ran = subprocess.run(command, env={**VARIABLES, **variables}, capture_output=True, text=True, timeout=600, check=False)
+    assert ran.returncode == code, ran
+    return ran
+
+
+def launched(*command, flags="--gpu none", **options):
+    return alone("leanburn", "run", "--job", "job", *flags.split(), "--", *command, **options)
+
+
+def rows(name):
+    return list(csv.DictReader(Path(f"results/job/{name}.csv").read_text().splitlines()))
+
+
+def report():
+    return json.loads(alone("leanburn", "report", "--format", "json").stdout)[0]
+
+
+def script(text, name="train.py"):
+    Path(name).write_text(text)
+    return name
+
+
+RESNET = """
+import torch, torch.distributed as dist
+from torch import nn
+dist.init_process_group("gloo")
+torch.manual_seed(0)
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.change = nn.Sequential(nn.Conv2d(4, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout(0.1))
+    def forward(self, x):
+        return x + self.change(x)
+model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Conv2d(3, 4, 3), Block(), Block(), nn.Flatten(), nn.Linear(144, 2)))
+data = torch.utils.data.TensorDataset(torch.randn(400, 3, 8, 8), torch.randint(2, (400,)))
+loader = torch.utils.data.DataLoader(data, 2, sampler=torch.utils.data.DistributedSampler(data), num_workers=1)
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+for epoch in range(4):
+    model.train()
+    for images, labels in loader:
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(images), labels).backward()
+        optimizer.step()
+    model.eval()
+    if dist.get_rank() == 0:
+        torch.save(model.state_dict(), "model.pt")
+        print([float(one.double().sum()) for one in model.state_dict().values()])
+dist.destroy_process_group()
+"""
+
+
+@case
+def a_resnet_on_two_ranks_gets_windows_and_the_same_weights():
+    command = [str(TOOLS / "torchrun"), "--standalone", "--nproc-per-node", "2", script(RESNET)]
+    assert launched(*command, flags="--gpu sim:h100 --batch-size 256 --eta 1").stdout == alone(*command).stdout
+    (run,) = rows("runs")
+    assert (run["outcome"], run["ranks"], run["steps"], run["precision"]) == ("completed", "2", "400", "f32"), run
+    assert len({window["power_limit_w"] for window in rows("windows")}) > 1
+    (advice,) = (one for one in report()["advice"] if one["kind"] == "precision")
+    assert advice["changes_model"] and advice["most_saved"] is None
+
+
+SLOW = """
+import json, sys, time, torch
+spent = dict.fromkeys(["data_wait", "evaluation", "checkpoints"], 0.0)
+def pause(kind, seconds):
+    began = time.perf_counter()
+    time.sleep(seconds)
+    spent[kind] += time.perf_counter() - began
+class Slow(torch.utils.data.Dataset):
+    def __len__(self):
+        return 40
+    def __getitem__(self, index):
+        pause("data_wait", 0.03 * (index % 3 == 0))
+        return torch.ones(2)
+first, second = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)
+optimizers = [torch.optim.SGD(one.parameters(), 0.01) for one in (first, second)]
+for epoch in range(5):
+    first.train()
+    for batch in torch.utils.data.DataLoader(Slow()):
+        with torch.autocast("cpu"):
+            second(first(batch)).sum().backward()
+        time.sleep(0.02)
+        for optimizer in optimizers:
+            optimizer.step()
+    first.eval()
+    pause("evaluation", 0.2)
+    torch.save(first.state_dict(), "model.pt")
+    pause("checkpoints", 0.6)
+print(json.dumps(spent))
+"""
+
+
+@case
+def a_slow_loader_and_a_slow_checkpoint_are_named_with_their_shares():
+    ran = launched(PYTHON, script(SLOW))
+    found, (run,) = report(), rows("runs")
+    for kind, seconds in json.loads(ran.stdout).items():
+        part = found["breakdown"][kind]
+        assert abs(part["share"] - seconds / found["spent"]["time_s"]) < 0.03, (kind, seconds, found["breakdown"])
+    assert [one["kind"] for one in found["advice"]] == ["checkpoints", "loader", "evaluation"], found["advice"]
+    assert "Advice: Checkpoints" in ran.stderr and (run["steps"], run["precision"]) == ("200", "half"), run
+
+
+RECIPE = """
+model_name_or_path: tiny
+dataset_name: texts
+output_dir: {}
+max_steps: 30
+per_device_train_batch_size: 2
+gradient_accumulation_steps: 8
+optim: sgd
+learning_rate: 0.01
+bf16: false
+use_cpu: true
+disable_tqdm: true
+"""
+
+
+@case
+def trl_sft_with_a_yaml_file_is_regrouped_and_gives_the_same_weights():
+    import transformers
+    from safetensors.torch import load_file
+
+    alone(PYTHON, str(Path(__file__).with_name("tiny_model.py")))
+    config = transformers.LlamaConfig(vocab_size=256, hidden_size=32, intermediate_size=64, num_hidden_layers=4, num_attention_heads=2)
+    transformers.LlamaForCausalLM(config).save_pretrained("tiny")
+    Path("texts").mkdir()
+    Path("texts/train.jsonl").write_text("".join(json.dumps({"text": "ab c" * (1 + at * 7 % 11)}) + "\n" for at in range(480)))
+    command = [str(TOOLS / "trl"), "sft", "--config"]
+    alone(*command, script(RECIPE.format("alone"), "alone.yaml"), HF_HOME="cache")
+    ran = launched(*command, script(RECIPE.format("tuned"), "tuned.yaml"), HF_HOME="cache")
+    start, own, tuned = (load_file(f"{folder}/model.safetensors") for folder in ("tiny", "alone", "tuned"))
+    distance, update = (torch.cat([(own[name] - other[name]).flatten() for name in own]).norm() for other in (tuned, start))
+    (run,) = rows("runs")
+    assert distance < 1e-4 * update and "leanburn" not in ran.stdout, (distance, update)
+    assert (run["batch_size"], run["start_micro_batch_size"], run["steps"], run["trainer"]) == ("16", "2", "30", "trl_sft"), run
+    assert json.loads(run["start_settings"]).keys() == {"padding", "checkpointing"} and 0 < float(run["padding_share"]) < 0.4, run
+    assert len({(window["micro_batch_size"], window["settings"]) for window in rows("windows")}) > 1
+
+
+CLI = """
+import lightning, torch
+from lightning.pytorch.cli import LightningCLI
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(4, 1)
+    def training_step(self, batch, index):
+        return self.layer(batch).square().mean()
+    def validation_step(self, batch, index):
+        self.log("val_loss", self.layer(batch).square().mean())
+    def train_dataloader(self):
+        return torch.utils.data.DataLoader(torch.randn(800, 4), 8, shuffle=True)
+    val_dataloader = train_dataloader
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters())
+    def on_train_end(self):
+        print(self.layer.weight.tolist(), sorted(self.trainer.logged_metrics))
+LightningCLI(Model, seed_everything_default=0, trainer_defaults={"max_epochs": 3, "enable_progress_bar": False})
+"""
+WITH_CALLBACK = """
+trainer:
+  callbacks:
+    - class_path: leanburn.lightning.LeanburnCallback
+      init_args: {job: job, gpu: sim, max_slowdown: 1.05, keep: [padding, workers]}
+"""
+
+
+@case
+def lightnings_command_gets_the_callback_once_and_takes_it_from_a_file():
+    command = [PYTHON, script(CLI), "fit"]
+    own = alone(*command).stdout
+    assert launched(*command, flags="--gpu sim").stdout == own
+    command += ["--config", script(WITH_CALLBACK, "callback.yaml")]
+    launched(*command, flags="--gpu sim")
+    alone(*command, PYTHONPATH=os.environ["PYTHONPATH"])
+    runs = rows("runs")
+    assert [(run["batch_size"], run["steps"], run["trainer"]) for run in runs] == [("8", "300", "lightning")] * 3, runs
+    assert runs[2]["max_slowdown"] == "1.05" and float(runs[0]["in_steps_time_s"]) > 0
+
+
+STEPS = """
+import sys, torch
+weight = torch.zeros(1, requires_grad=True)
+optimizer = torch.optim.SGD([weight], 0.1)
+def train(steps, update=optimizer.step):
+    for _ in range(steps):
+        weight.sum().backward()
+        update()
+"""
+
+
+@case
+def the_scripts_modules_exit_code_and_own_sitecustomize_stay():
+    Path("site").mkdir()
+    script("print('the users')", "site/sitecustomize.py")
+    look = "import sys; print(sorted(sys.modules), sys.modules['sitecustomize'].__file__, sys.argv)"
+    command, path = [PYTHON, "-c", look, "--batch-size"], str(Path("site").resolve())
+    assert launched(*command, PYTHONPATH=path).stdout == alone(*command, PYTHONPATH=path).stdout
+    libraries = "print(sorted({name.split('.')[0] for name in sys.modules} - {'leanburn', 'sitecustomize', *sys.stdlib_module_names}))"
+    command = [PYTHON, script(f"{STEPS}train(7)\n{libraries}\nsys.exit(5)")]
+    assert launched(*command, code=5).stdout == alone(*command, code=5).stdout
+    launched(*command, flags="--gpu none --no-attach", code=5)
+    assert [(run["outcome"], run["steps"]) for run in rows("runs")] == [("completed", ""), ("failed", "7"), ("failed", "")]
+
+
+@case
+def each_training_of_a_wrapper_is_a_run_and_children_are_left_alone():
+    child = script(f"{STEPS}train(3)\nassert not sys.modules['leanburn._launcher'].__dict__['_give_way']", "child.py")
+    parent = script(f"{STEPS}train(5)\nimport subprocess\nsubprocess.run([sys.executable, {child!r}], check=True)\ntrain(4)")
+    late = script(f"{STEPS}train(2)\nimport leanburn\nlist(leanburn.connect().batches(range(6)))", "late.py")
+    launched("sh", "-ec", f"{PYTHON} {parent}; {PYTHON} {late}")
+    assert [(run["outcome"], run["steps"]) for run in rows("runs")] == [("completed", steps) for steps in "926"]
+
+
+@case
+def a_compiled_update_stays_one_graph():
+    launched(PYTHON, script(f"{STEPS}train(4)\ntrain(4, torch.compile(lambda: optimizer.step(), backend='eager'))\nprint(weight)"))
+    assert rows("runs")[0]["outcome"] == "completed"
+
+
+@case
+def the_batch_size_is_tuned_only_if_the_command_takes_it():
+    flags = "--gpu sim --batch-size 8 --policy sweep --batch-sizes 8,16"
+    launched(PYTHON, script(f"{STEPS}train(20)"), "{batch_size}", flags=flags)
+    ran = launched(PYTHON, "train.py", flags=flags)
+    assert sorted(run["batch_size"] for run in rows("runs")) == ["16", "8", "8"] and "Pass {batch_size}" in ran.stderr
+
+
+@case
+def the_callback_takes_hydras_lists_and_either_name_of_lightning():
+    source = """
+import sys
+sys.modules["lightning"] = None
+import importlib.util
+importlib.util.find_spec = lambda name, found=importlib.util.find_spec: None if name == "lightning" else found(name)
+from leanburn.lightning import LeanburnCallback
+import leanburn, omegaconf, pytorch_lightning
+assert isinstance(LeanburnCallback("job"), pytorch_lightning.Callback)
+with leanburn.tune("job", gpu="none", **omegaconf.OmegaConf.create({"batch_sizes": [4, 8, 16], "keep": ["padding"]})) as run:
+    assert run.batch_size == 8
+"""
+    Path("trial").mkdir()
+    variables = {"PYTHONPATH": os.environ["PYTHONPATH"], "LEANBURN_DIR": str(Path("results").resolve())}
+    alone("env", "-C", "trial", PYTHON, "-c", source, **variables)
+    assert len(rows("runs")) == 1
+
+
+for name in sys.argv[1:] or CASES:
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        CASES[name]()
+        print("passed", name, flush=True)
