@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use leanburn::unstable::{Replay, exact_task};
+use leanburn::unstable::{Replay, exact};
 use leanburn::{BoxError, Job, SimulatedGpu, Target, Tuner};
 
 const HISTORIES: [usize; 3] = [100, 1000, 10_000];
@@ -38,7 +38,7 @@ fn main() -> Result<(), BoxError> {
     let sizes: Vec<usize> = (1..=17).map(|step| 16 * step).collect();
     let job = Job::new("bench").start_at(128);
     let mut replay =
-        Replay::new(&exact_task(&sizes, |size| Some(epochs(size))), job.clone(), true)?;
+        Replay::new(&exact::task(&sizes, |size| Some(epochs(size))), job.clone(), true)?;
     // In memory, so that the time is leanburn's and not that of the disk's sync.
     let results = tempfile::tempdir_in("/dev/shm")?;
     let job = job.target(Target::at_least(1.0)).batch_sizes(sizes);

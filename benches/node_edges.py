@@ -1,6 +1,6 @@
 """What one edge costs when a run spans nodes. Each process stands for a node, and they share a store on loopback.
 
-    python3 benches/node_edges.py 2 4    # with leanburn and PyTorch installed
+python3 benches/node_edges.py 2 4    # with leanburn and PyTorch installed
 """
 
 from __future__ import annotations

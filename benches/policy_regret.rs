@@ -1,7 +1,10 @@
 //! The regret of each policy over 30 recurrences, on generated tasks. Fails if leanburn's is over a
 //! third of Zeus's. Takes the first task's seed and the number of tasks as optional arguments.
 
-use leanburn::unstable::{Replay, random_task, stalling_task};
+#[path = "jobs/tasks.rs"]
+mod tasks;
+
+use leanburn::unstable::Replay;
 use leanburn::{BoxError, Policy};
 use rayon::prelude::*;
 
@@ -15,7 +18,7 @@ const RIVALS: [(&str, Policy, bool); 4] = [
 ];
 
 fn regrets(task: u64, has_stalls: bool) -> leanburn::Result<[f64; 4]> {
-    let (recording, job) = if has_stalls { stalling_task(task) } else { random_task(task) };
+    let (recording, job) = if has_stalls { tasks::stalling(task) } else { tasks::random(task) };
     let mut regrets = [0.0; 4];
     for (regret, (_, policy, may_probe)) in regrets.iter_mut().zip(RIVALS) {
         for seed in 0..SEEDS {

@@ -1,6 +1,6 @@
 """What the Python module adds to a step, with the edges of the windows and the epoch counted in.
 
-    leanburn run --gpu none --dir "$(mktemp -d)" --max-epochs 15 -- python3 benches/python_step.py
+leanburn run --gpu none --dir "$(mktemp -d)" --max-epochs 15 -- python3 benches/python_step.py
 """
 
 import statistics

@@ -56,7 +56,7 @@ impl Trainee {
         self.update(summed.grads());
     }
 
-    /// The same update, in parts of the size that the tuner chooses.
+    /// Takes the update of `step_as_written` in parts of the size that the tuner chooses.
     fn step_tuned(&mut self, run: &Run, batch: &Batch) -> Result<(), BoxError> {
         let weights = vec![1; batch.labels.dims()[0]];
         let (gradients, _) =

@@ -92,18 +92,18 @@ pub mod unstable {
     pub use crate::device::training_device::{Location, PciAddress, located};
     pub use crate::replay::Replay;
     pub use crate::replay::driver::{Machine, Past, drive};
-    pub use crate::replay::generated::{
-        exact as exact_task, random as random_task, stalling as stalling_task,
-    };
+    pub use crate::replay::exact;
     pub use crate::report::{Rates, Report};
     pub use crate::results::result_files::read as read_result_files;
     pub use crate::results::traces::{Selection, read as read_traces};
     pub use crate::tuner::command_meter::CommandMeter;
     pub use crate::tuner::settings::{micro_batch_size, own::declaration};
+    pub use crate::tuning::seeds::{Purpose, Random, stream as random_stream};
+    pub use crate::types::recording::{RecordedSize, Recording};
     pub use crate::types::setting::{Candidate, Declaration};
     #[cfg(feature = "cli")]
     pub use crate::{
         cli::command::main, launcher::conversation::Conversation, launcher::protocol,
-        launcher::script::SizeSource,
+        launcher::settings::SizeSource,
     };
 }

@@ -262,7 +262,7 @@ struct Slots<Sample> {
 }
 
 impl<S: Stages> Order<S> {
-    /// `None` if nobody wants the result any more.
+    /// Runs a task, unless nobody wants its result any more.
     fn attempt<T>(&self, task: impl FnOnce(&S) -> Result<T, BoxError>) -> Option<Done<T>> {
         (!self.pass.is_dropped.load(Ordering::Relaxed)).then(|| {
             let result = catch_unwind(AssertUnwindSafe(|| task(&self.pass.stages)));

@@ -39,7 +39,7 @@ impl ImageSource for Cifar {
         SIDE
     }
 
-    /// It is all in memory already.
+    /// Reads nothing. It is all in memory already.
     fn read(&self, _: usize) -> Result<Vec<u8>, BoxError> {
         Ok(Vec::new())
     }

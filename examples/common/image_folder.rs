@@ -105,7 +105,7 @@ impl ImageFolder {
     }
 }
 
-/// From 8% to all of the area, with sides from 3:4 to 4:3. `None` for a very long image.
+/// Draws a crop of 8% to all of the area, with sides from 3:4 to 4:3. `None` for a very long image.
 fn random_crop(width: f64, height: f64, random: &mut Random) -> Option<image_file::Crop> {
     (0..10).find_map(|_| {
         let area = width * height * random.random_range(0.08..1.0);

@@ -19,13 +19,13 @@ pub trait ImageSource: Send + Sync {
 
     fn classes(&self) -> &[String];
 
-    /// Of its samples, in pixels.
+    /// The side of its square samples, in pixels.
     fn side(&self) -> usize;
 
     /// The part of the loading that may wait for a disk.
     fn read(&self, index: usize) -> Result<Vec<u8>, BoxError>;
 
-    /// `None` for an image that is to be skipped.
+    /// Decodes and augments one image. `None` for an image that is to be skipped.
     fn decode(&self, key: Key, bytes: Result<Vec<u8>, BoxError>) -> Option<Sample>;
 }
 
@@ -74,7 +74,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Those of its images. A slice is a copy, so the whole is not sliced.
+    /// The batch of some of its images. A slice is a copy, so the whole is not sliced.
     pub fn part(&self, images: Range<usize>) -> Batch {
         if images.len() == self.labels.dims()[0] {
             return self.clone();

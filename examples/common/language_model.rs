@@ -33,7 +33,7 @@ impl Model {
         }
     }
 
-    /// Of predicting each byte of the spans from those before it.
+    /// The loss of predicting each byte of the spans from those before it.
     pub fn loss(&self, spans: Tensor<2, Int>) -> Tensor<1> {
         let (count, device) = (spans.dims()[0], spans.device());
         let places = Tensor::<1, Int>::arange(0..CONTEXT as i64, &device).reshape([1, CONTEXT]);

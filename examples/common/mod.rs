@@ -96,7 +96,7 @@ pub fn bad_input(error: impl Into<BoxError>) -> BoxError {
     BadInput(error.into()).into()
 }
 
-/// The same codes as the `leanburn` command's.
+/// Prints any error, and returns an exit code like the `leanburn` command's.
 pub fn exit_code(result: Result<(), BoxError>) -> ExitCode {
     result.map_or_else(
         |error| {

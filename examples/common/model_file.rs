@@ -49,7 +49,7 @@ pub fn unwritable(path: &Path, error: impl std::fmt::Display) -> BoxError {
 }
 
 impl ModelFile {
-    /// Also reads a ResNet of torchvision or timm from a file that ends in `.safetensors`.
+    /// Reads a model file, or a ResNet of torchvision or timm from a file that ends in `.safetensors`.
     pub fn read(path: &Path) -> Result<ModelFile, BoxError> {
         let read = || {
             let metadata = std::fs::metadata(path)?;

@@ -20,7 +20,7 @@ pub enum Architecture {
     Resnet50gn,
 }
 
-/// It is saved with the weights.
+/// What a model is and takes, which is saved with the weights.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ModelCard {
     pub architecture: Architecture,
@@ -40,7 +40,7 @@ pub enum Network {
 }
 
 impl Network {
-    /// With random weights.
+    /// The card's network with random weights.
     pub fn new(card: &ModelCard, device: &Device) -> Network {
         let resnet =
             |plan| Network::ResNet(ResNet::new(plan, card.stem, card.classes.len(), device));

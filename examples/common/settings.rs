@@ -116,7 +116,8 @@ impl Settings {
         }
     }
 
-    /// For the job's name, since these change what a step costs and how many epochs it takes.
+    /// The optimiser and the precision for the job's name, since these change what a step costs and how many epochs it
+    /// takes.
     pub fn suffix(&self) -> String {
         let optimizer =
             (self.optimizer != Optimizer::Sgd).then(|| format!("-{:?}", self.optimizer));
@@ -125,7 +126,7 @@ impl Settings {
         optimizer.into_iter().chain(precision).collect::<String>().to_lowercase()
     }
 
-    /// As one would type them.
+    /// The settings as one would type them.
     pub fn flags(&self) -> String {
         let Settings { lr, optimizer, momentum, weight_decay, label_smoothing, precision } = self;
         let (lr, weight_decay) = (lr.unwrap_or_default(), weight_decay.unwrap_or_default());

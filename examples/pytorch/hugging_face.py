@@ -1,6 +1,6 @@
 """Fine-tunes a language model on a text file with the Trainer. The line marked `# tuner` is all it takes.
 
-    python3 examples/pytorch/hugging_face.py LICENSE-APACHE --accumulate 8
+python3 examples/pytorch/hugging_face.py LICENSE-APACHE --accumulate 8
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Trains the CNN of train.py with Lightning. The line marked `# tuner` is all it takes.
 
-    python3 examples/pytorch/lightning_module.py --devices 2
+python3 examples/pytorch/lightning_module.py --devices 2
 """
 
 import argparse

@@ -1,6 +1,6 @@
-"""Fine-tunes SmolLM2 with LoRA under TRL's defaults. The line marked `# tuner` is all it takes.
+"""Fine-tunes SmolLM2 with LoRA under TRL's defaults. Nothing in it is leanburn's.
 
-python3 examples/pytorch/sft.py    # with trl and peft installed
+leanburn run -- python3 examples/pytorch/sft.py    # with trl and peft installed
 """
 
 import argparse
@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 from datasets import Dataset
-from leanburn.transformers import LeanburnCallback
 from peft import LoraConfig
 from transformers import set_seed
 from trl import SFTConfig, SFTTrainer
@@ -51,9 +50,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=60)
     args = parser.parse_args()
 
-    trainer = trainer_of(args.model, args.steps)
-    trainer.add_callback(LeanburnCallback("sft"))  # tuner
-    trainer.train()
+    trainer_of(args.model, args.steps).train()
 
 
 if __name__ == "__main__":

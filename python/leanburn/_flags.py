@@ -40,7 +40,7 @@ class Keywords:
 
 
 def given(flags: dict[str, object]) -> dict[str, object]:
-    """None and False leave a flag out."""
+    """The flags that are neither None nor False."""
     return {name: value for name, value in flags.items() if value is not None and value is not False}
 
 

@@ -15,7 +15,7 @@ from ._loop import Loop
 from ._pause import Pause
 from ._regrouping.patching import replaced
 from ._settings import MICRO_BATCH_SIZE
-from ._start import attend
+from ._start import tuned_loop
 
 _trainings = itertools.count()
 
@@ -36,7 +36,10 @@ class Training:
 
 
 class Follower:
-    """With no `job`, the script knows nothing of leanburn. Its trainer's sizes then hold, and its logs stay as they are."""
+    """The run of one training of a trainer's.
+
+    With no `job`, the script knows nothing of leanburn. Its trainer's sizes then hold, and its logs stay as they are.
+    """
 
     def __init__(self, job: str | None, flags: dict[str, object], training: Training) -> None:
         self._is_attached = job is None
@@ -108,7 +111,7 @@ def _join(stack: contextlib.ExitStack, job: str, flags: dict[str, object], train
     may_differ = training.are_sizes_searched | (next(_trainings) > 0)
     if may_differ:
         flags |= {name: size for name, size in own_sizes.items() if size and flags.get(name)}
-    loop = stack.enter_context(attend(job, flags, "once", **own_sizes))
+    loop = stack.enter_context(tuned_loop(job, flags, "once", **own_sizes))
     mismatch = _other_batch(loop, training) or _other_micro_batch(loop, training)
     if mismatch is not None and may_differ and _launcher.is_launched():
         # The launcher's first run was chosen before the trainer had its sizes.

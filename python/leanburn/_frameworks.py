@@ -71,7 +71,9 @@ def is_capturing() -> bool:
 def is_gpu_busy() -> bool:
     """Whether this thread's stream still has work, so that the GPU has not been kept waiting."""
     cuda = _cuda()
-    return cuda is not None and not is_capturing() and cuda.current_device() in _torch_gpus() and not cuda.current_stream().query()
+    return (
+        cuda is not None and not is_capturing() and cuda.current_device() in _torch_gpus() and not cuda.current_stream().query()
+    )
 
 
 def is_loader_worker() -> bool:
@@ -80,9 +82,9 @@ def is_loader_worker() -> bool:
 
 
 def gpu_count() -> int:
-    return len(_torch_gpus()) or len({
-        device for array in _jax_arrays() for device in array.devices() if device.platform == "gpu"
-    })
+    return len(_torch_gpus()) or len(
+        {device for array in _jax_arrays() for device in array.devices() if device.platform == "gpu"}
+    )
 
 
 def wait_for_gpus() -> None:
@@ -112,7 +114,7 @@ def _cuda() -> Any:
 
 
 def _torch_gpus() -> list[int]:
-    """Those on which torch holds memory. Waiting for any other would give it a context."""
+    """The GPUs on which torch holds memory. Waiting for any other would give it a context."""
     cuda = _cuda()
     if cuda is None:
         return []

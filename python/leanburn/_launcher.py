@@ -44,7 +44,10 @@ class _Launcher:
             restore_limits(self._program)
 
     def remove_folder_if_dead(self) -> None:
-        """Only the launched process itself knows that nothing after it will import the package from there."""
+        """Removes the folder of a launcher that has died.
+
+        Only the launched process itself knows that nothing after it will import the package from there.
+        """
         if self._is_our_parent and os.getpid() == self._script and os.getppid() != self._process:
             folder = os.path.dirname(self._address)
             if os.path.basename(folder).startswith("leanburn-"):

@@ -163,7 +163,7 @@ class Loop:
                 self._is_granted = self._next_epoch(by_steps=True)
 
     def prepare_settings(self) -> Settings:
-        """For declaring one. A process that has been started to train takes its rank over first."""
+        """The settings, for declaring one. A process that has been started to train takes its rank over first."""
         if self._join is not None:
             self._join(self._has_begun)
         return self.settings
@@ -186,7 +186,10 @@ class Loop:
             self.settings.declare_by("micro_batch_size", MICRO_BATCH_SIZE, own=own, batch=self.local_batch_size())
 
     def set_aside(self, *, is_overhead: bool = False) -> contextlib.AbstractContextManager[None]:
-        """With `is_overhead` it is for a check in the middle of a step, which counts as spent on tuning."""
+        """Keeps a block out of the windows.
+
+        With `is_overhead` it is for a check in the middle of a step, which counts as spent on tuning.
+        """
         steps = self._steps
         return contextlib.nullcontext() if steps is None else steps.set_aside(is_overhead=is_overhead)
 

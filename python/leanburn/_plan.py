@@ -13,7 +13,7 @@ _DEFAULT_EPOCHS = 100
 
 @dataclass(frozen=True)
 class Goal:
-    """Its figures are of the metric times `sign`, so that higher is better."""
+    """A job's target or tolerance. Its figures are of the metric times `sign`, so that higher is better."""
 
     sign: float
     target: float | None = None
@@ -51,7 +51,7 @@ class Plan:
 
     @staticmethod
     def of_flags(flags: dict[str, Any]) -> Plan:
-        """For a training that has no command."""
+        """The plan of a training that has no command."""
         listed = flags.get("batch_sizes", ())
         sizes = sorted(map(int, listed.replace(",", " ").split() if isinstance(listed, str) else listed))
         names = ("seed", "batch_size", "micro_batch_size", "max_epochs", "max_steps")
@@ -63,7 +63,7 @@ class Plan:
         return Plan(**given, start_batch_size=size, has_default_epochs="max_epochs" not in flags, goal=goal)
 
     def filled_from(self, flags: dict[str, Any]) -> Plan:
-        """With the sizes and bounds of `flags` where it has none of its own."""
+        """This plan, with the sizes and bounds of `flags` where it has none of its own."""
         own = Plan.of_flags(flags)
         names = ("batch_size", "start_batch_size", "micro_batch_size", "max_steps")
         filled: dict[str, Any] = {name: getattr(own, name) for name in names if getattr(self, name) is None}
@@ -75,10 +75,10 @@ class Plan:
         return dataclasses.asdict(self)
 
     def afresh(self) -> Plan:
-        """The same for another model."""
+        """This plan for another model."""
         return dataclasses.replace(self, epochs_done=0, steps_done=0)
 
     def untuned(self) -> Plan:
-        """For another try at the user's own batch size."""
+        """The plan for another try at the user's own batch size."""
         goal = self.goal and dataclasses.replace(self.goal, least=None)
         return dataclasses.replace(self.afresh(), batch_size=self.start_batch_size, learning_rate_factor=1.0, goal=goal)

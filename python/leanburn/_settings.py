@@ -78,7 +78,7 @@ class Settings:
         self._levels = dict.fromkeys(self._levels, 0)
 
     def check_reads(self, steps_in_run: int, step: int) -> None:
-        """In rank 0, at an edge. A setting that the loop does not read would not be applied, so it is kept."""
+        """In rank 0, at an edge, keeps each setting that the loop does not read, since it would not be applied."""
         self.hear_ranks()
         unjudged = steps_in_run - self._judged_at
         if unjudged >= _STEPS_JUDGED:
@@ -125,7 +125,10 @@ class Settings:
                 self._tell(fields)
 
     def _rule_out(self, names: Iterable[str], **fields: object) -> None:
-        """With several ranks, this one takes the user's values until the next edge, so that none waits for another."""
+        """Tells the command of an obstacle.
+
+        With several ranks, this one takes the user's values until the next edge, so that none waits for another.
+        """
         ranks = self._session.ranks
         if ranks.count == 1 and self._channel:
             self.decide(lambda: self._tell(fields))

@@ -35,7 +35,7 @@ def tune(job: str, **flags: object) -> Iterator[Run]:
     Under `leanburn run` it joins the launcher, whose flags go first. With several ranks, call it in each,
     once the process group is set up.
     """
-    with attend(job, flags, "once") as loop:
+    with tuned_loop(job, flags, "once") as loop:
         yield Run(loop)
 
 
@@ -46,7 +46,7 @@ def train(job: str, function: Callable[[Run], _Model], **flags: object) -> _Mode
     batch size that the tuner chose.
     """
     models: list[_Model] = []
-    with attend(job, flags, "again") as loop:
+    with tuned_loop(job, flags, "again") as loop:
         while True:
             try:
                 model = function(Run(loop))
@@ -68,7 +68,7 @@ def train(job: str, function: Callable[[Run], _Model], **flags: object) -> _Mode
 
 
 @contextlib.contextmanager
-def attend(job: str, flags: dict[str, object], tries: Tries, **own_sizes: int | None) -> Iterator[Loop]:
+def tuned_loop(job: str, flags: dict[str, object], tries: Tries, **own_sizes: int | None) -> Iterator[Loop]:
     """Gives the loop of one model, and ends it with the block or else with the interpreter.
 
     `own_sizes` are a trainer's. Under the launcher, they hold for any model after the process's first.

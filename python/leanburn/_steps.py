@@ -31,7 +31,14 @@ class Steps:
     """
 
     def __init__(
-        self, session: Session, settings: Settings, number: int, length: int | None, before: int, work: Work, look: Callable[[], None]
+        self,
+        session: Session,
+        settings: Settings,
+        number: int,
+        length: int | None,
+        before: int,
+        work: Work,
+        look: Callable[[], None],
     ) -> None:
         self._session, self._settings, self._length, self._before = session, settings, length, before
         self._work, self._look = work, look

@@ -73,7 +73,7 @@ def watch_checkpoints(follower: Follower, trainer: Any) -> None:
 
 
 def name_of(trainer: Any) -> str:
-    """As the protocol has it."""
+    """The trainer's library, as the protocol has it."""
     is_sft = any(kind.__name__ == "SFTTrainer" and _trl_rows(kind) for kind in type(trainer).__mro__)
     return "trl_sft" if is_sft else "transformers"
 

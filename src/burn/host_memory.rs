@@ -31,7 +31,8 @@ fn status() -> Option<Status> {
     Status::from_file("/proc/self/status").ok()
 }
 
-/// `None` if the group has no limit. The page cache counts as room, since the kernel can take it back.
+/// The bytes that a cgroup has left, or `None` if it has no limit. The page cache counts as room, since the kernel can
+/// take it back.
 fn room_in_cgroup(folder: &Path) -> Option<u64> {
     let limit: u64 = read_to_string(folder.join("memory.max")).ok()?.trim().parse().ok()?;
     let usage = read_to_string(folder.join("memory.stat")).ok()?;

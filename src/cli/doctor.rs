@@ -3,8 +3,6 @@
 use std::fmt::Display;
 use std::process::ExitCode;
 
-use procfs_core::FromRead;
-use procfs_core::process::Status;
 use serde_json::{Map, Value, json};
 
 use super::output::{print, say};
@@ -14,13 +12,11 @@ use crate::device::helper::protocol::{Answer, Request};
 use crate::device::nvidia::card::{self, Card};
 use crate::device::nvidia::cuda::Cuda;
 use crate::device::nvidia::fault::Fault;
-use crate::device::nvidia::limit_record::{self, StateDir};
+use crate::device::nvidia::limit_record::StateDir;
 use crate::device::nvidia::visible::{self, Visible};
 use crate::device::nvidia::{cuda_timer, limiter};
 use crate::device::{self, CONTROL_VARIABLE};
 use crate::{PowerControl, Result, Seconds, Watts};
-
-const CAP_SYS_ADMIN: u64 = 1 << 21;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example: leanburn doctor --self-test --format json > doctor.json")]
@@ -227,16 +223,11 @@ fn control(card: &Card, mode: PowerControl) -> String {
             Ok(_) => "not now: another job controls it.".to_owned(),
             Err(fault) => format!("no: {fault}."),
         }
-    } else if limit_record::user_id() != 0 || !has_admin_capability() {
+    } else if !limiter::has_permission() {
         format!("likely not, for want of permission. {}.", limiter::PERMISSION_REMEDY)
     } else if let Err(error) = StateDir::existing() {
         format!("no: {}.", limiter::state_fault(&error))
     } else {
         "likely: this process has the permission.".to_owned()
     }
-}
-
-fn has_admin_capability() -> bool {
-    let status = Status::from_file("/proc/self/status");
-    status.ok().is_none_or(|status| status.capeff & CAP_SYS_ADMIN != 0)
 }

@@ -5,14 +5,12 @@ use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use super::later_flags::Deferred;
 use crate::types::warning::{Warning, WarningKind};
-use crate::{Error, Gpu, Job, Policy, PowerControl, Result, Target, Tuner};
+use crate::{Budget, Error, Gpu, Job, Policy, PowerControl, Result, Target, Tuner};
 
 /// The tuner's flags, to flatten into a `clap` parser. Each overrides the job that you give it.
 ///
-/// A flag that a later release adds cannot clash with yours: if you have one of that name, the
-/// tuner's becomes `--leanburn-NAME`. The flags' ids are their names after
+/// No flag of yours may have the name of one of these. Their ids are their names after
 /// `leanburn_`, as in `leanburn_max_epochs`.
 ///
 /// ```
@@ -103,14 +101,40 @@ pub struct Flags {
     #[arg(id = "leanburn_seed", long = "seed", value_name = "N")]
     seed: Option<u64>,
 
-    #[command(flatten)]
-    later: Deferred,
+    /// Train the whole schedule, at the cheapest batch size whose final metric is within X of the starting size's
+    #[arg(
+        id = "leanburn_tolerance",
+        long = "tolerance",
+        value_name = "X",
+        allow_negative_numbers = true
+    )]
+    tolerance: Option<f64>,
+
+    /// The most steps that a run may take
+    #[arg(id = "leanburn_max_steps", long = "max-steps", value_name = "N")]
+    max_steps: Option<usize>,
+
+    /// The part of a batch that you compute at once. The tuner then chooses it within the run
+    #[arg(id = "leanburn_micro_batch_size", long = "micro-batch-size", value_name = "N")]
+    micro_batch_size: Option<usize>,
+
+    /// Leave these settings as they are: micro_batch_size, checkpointing, padding, workers, or your own
+    #[arg(id = "leanburn_keep", long = "keep", value_name = "NAME,NAME", value_delimiter = ',')]
+    keep: Vec<String>,
+
+    /// Give up on the target after this much, and keep the closest model: 3runs, 12h or 2kWh
+    #[arg(id = "leanburn_budget", long = "budget", value_name = "AMOUNT")]
+    budget: Option<Budget>,
+
+    /// Repeat the run that has this batch size and seed in runs.csv
+    #[arg(id = "leanburn_repeat", long = "repeat", value_name = "SIZE,SEED", value_parser = parse_repeat)]
+    repeat: Option<(usize, u64)>,
 }
 
 #[derive(Clone, Debug)]
 struct Sizes(Vec<usize>);
 
-/// So that the help and the shells' completions list the names.
+/// A parser of one of `names`, which the help and the shells' completions then list.
 pub(super) fn one_of<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
 where
     T: FromStr<Err = Error> + Clone + Send + Sync + 'static,
@@ -123,6 +147,15 @@ pub(super) fn default_dir() -> PathBuf {
     std::env::var_os("LEANBURN_DIR")
         .filter(|dir| !dir.is_empty())
         .map_or("results".into(), Into::into)
+}
+
+fn parse_repeat(text: &str) -> Result<(usize, u64)> {
+    let pair = text
+        .split_once(',')
+        .and_then(|(size, seed)| size.trim().parse().ok().zip(seed.trim().parse().ok()));
+    pair.ok_or_else(|| {
+        Error::input("give the run's batch_size and seed from runs.csv, as in 128,2718281828.")
+    })
 }
 
 fn parse_sizes(text: &str) -> Result<Sizes> {
@@ -167,10 +200,10 @@ impl Flags {
     }
 
     pub(super) fn open_as_is(&self, job: Job) -> Result<Tuner> {
-        let is_in_vain =
+        let has_unused_sizes =
             !job.varies_size() && self.batch_sizes.as_ref().is_some_and(|sizes| sizes.0.len() > 1);
         let tuner = Tuner::open(&self.dir, job)?;
-        if is_in_vain {
+        if has_unused_sizes {
             let message = "with no target, only the starting size of --batch-sizes is used. Add --target, --tolerance or --policy sweep.";
             tuner.events().warn(Warning::new(WarningKind::UnusedSizes, message));
             tuner.events().flush();
@@ -185,22 +218,21 @@ impl Flags {
     pub(super) fn apply(&self, mut job: Job) -> Result<Job> {
         job.rate_size = Some(job.starting_size()).filter(|&size| size > 0);
         job.name = self.job.clone().unwrap_or(job.name);
-        let later = &self.later.0;
         let lower_is_better = self.lower_is_better
             || job.lower_is_better
             || job.target.is_some_and(|target| target.lower_is_better);
         // A goal among the flags takes the place of the program's own.
-        let own_target = job.target.filter(|_| later.tolerance.is_none());
+        let own_target = job.target.filter(|_| self.tolerance.is_none());
         let value = self.target.or(own_target.map(|target| target.value));
         job.target = value.map(|value| Target { value, lower_is_better });
-        job.tolerance = later.tolerance.or(job.tolerance.filter(|_| self.target.is_none()));
+        job.tolerance = self.tolerance.or(job.tolerance.filter(|_| self.target.is_none()));
         job.lower_is_better = lower_is_better && job.tolerance.is_some();
         if self.lower_is_better && job.target.is_none() && job.tolerance.is_none() {
             return Err(Error::input(
                 "--lower-is-better needs a target or a tolerance. Add --target or --tolerance.",
             ));
         }
-        (job.budget, job.repeat) = (later.budget.or(job.budget), later.repeat.or(job.repeat));
+        (job.budget, job.repeat) = (self.budget.or(job.budget), self.repeat.or(job.repeat));
         // The program's own sizes give way where they would clash with the user's.
         match (self.batch_size, &self.batch_sizes) {
             (Some(start), None) => {
@@ -219,10 +251,10 @@ impl Flags {
         }
         job.max_epochs = self.max_epochs.unwrap_or(job.max_epochs);
         job.has_default_epochs &= self.max_epochs.is_none();
-        job.max_steps = later.max_steps.or(job.max_steps);
-        job.micro_batch_size = later.micro_batch_size.or(job.micro_batch_size);
+        job.max_steps = self.max_steps.or(job.max_steps);
+        job.micro_batch_size = self.micro_batch_size.or(job.micro_batch_size);
         job.keep.extend(
-            later.keep.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()),
+            self.keep.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()),
         );
         job.eta = self.eta.unwrap_or(job.eta);
         job.max_slowdown = self.max_slowdown.or(job.max_slowdown);

@@ -6,7 +6,6 @@ mod export;
 mod flags;
 mod helper;
 mod history;
-mod later_flags;
 mod measure;
 mod node;
 mod output;

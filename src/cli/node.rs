@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::output::say;
-use crate::device::nodes::{News, Node};
+use crate::device::node_reports::{Node, NodeUsage};
 use crate::device::{self, Request, Subject, Work};
 use crate::events::console;
 use crate::launcher::child::PASSED_ON;
@@ -78,7 +78,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let mut told_shared = state.shared_time;
     let calls = std::io::stdin().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
     for call in calls {
-        let mut news = News::default();
+        let mut news = NodeUsage::default();
         match call {
             Call::Mark => {
                 let now = monitor.mark(Work::default(), false);

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use rayon::prelude::*;
 
 use super::output::{aligned, say};
-use crate::replay::{Replay, generated};
+use crate::replay::{Replay, exact};
 use crate::results::tables;
 use crate::results::traces::{self, Selection};
 use crate::types::record::RunRecord;
@@ -129,7 +129,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         None => {
             job.start = job.start.or(Some(DEMO_START));
             (
-                generated::exact(&DEMO_SIZES, |size| Some(12 + size / 32)),
+                exact::task(&DEMO_SIZES, |size| Some(12 + size / 32)),
                 "Replayed from a SIMULATED trace: no figure here was measured.",
             )
         }

@@ -48,7 +48,7 @@ impl Results {
             .filter_map(|entry| entry.file_name().into_string().ok())
     }
 
-    /// Those of `known` that --job names.
+    /// The jobs of `known` that --job names.
     pub fn chosen(&self, mut known: BTreeSet<String>) -> Result<BTreeSet<String>> {
         // A name becomes a folder, and a shared history may hold any text.
         known.retain(|name| check_name(name).is_ok());

@@ -12,7 +12,7 @@ use super::output::{complain, say, warn};
 use crate::launcher::child::{self, Ended};
 use crate::launcher::parent::Parent;
 use crate::launcher::script::{BATCH_SIZE, LEARNING_RATE, Script};
-use crate::launcher::{Attended, Launcher};
+use crate::launcher::{Launcher, ScriptEnd};
 use crate::types::job::check_name;
 use crate::types::text::printable;
 use crate::{Error, Job, LrScaling, Outcome, Policy, Result, Tuner};
@@ -48,7 +48,7 @@ pub struct Args {
     #[arg(long)]
     no_attach: bool,
 
-    /// For the Python package: attend the process that started this one, for one run or for as many as it takes
+    /// For the Python package: serve the process that started this one, for one run or for as many as it takes
     #[arg(long, hide = true, value_parser = ["once", "again"], conflicts_with_all = ["command", "probes"], requires = "parent")]
     for_parent: Option<String>,
 
@@ -217,13 +217,13 @@ fn train(args: &Args, is_invited: Rc<Cell<bool>>) -> Result<ExitCode> {
         }
         tuner.set_job(job.clone());
         match (trained, must_reach) {
-            (Ok(Attended::ToItsEnd(None)), Some(target)) => {
+            (Ok(ScriptEnd::Followed(None)), Some(target)) => {
                 return Err(Error::not_reached(format!(
                     "the script ended before it reported a metric of {target}. Train for longer, \
                      report the metric after each evaluation, or leave the target out."
                 )));
             }
-            (Ok(Attended::ToItsEnd(Some(outcome))), Some(target))
+            (Ok(ScriptEnd::Followed(Some(outcome))), Some(target))
                 if outcome != Outcome::Reached && !takes_closest =>
             {
                 sum_up(&tuner);

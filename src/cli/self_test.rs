@@ -166,7 +166,8 @@ fn disturbance(card: &Card, ticks: Option<Ticks>, length: Seconds) -> Check {
         .judged(share >= read_loss::LEAST_SHARE, "Reads disturb it, so leanburn samples the power.")
 }
 
-/// With only two reads of the counter, so that they cannot be the cause of a difference.
+/// Compares the counter with the power. It takes only two reads of the counter, so that they cannot be the cause of a
+/// difference.
 fn agreement(card: &Card, ticks: Option<Ticks>, length: Seconds, is_busy: bool) -> Check {
     const NAME: &str = "counter/power";
     let draws = ticks.and_then(|(tick, period)| {

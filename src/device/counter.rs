@@ -51,7 +51,7 @@ impl CounterSteps {
         self.steps.len() - self.steps.partition_point(|&(time, _)| time <= moment)
     }
 
-    /// `None` until the counter has moved twice. Beyond the last step this extrapolates.
+    /// The energy up to `at`, or `None` until the counter has moved twice. Beyond the last step this extrapolates.
     pub fn energy_at(&self, at: Seconds) -> Option<Joules> {
         let last = self.steps.len().checked_sub(1).filter(|&last| last > 0)?;
         let after = self.steps.partition_point(|&(time, _)| time < at).clamp(1, last);

@@ -41,7 +41,7 @@ impl EnergyLog {
         self.gaps.retain(|&(_, end)| end <= moment);
     }
 
-    /// `None` within a gap. Past the end of the log this extrapolates.
+    /// The energy at that moment, or `None` within a gap. Past the end of the log this extrapolates.
     pub fn reading_at(&self, at: Seconds) -> Option<EnergyTotal> {
         let gaps = self.gaps.partition_point(|&(_, end)| end <= at);
         let is_in_gap = self.gaps.get(gaps).is_some_and(|&(start, _)| start < at);

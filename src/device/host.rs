@@ -28,7 +28,7 @@ pub fn cpu_name() -> String {
     info.as_ref().and_then(|info| info.model_name(0)).unwrap_or("CPU").to_owned()
 }
 
-/// The same for all processes under one running kernel.
+/// An id that is the same for all processes under one running kernel.
 pub fn boot_id() -> String {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
 }

@@ -1,7 +1,7 @@
 //! What the tuner needs of the hardware. Another vendor's GPUs are one more implementation.
 
 use super::host;
-use super::nodes::News;
+use super::node_reports::NodeUsage;
 use crate::types::reading::{EnergyTotal, Hardware};
 use crate::types::record::{Disturbance, EnergySource};
 use crate::types::units::{Seconds, Watts};
@@ -58,8 +58,8 @@ pub trait Device: Send {
         self.hardware().found_limit.map_or(Ok(()), |found| self.set_limit(found))
     }
 
-    /// For a run on several nodes.
-    fn hear(&mut self, _news: &News) {}
+    /// Takes what the run's other nodes have measured.
+    fn hear(&mut self, _news: &NodeUsage) {}
 }
 
 /// The part of a device that measures energy.
@@ -69,8 +69,8 @@ pub trait Meter {
     /// The time on the meter's own clock.
     fn now(&self) -> Seconds;
 
-    /// The same, at the edge of a span whose energy is wanted as exactly as can be.
-    /// `is_final` says that its energy will not be asked for again.
+    /// The time on the meter's clock, at the edge of a span whose energy is wanted as exactly as can be. `is_final`
+    /// says that its energy will not be asked for again.
     fn mark(&self, _is_final: bool) -> Seconds {
         self.now()
     }

@@ -1,7 +1,8 @@
 //! Takes readings from a device and sets its limit, and outlives any fault of either.
 
 use super::interface::{Device, NotSet, Work};
-use super::nodes::{self, News};
+use super::node_reports::NodeUsage;
+use super::nodes;
 use super::request::Warn;
 use super::training_device::TrainingDevice;
 use crate::types::reading::{DeviceState, EnergyTotal, Hardware, Mark};
@@ -162,11 +163,11 @@ impl Monitor {
         })
     }
 
-    pub fn hear(&mut self, news: &News) {
+    pub fn hear(&mut self, news: &NodeUsage) {
         self.device.hear(news);
     }
 
-    /// If one node cannot set its limit, none does.
+    /// Stops setting the limit, since another node cannot.
     pub fn give_up_for_another_node(&mut self) {
         if self.control == Control::Ours {
             (self.warn)(nodes::not_set());

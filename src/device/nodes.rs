@@ -2,9 +2,8 @@
 //!
 //! Between two edges the others' energy is spread as this node's own is.
 
-use serde::{Deserialize, Serialize};
-
 use super::interface::{Device, Meter, NotSet, Work};
+use super::node_reports::{Node, NodeUsage};
 use super::request::Warn;
 use crate::types::reading::{EnergyTotal, Hardware};
 use crate::types::record::{Disturbance, EnergySource};
@@ -14,36 +13,6 @@ use crate::types::warning::{Warning, WarningKind};
 /// All devices are taken to have used this much each already. Two nodes' marks are some milliseconds
 /// apart, so a short span alone would give any ratio.
 const PRIOR: Joules = Joules(200.0);
-
-/// What another node says of itself at the start.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Node {
-    pub name: String,
-    pub devices: usize,
-    pub ranks: usize,
-    pub found_limit_w: Option<f64>,
-    pub top_power_w: Option<f64>,
-    /// `None` if it may set none.
-    pub lowest_limit_w: Option<f64>,
-    /// `None` if it has no meter.
-    pub meter_lag_s: Option<f64>,
-}
-
-/// What has happened since the last edge. Each field adds up over the nodes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct News {
-    pub energy_j: f64,
-    /// What the meters have since learnt of the span before.
-    pub correction_j: f64,
-    /// How long other processes have used the devices.
-    pub shared_s: f64,
-    /// These count nodes.
-    pub unmetered: f64,
-    pub throttled: f64,
-    pub shared: f64,
-    pub not_set: f64,
-}
 
 pub struct Nodes {
     local: Box<dyn Device>,
@@ -161,7 +130,7 @@ impl Device for Nodes {
         self.local.restore_limit()
     }
 
-    fn hear(&mut self, news: &News) {
+    fn hear(&mut self, news: &NodeUsage) {
         let (now, is_first) = (self.mark(false), self.edges.len() == 1);
         let Some(last) = self.edges.last_mut() else { return };
         last.1.energy += Joules(if is_first { 0.0 } else { news.correction_j });

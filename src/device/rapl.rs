@@ -101,7 +101,7 @@ impl Meter for RaplMeter {
         EnergySource::Rapl
     }
 
-    /// These counters move every millisecond, so a reading made now is exact.
+    /// Reads the counters, and tells the time. These counters move every millisecond, so a reading made now is exact.
     fn now(&self) -> Seconds {
         poll(&mut lock(&self.packages))
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::nodes::Node;
+use super::node_reports::Node;
 use super::selection::Gpu;
 use super::training_device::TrainingDevice;
 use crate::types::options::PowerControl;

@@ -67,7 +67,7 @@ impl TrainingDevice {
         located(move || Location::Cuda(index))
     }
 
-    /// For a framework that queues work of its own: `wait` returns when all of it is done. It is
+    /// Says how to wait for a framework that queues work of its own. `wait` returns when all of it is done. It is
     /// called on the training thread, at the edges of windows and epochs.
     pub fn wait_with(
         self,

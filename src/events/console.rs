@@ -24,7 +24,7 @@ pub struct StepCount {
 }
 
 impl StepCount {
-    /// `None` if the loop has counted none.
+    /// The padding tokens so far, if the loop has counted any.
     pub fn padding(&self) -> Option<u64> {
         Some(self.padding.load(Ordering::Relaxed)).filter(|&tokens| tokens > 0)
     }

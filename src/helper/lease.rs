@@ -11,16 +11,15 @@ use super::log;
 use crate::device::NotSet;
 use crate::device::helper::protocol::Answer;
 use crate::device::nvidia::card::{self, Card, Milliwatts};
+use crate::device::nvidia::fault::Fault;
 use crate::device::nvidia::limiter::{ClaimError, Limiter, NvmlLimiter};
 use crate::lock::lock;
-use crate::types::error::{Error, Result};
 use crate::types::units::Watts;
 
 /// Accounts below this are the system's, such as that of the display server.
 const FIRST_HUMAN_USER: u32 = 1000;
 
 pub struct Gpus {
-    pub cards: Vec<Card>,
     /// The user who has a lease on each, by its UUID.
     pub tenants: Mutex<BTreeMap<String, u32>>,
     lowest: Milliwatts,
@@ -41,24 +40,23 @@ struct Lease {
 }
 
 impl Gpus {
-    /// Puts back what a helper that was killed has left.
-    pub fn open(lowest: Option<Watts>, may_be_none: bool) -> Result<Gpus> {
-        let cards = match card::all() {
-            Err(fault) if !may_be_none => return Err(Error::device(format!("{fault}."))),
-            cards => Vec::from_iter(cards.into_iter().flatten().flatten()),
-        };
-        for card in &cards {
+    /// Puts back what a helper that was killed has left. The driver may come later, so having no GPU is no error.
+    pub fn open(lowest: Option<Watts>) -> Gpus {
+        for card in &cards()
+            .inspect_err(|fault| log(format_args!("there is no GPU yet: {fault}")))
+            .unwrap_or_default()
+        {
             if let Err(Answer::Refused { cause }) = claim(card) {
                 log(format_args!("{card}: {cause}"));
             }
         }
-        Ok(Gpus { cards, tenants: Mutex::default(), lowest: lowest.unwrap_or_default().into() })
+        Gpus { tenants: Mutex::default(), lowest: lowest.unwrap_or_default().into() }
     }
+}
 
-    fn card(&self, uuid: &str) -> Result<&Card, Answer> {
-        let card = self.cards.iter().find(|card| card.uuid == uuid && !card.is_split_by_mig());
-        card.ok_or_else(|| refused("it has no whole GPU with that UUID"))
-    }
+/// The cards that answer now. NVML is open only for as long as one of them is held.
+pub fn cards() -> Result<Vec<Card>, Fault> {
+    Ok(card::all_for_now()?.into_iter().flatten().collect())
 }
 
 impl Leases {
@@ -67,7 +65,7 @@ impl Leases {
     }
 
     pub fn range(&self, uuid: &str) -> Answer {
-        match self.gpus.card(uuid).map(Card::limit_range) {
+        match self.card(uuid).map(|card| card.limit_range()) {
             Err(refusal) => refusal,
             Ok(_)
                 if lock(&self.gpus.tenants).contains_key(uuid) && !self.held.contains_key(uuid) =>
@@ -91,8 +89,17 @@ impl Leases {
         });
     }
 
+    fn card(&self, uuid: &str) -> Result<Card, Answer> {
+        if let Some(lease) = self.held.get(uuid) {
+            return Ok(lease.card.clone());
+        }
+        let cards = cards().map_err(|fault| refused(&fault.to_string()))?;
+        let card = cards.into_iter().find(|card| card.uuid == uuid && !card.is_split_by_mig());
+        card.ok_or_else(|| refused("it has no whole GPU with that UUID"))
+    }
+
     fn try_set(&mut self, uuid: &str, limit: Option<Milliwatts>) -> Result<(), Answer> {
-        let (card, user) = (self.gpus.card(uuid)?, self.user);
+        let (card, user) = (&self.card(uuid)?, self.user);
         if let Some(limit) = limit {
             may_lower(card, user).map_err(|cause| refused(&format!("{cause} on {card}")))?;
             if limit < self.gpus.lowest {

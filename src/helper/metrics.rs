@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use super::lease::Gpus;
+use super::lease::{self, Gpus};
 use super::log;
 use crate::device::nvidia::card::Card;
 use crate::lock::lock;
@@ -32,12 +32,12 @@ pub fn keep_writing(path: &Path, gpus: Arc<Gpus>) -> Result<()> {
 }
 
 fn text(gpus: &Gpus) -> String {
-    let tenants = lock(&gpus.tenants).clone();
+    let (tenants, cards) = (lock(&gpus.tenants).clone(), lease::cards().unwrap_or_default());
     let gauge = |name: &str, help: &str, value: &dyn Fn(&Card) -> Option<f64>| {
         let line = |card: &Card| {
             Some(format!("leanburn_gpu_{name}{{uuid={:?}}} {}\n", card.uuid, value(card)?))
         };
-        let lines: String = gpus.cards.iter().filter_map(line).collect();
+        let lines: String = cards.iter().filter_map(line).collect();
         format!("# HELP leanburn_gpu_{name} {help}\n# TYPE leanburn_gpu_{name} gauge\n{lines}")
     };
     [

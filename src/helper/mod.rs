@@ -2,10 +2,10 @@
 //!
 //! Each connection has a thread that owns its leases, so they end when it does, and it holds up no other.
 
-pub mod accounts;
 mod energy;
 mod lease;
 mod metrics;
+pub mod users;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -42,8 +42,8 @@ pub struct Settings {
 
 /// Returns only with an error. A signal ends the process, after the limits are back.
 pub fn serve(settings: &Settings) -> Result<()> {
-    let group = settings.group.as_deref().map(accounts::group_id).transpose()?;
-    let gpus = Arc::new(Gpus::open(settings.lowest_limit, settings.offers_rapl)?);
+    let group = settings.group.as_deref().map(users::group_id).transpose()?;
+    let gpus = Arc::new(Gpus::open(settings.lowest_limit));
     let energy = settings.offers_rapl.then(Energy::start).transpose()?;
     if let Some(path) = &settings.metrics {
         metrics::keep_writing(path, Arc::clone(&gpus))?;
@@ -60,7 +60,7 @@ pub fn serve(settings: &Settings) -> Result<()> {
     let mut tokens = BTreeMap::<u32, Arc<()>>::new();
     loop {
         let accepted =
-            listener.accept().and_then(|(stream, _)| Ok((accounts::caller(&stream)?, stream)));
+            listener.accept().and_then(|(stream, _)| Ok((users::caller(&stream)?, stream)));
         let Ok((user, stream)) = accepted else {
             thread::sleep(PAUSE);
             continue;
@@ -72,7 +72,7 @@ pub fn serve(settings: &Settings) -> Result<()> {
             // With no thread the stream is closed, which the client sees.
             let _ = thread::Builder::new().spawn(move || {
                 let _token = token;
-                let _ = attend(stream, leases, energy.as_deref());
+                let _ = answer_requests(stream, leases, energy.as_deref());
             });
         }
     }
@@ -96,7 +96,7 @@ fn listen(path: &Path, group: Option<u32>) -> io::Result<UnixListener> {
     Ok(listener)
 }
 
-fn attend(
+fn answer_requests(
     mut stream: UnixStream,
     mut leases: Leases,
     energy: Option<&Mutex<Energy>>,

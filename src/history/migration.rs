@@ -14,7 +14,7 @@ const SCRIPTS: [&str; 3] =
     [include_str!("formats/1.sql"), include_str!("formats/2.sql"), include_str!("formats/3.sql")];
 pub const LATEST: i64 = SCRIPTS.len() as i64;
 
-/// In SQLite's dialect, for one transaction. An empty database has format 0.
+/// The statements that migrate a history, in SQLite's dialect, for one transaction. An empty database has format 0.
 pub fn script(from: i64) -> String {
     let step = |(script, format): (&str, i64)| match format {
         1 => format!("{script} INSERT INTO identity VALUES ('{}');", super::sql::new_id()),

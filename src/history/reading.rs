@@ -63,7 +63,7 @@ impl History {
             .collect())
     }
 
-    /// Of the rows that the CSV file of `table` should have.
+    /// The tally of the rows that the CSV file of `table` should have.
     pub fn tally(&self, job: &str, table: &str) -> Result<Tally> {
         let ended = if table == "runs" { "AND outcome IS NOT NULL" } else { "" };
         let query = format!(
@@ -97,7 +97,7 @@ impl History {
         })
     }
 
-    /// As [`History::records`], with the logs.
+    /// All that is kept of a job, its logs included.
     pub fn records_with_logs(&self, job: &str) -> Result<Records> {
         let mut records = self.records(job)?;
         // An earlier format has no such table, and no run that has logged.

@@ -58,7 +58,7 @@ pub fn waiting(job_folder: &Path) -> Vec<String> {
     fs::read_dir(job_folder).into_iter().flatten().flatten().filter_map(id_of).collect()
 }
 
-/// `None` if the file has gone meanwhile, or is for another history.
+/// Reads the records that wait for a history. `None` if the file has gone meanwhile, or is for another history.
 pub fn read(
     job_folder: &Path,
     run_id: &str,

@@ -149,7 +149,7 @@ pub fn put<R: Table + Clone>(db: &dyn Database, key: Fields, record: &R) -> Resu
     put_all(db, key, [record.clone()])
 }
 
-/// The same for many records, in few statements. Of two with the same key, the later one stays.
+/// Stores many records in few statements. Of two with the same key, the later one stays.
 pub fn put_all<R: Table>(
     db: &dyn Database,
     key: Fields,

@@ -135,7 +135,7 @@ impl Session {
         )))
     }
 
-    /// So that damage is found before the training starts.
+    /// Checks the whole file, so that damage is found before the training starts.
     fn check_every_page(&self) -> Result<()> {
         let verdict: String =
             self.checked(self.connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0)))?;

@@ -211,7 +211,7 @@ impl History {
         })
     }
 
-    /// Only a server keeps heartbeats.
+    /// Runs a statement about the run's heartbeat. Only a server keeps heartbeats.
     fn signal(&self, statement: &str, run: &RunRecord) -> Result<()> {
         self.server.as_ref().map_or(Ok(()), |_| self.db.run(statement, &[run.id.as_str().into()]))
     }

@@ -61,7 +61,7 @@ impl Signal {
     }
 }
 
-/// As a shell reports it.
+/// The exit code as a shell reports it.
 pub fn exit_code(status: ExitStatus) -> u8 {
     status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8
 }

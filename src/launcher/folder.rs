@@ -78,7 +78,7 @@ const PACKAGE: &[(&str, &str)] = sources!(
     "transformers.py"
 );
 
-/// Only this user can enter it. It is removed when dropped.
+/// A temporary folder that only this user can enter. It is removed when dropped.
 pub struct Folder {
     dir: TempDir,
     /// systemd's cleaner leaves a folder alone while it is locked.

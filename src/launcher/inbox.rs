@@ -14,7 +14,7 @@ use super::child::{self, Signal};
 use super::folder::Folder;
 use super::protocol::{self, LONGEST_LINE, Line};
 use crate::device::nvidia::limit_record::user_id;
-use crate::helper::accounts::caller;
+use crate::helper::users::caller;
 use crate::history::new_id;
 
 /// A sender that gets this far ahead waits.
@@ -22,7 +22,7 @@ const MOST_QUEUED: usize = 256;
 /// A script that never reads its answers must not block the launcher.
 const PATIENCE_WITH_READERS: Duration = Duration::from_secs(5);
 
-pub enum News {
+pub enum Message {
     Joined(u64, UnixStream),
     Line(u64, Result<Line, String>),
     Left(u64),
@@ -34,12 +34,12 @@ pub struct Inbox {
     folder: Option<Folder>,
     /// The socket's path. With no folder it is `@` and a name in the abstract namespace, which leaves no file.
     address: OsString,
-    sender: SyncSender<News>,
-    news: Receiver<News>,
+    sender: SyncSender<Message>,
+    news: Receiver<Message>,
 }
 
 impl Inbox {
-    /// Only a launcher that `launches` its script needs a folder for it.
+    /// Listens for connections and signals. Only a launcher that `launches` its script needs a folder for it.
     pub fn open(launches: bool) -> io::Result<Inbox> {
         let (sender, news) = mpsc::sync_channel(MOST_QUEUED);
         let (folder, address, listener) = match launches.then(Folder::make).flatten() {
@@ -54,8 +54,9 @@ impl Inbox {
             }
         };
         let (of_signals, mut signals) = (sender.clone(), child::signals(launches)?);
-        thread::Builder::new()
-            .spawn(move || signals.all(|signal| of_signals.send(News::Signal(signal)).is_ok()))?;
+        thread::Builder::new().spawn(move || {
+            signals.all(|signal| of_signals.send(Message::Signal(signal)).is_ok())
+        })?;
         let inbox = Inbox { folder, address, sender, news };
         inbox.listen(listener).map(|()| inbox)
     }
@@ -70,7 +71,7 @@ impl Inbox {
     }
 
     /// Waits up to `patience` for news. It then puts back what has been cleaned out of the folder.
-    pub fn next(&mut self, patience: Duration) -> Option<News> {
+    pub fn next(&mut self, patience: Duration) -> Option<Message> {
         let news = self.news.recv_timeout(patience).ok();
         // What fails is tried again at the next call.
         if let Some(Ok(Some(listener))) = self.folder.as_mut().map(Folder::fill) {
@@ -97,9 +98,9 @@ impl Inbox {
     }
 }
 
-fn read_lines(peer: u64, stream: UnixStream, sender: &SyncSender<News>) -> Option<()> {
+fn read_lines(peer: u64, stream: UnixStream, sender: &SyncSender<Message>) -> Option<()> {
     stream.set_write_timeout(Some(PATIENCE_WITH_READERS)).ok()?;
-    sender.send(News::Joined(peer, stream.try_clone().ok()?)).ok()?;
+    sender.send(Message::Joined(peer, stream.try_clone().ok()?)).ok()?;
     let (mut reader, mut line) = (BufReader::new(stream), Vec::new());
     let most = LONGEST_LINE as u64 + 1;
     // Half a line is what a killed script leaves, and is no fault of its own.
@@ -108,12 +109,12 @@ fn read_lines(peer: u64, stream: UnixStream, sender: &SyncSender<News>) -> Optio
     {
         let request = protocol::parse(&std::mem::take(&mut line));
         let is_refused = request.is_err();
-        sender.send(News::Line(peer, request)).ok()?;
+        sender.send(Message::Line(peer, request)).ok()?;
         if is_refused {
             // So that a script in the middle of a long line gets as far as reading the error.
             let _ = io::copy(&mut reader.take(1 << 26), &mut io::sink());
             break;
         }
     }
-    sender.send(News::Left(peer)).ok()
+    sender.send(Message::Left(peer)).ok()
 }

@@ -10,7 +10,8 @@ pub mod parent;
 pub mod protocol;
 mod ranks;
 pub mod script;
-mod settings;
+#[doc(hidden)]
+pub mod settings;
 mod witness;
 
 use std::io;
@@ -20,7 +21,7 @@ use std::time::{Duration, Instant};
 
 use child::{ENDING_SIGNALS, Ended};
 use conversation::Conversation;
-use inbox::{Inbox, News};
+use inbox::{Inbox, Message};
 use parent::Parent;
 use protocol::{NextRun, Request};
 use ranks::{Ranks, Role};
@@ -67,15 +68,15 @@ struct Waiting {
 }
 
 /// How a script's run ended, if not by a failure.
-pub enum Attended {
+pub enum ScriptEnd {
     /// With the run's outcome, if the tuner had ended it.
-    ToItsEnd(Option<Outcome>),
+    Followed(Option<Outcome>),
     /// The script lost the launcher on the way, and trained on by itself.
-    InPart,
+    Detached,
 }
 
 impl Launcher {
-    /// For a command that is launched once for each run.
+    /// The launcher of a command that is launched once for each run.
     pub fn open(script: Script) -> Result<Launcher> {
         // Its script would wait for ever for a rank 0.
         if let Some(rank @ 1..) =
@@ -89,7 +90,7 @@ impl Launcher {
         Launcher::new(script, None)
     }
 
-    /// For the script that has started this process. `invite` is given the socket and the token to pass on.
+    /// The launcher of the script that has started this process. `invite` is given the socket and the token to pass on.
     pub fn for_parent(
         script: Script,
         parent: Parent,
@@ -132,8 +133,8 @@ impl Launcher {
                 }
                 None => {}
             }
-            match self.next_news() {
-                Some(News::Line(id, line)) => {
+            match self.next_message() {
+                Some(Message::Line(id, line)) => {
                     let Some(peer) = waiting.ranks.peers.get_mut(&id) else { continue };
                     peer.line_id = line.as_ref().ok().and_then(|line| line.id);
                     match line.map(|line| line.request) {
@@ -149,9 +150,11 @@ impl Launcher {
                         _ => peer.tell(json!({})),
                     }
                 }
-                Some(News::Joined(_, stream)) => drop(stream.shutdown(Shutdown::Both)),
-                Some(News::Left(id)) if waiting.ranks.leave(id) && waiting.child.is_none() => break,
-                Some(News::Signal(signal)) => {
+                Some(Message::Joined(_, stream)) => drop(stream.shutdown(Shutdown::Both)),
+                Some(Message::Left(id)) if waiting.ranks.leave(id) && waiting.child.is_none() => {
+                    break;
+                }
+                Some(Message::Signal(signal)) => {
                     self.note_signal(signal.number);
                     if let Some(status) =
                         waiting.child.as_mut().and_then(|child| signal.pass_to(child).transpose())
@@ -160,7 +163,7 @@ impl Launcher {
                         break;
                     }
                 }
-                Some(News::Left(_)) => {}
+                Some(Message::Left(_)) => {}
                 None => break,
             }
         }
@@ -175,12 +178,12 @@ impl Launcher {
         self.cancellation().map_or(Ok(()), Err)
     }
 
-    /// Attends the script until it ends or asks for another run.
-    pub fn launch(&mut self, run: &Run) -> Result<Attended, BoxError> {
-        let (mut talk, mut child) = self.start(run)?;
+    /// Answers the script until it ends or asks for another run.
+    pub fn launch(&mut self, run: &Run) -> Result<ScriptEnd, BoxError> {
+        let (mut conversation, mut child) = self.start(run)?;
         let mut code = None;
         if child.is_some() || self.parent.is_some() {
-            let status = self.attend(child.as_mut(), &mut talk, run);
+            let status = self.serve(child.as_mut(), &mut conversation, run);
             run.handle().with(Driver::restore_limit);
             code = status?.map(child::exit_code);
         }
@@ -188,20 +191,20 @@ impl Launcher {
         let fatal_signal = code.map(|code| i32::from(code) - 128);
         self.cancelled_by =
             self.cancelled_by.or(fatal_signal.filter(|signal| child::PASSED_ON.contains(signal)));
-        let next_run = talk.ending().next_run;
+        let next_run = conversation.ending().next_run;
         if next_run.map_or(self.parent.is_some(), |next| next.new_model)
-            || talk.ending().is_detached
+            || conversation.ending().is_detached
         {
             run.handle().with(Driver::allow_no_more_runs);
         }
-        let attended = self.judge(&talk, run, code);
+        let end = self.judge(&conversation, run, code);
         let has_ended_well = matches!(
-            attended,
-            Ok(Attended::InPart
-                | Attended::ToItsEnd(None | Some(Outcome::Reached | Outcome::Completed)))
+            end,
+            Ok(ScriptEnd::Detached
+                | ScriptEnd::Followed(None | Some(Outcome::Reached | Outcome::Completed)))
         );
         self.last_launch.iter_mut().for_each(|launch| launch.has_ended_well |= has_ended_well);
-        let mut ranks = talk.into_ranks();
+        let mut ranks = conversation.into_ranks();
         match next_run {
             Some(next) => {
                 let settings = (run.batch_size(), run.seed());
@@ -209,53 +212,58 @@ impl Launcher {
             }
             None => ranks.dismiss_all("the launched command has ended"),
         }
-        Ok(attended?)
+        Ok(end?)
     }
 
     /// Gives the run to the script that is waiting for one, or else launches the command.
     fn start<'a>(&mut self, run: &'a Run) -> Result<(Conversation<'a>, Option<Child>), Ended> {
         if let Some(Waiting { ranks, child, .. }) = self.waiting.take() {
-            let mut talk = Conversation::with(ranks, run, self.script.size_source());
-            talk.hand_over();
-            return Ok((talk, child));
+            let mut conversation = Conversation::with(ranks, run, self.script.size_source());
+            conversation.hand_over();
+            return Ok((conversation, child));
         }
-        let talk = Conversation::new(run, self.script.size_source());
+        let conversation = Conversation::new(run, self.script.size_source());
         if let Some(invite) = self.invite.take() {
             let socket = self.inbox.address().to_string_lossy();
-            invite(json!({ "socket": socket, "token": talk.token(), "settings": talk.settings() }));
-            return Ok((talk, None));
+            invite(
+                json!({ "socket": socket, "token": conversation.token(), "settings": conversation.settings() }),
+            );
+            return Ok((conversation, None));
         }
-        self.end_leftovers(run, talk.token());
+        self.end_leftovers(run, conversation.token());
         self.note_signals();
-        let spawn = || self.script.command(run, &self.inbox, &talk).spawn();
+        let spawn = || self.script.command(run, &self.inbox, &conversation).spawn();
         let child = self.cancelled_by.is_none().then(spawn).transpose();
-        Ok((talk, child.map_err(|error| Ended::unstarted(&self.script.command[0], &error))?))
+        Ok((
+            conversation,
+            child.map_err(|error| Ended::unstarted(&self.script.command[0], &error))?,
+        ))
     }
 
     /// Returns the child's status, if there is a child and it has ended.
-    fn attend(
+    fn serve(
         &mut self,
         mut child: Option<&mut Child>,
-        talk: &mut Conversation,
+        conversation: &mut Conversation,
         run: &Run,
     ) -> io::Result<Option<ExitStatus>> {
         let mut ended: Option<Instant> = None;
-        while talk.ending().next_run.is_none()
-            && (child.is_some() || !talk.ending().has_leader_left)
+        while conversation.ending().next_run.is_none()
+            && (child.is_some() || !conversation.ending().has_leader_left)
         {
             let news = match ended {
-                None => self.next_news(),
-                Some(at) if talk.has_peers() => {
+                None => self.next_message(),
+                Some(at) if conversation.has_peers() => {
                     LAST_WORDS.checked_sub(at.elapsed()).and_then(|left| self.inbox.next(left))
                 }
                 Some(_) => None,
             };
             match news {
                 None => return child.map(Child::wait).transpose(),
-                Some(News::Joined(peer, stream)) => talk.join(peer, stream),
-                Some(News::Line(peer, line)) => talk.hear(peer, line),
-                Some(News::Left(peer)) => talk.leave(peer),
-                Some(News::Signal(signal)) => {
+                Some(Message::Joined(peer, stream)) => conversation.join(peer, stream),
+                Some(Message::Line(peer, line)) => conversation.hear(peer, line),
+                Some(Message::Left(peer)) => conversation.leave(peer),
+                Some(Message::Signal(signal)) => {
                     if let Some(child) = &mut child {
                         ended = ended.or(signal.pass_to(child)?.map(|_| Instant::now()));
                     }
@@ -265,8 +273,8 @@ impl Launcher {
                     }
                 }
             }
-            if let Some(child) = child.as_mut().filter(|_| talk.ending().has_probed) {
-                leftovers::kill(talk.token());
+            if let Some(child) = child.as_mut().filter(|_| conversation.ending().has_probed) {
+                leftovers::kill(conversation.token());
                 return child.kill().and_then(|()| child.wait()).map(Some);
             }
         }
@@ -276,11 +284,11 @@ impl Launcher {
     /// Decides how the run has ended, from what the script has said and from any exit code.
     fn judge(
         &mut self,
-        talk: &Conversation,
+        conversation: &Conversation,
         run: &Run,
         code: Option<u8>,
-    ) -> Result<Attended, Ended> {
-        let (ending, handle) = (talk.ending(), run.handle());
+    ) -> Result<ScriptEnd, Ended> {
+        let (ending, handle) = (conversation.ending(), run.handle());
         let has_died = self.parent.is_some() && !ending.has_said_bye && ending.next_run.is_none();
         // The lines of a script that goes on are for its next run, and must stay in the inbox.
         if ending.next_run.is_none() {
@@ -296,8 +304,8 @@ impl Launcher {
         // A script that knows nothing of leanburn keeps its own exit code.
         let failure = if ending.is_attached { code } else { code.max(1) };
         let (message, code) = match (&ending.fault, ending.out_of_memory) {
-            _ if ending.has_probed => return Ok(Attended::ToItsEnd(None)),
-            _ if ending.is_detached && code == 0 => return Ok(Attended::InPart),
+            _ if ending.has_probed => return Ok(ScriptEnd::Followed(None)),
+            _ if ending.is_detached && code == 0 => return Ok(ScriptEnd::Detached),
             (Some(fault), _) => (format!("the script was refused: {fault}."), failure),
             (_, Some(in_steps)) => {
                 handle.with(|driver| driver.locate_failure(in_steps));
@@ -314,25 +322,25 @@ impl Launcher {
             }
             _ if has_died => {
                 // Before it has connected, its batch size cannot have been the cause.
-                handle.with(|driver| (!talk.has_connected()).then(|| driver.abandon()));
+                handle.with(|driver| (!conversation.has_connected()).then(|| driver.abandon()));
                 ("the script has died.".to_owned(), 1)
             }
-            _ if talk.is_mid_steps() && !ending.is_attached => (
+            _ if conversation.is_mid_steps() && !ending.is_attached => (
                 "the command ended in the middle of the script's steps. If it starts the script \
                  in the background, have it wait."
                     .to_owned(),
                 1,
             ),
-            _ if talk.is_probe() => {
+            _ if conversation.is_probe() => {
                 ("the script ended before its steps could be probed.".to_owned(), 1)
             }
             _ => {
-                if !talk.has_connected() {
+                if !conversation.has_connected() {
                     let message = "the script never connected, so it was measured and not tuned. \
                                    docs/launcher.md says which scripts are tuned as they are.";
                     run.events().warn(Warning::new(WarningKind::NeverConnected, message));
                 }
-                return Ok(Attended::ToItsEnd(run.outcome()));
+                return Ok(ScriptEnd::Followed(run.outcome()));
             }
         };
         Err(Ended { code, message })
@@ -369,7 +377,7 @@ impl Launcher {
     /// Empties the inbox, while no script is there to be answered.
     fn note_signals(&mut self) {
         while let Some(news) = self.inbox.next(Duration::ZERO) {
-            if let News::Signal(signal) = news {
+            if let Message::Signal(signal) = news {
                 self.note_signal(signal.number);
             }
         }
@@ -382,8 +390,8 @@ impl Launcher {
         is_ending
     }
 
-    /// `None` if the script that started this process has died.
-    fn next_news(&mut self) -> Option<News> {
+    /// Waits for the next message. It is `None` if the script that started this process has died.
+    fn next_message(&mut self) -> Option<Message> {
         loop {
             let news = self.inbox.next(parent::CHECK_PERIOD);
             if news.is_some() || self.parent.is_some_and(|parent| !parent.is_alive()) {
@@ -392,7 +400,8 @@ impl Launcher {
         }
     }
 
-    /// After a run that ended well, only what holds a GPU is in the way of the next.
+    /// Ends the processes that the last run has left. After a run that ended well, only what holds a GPU is in the way
+    /// of the next.
     fn end_leftovers(&mut self, run: &Run, next_token: &str) {
         let next = Launch { token: next_token.to_owned(), has_ended_well: false };
         let Some(last) = self.last_launch.replace(next) else { return };

@@ -7,7 +7,7 @@ use std::time::Duration;
 /// How often it is checked for life. Its forks may hold its pipes and sockets open after it has died.
 pub const CHECK_PERIOD: Duration = Duration::from_millis(100);
 
-/// It gives its own id, since it may have died before this process could ask.
+/// The script that has started this process. It gives its own id, since it may have died before this process could ask.
 #[derive(Clone, Copy)]
 pub struct Parent(pub u32);
 

@@ -4,7 +4,7 @@ use std::num::{NonZeroU32, NonZeroU64};
 
 use serde::Deserialize;
 
-use crate::device::nodes::News;
+use crate::device::node_reports::NodeUsage;
 use crate::tuner::settings::micro_batch_size::{BATCH_NORM, OTHER_LOSS};
 use crate::tuner::settings::{FAILED, own, unread};
 use crate::types::framework::{Precision, Trainer};
@@ -134,7 +134,7 @@ pub enum Request {
     /// For the Python package: the script is done with the command that it started, and has not died.
     Bye,
     /// For the Python package, before a request that takes a reading.
-    Nodes(News),
+    Nodes(NodeUsage),
     /// The same, after it: asks which limit the other nodes are to set.
     NodesLimit {
         /// One of them could not set the last one.

@@ -9,6 +9,7 @@ use super::conversation::Conversation;
 use super::folder::START_UP;
 use super::inbox::Inbox;
 use super::protocol::{RUN_VARIABLE, SOCKET_VARIABLE, TOKEN_VARIABLE};
+use super::settings::SizeSource;
 use crate::tuner::run::Run;
 
 pub const BATCH_SIZE: &str = "{batch_size}";
@@ -24,18 +25,6 @@ pub struct Script {
     pub has_batch_size: bool,
     /// Whether a Python training that knows nothing of leanburn is tuned.
     pub attaches: bool,
-}
-
-/// How a script can learn its batch size from the launcher.
-#[derive(Clone, Copy, PartialEq)]
-#[doc(hidden)]
-pub enum SizeSource {
-    /// The job has none.
-    None,
-    /// By asking for it.
-    Protocol,
-    /// From its arguments too.
-    Arguments,
 }
 
 impl Script {
@@ -54,7 +43,7 @@ impl Script {
         self.command.iter().filter_map(|argument| argument.to_str()).any(has_one)
     }
 
-    pub(super) fn command(&self, run: &Run, inbox: &Inbox, talk: &Conversation) -> Command {
+    pub(super) fn command(&self, run: &Run, inbox: &Inbox, conversation: &Conversation) -> Command {
         let values = [
             (BATCH_SIZE, run.batch_size().to_string()),
             (LEARNING_RATE, run.learning_rate(self.learning_rate).to_string()),
@@ -81,13 +70,13 @@ impl Script {
         }
         let program = std::env::current_exe().unwrap_or_default();
         let run = json!({
-            "settings": talk.settings(),
+            "settings": conversation.settings(),
             "program": program.to_string_lossy(),
             "launcher": std::process::id(),
         });
         command
             .env(SOCKET_VARIABLE, inbox.address())
-            .env(TOKEN_VARIABLE, talk.token())
+            .env(TOKEN_VARIABLE, conversation.token())
             .env(RUN_VARIABLE, run.to_string());
         command
     }

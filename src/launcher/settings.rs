@@ -6,7 +6,19 @@ use super::protocol::VERSION;
 use crate::tuner::run::Run;
 use crate::types::record::RunRecord;
 
-/// `resumed_at` has the epochs and the steps that the run began from.
+/// How a script can learn its batch size from the launcher.
+#[derive(Clone, Copy, PartialEq)]
+#[doc(hidden)]
+pub enum SizeSource {
+    /// The job has none.
+    None,
+    /// By asking for it.
+    Protocol,
+    /// From its arguments too.
+    Arguments,
+}
+
+/// The answer to `hello`. `resumed_at` has the epochs and the steps that the run began from.
 pub fn of(
     run: &Run,
     has_batch_size: bool,

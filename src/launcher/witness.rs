@@ -20,7 +20,8 @@ const LOOK_PERIOD: Duration = Duration::from_millis(5);
 pub struct Witness(Child);
 
 impl Witness {
-    /// It ends with this process, whose pipe it reads. Its name is another, so `pkill leanburn` misses it.
+    /// Starts a child that holds `signals` back. It ends with this process, whose pipe it reads. Its name is another,
+    /// so `pkill leanburn` misses it.
     pub fn of(signals: &'static [c_int]) -> Option<Witness> {
         let mut command = Command::new("cat");
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).current_dir("/");

@@ -20,7 +20,7 @@ pub trait Machine {
     /// One training step.
     fn step(&mut self, limit: Watts);
 
-    /// Those other than the limit.
+    /// The settings other than the limit.
     fn settings(&self) -> Vec<Declaration> {
         Vec::new()
     }

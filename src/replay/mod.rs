@@ -4,7 +4,8 @@
 //! each epoch ends. It lives in a layer that knows nothing of recordings.
 
 pub mod driver;
-pub mod generated;
+#[doc(hidden)]
+pub mod exact;
 
 use rand::seq::IndexedRandom;
 

@@ -86,7 +86,7 @@ fn precision(run: &Breakdown) -> Option<Advice> {
 
 /// NVIDIA's cards have them from Volta on, but for the GTX and the small T series.
 fn has_tensor_cores(hardware: &str) -> bool {
-    hardware.split([' ', '-']).any(|word| {
+    hardware.to_uppercase().split([' ', '-']).any(|word| {
         let (letters, number) =
             word.split_at(word.find(|c: char| c.is_ascii_digit()).unwrap_or(word.len()));
         let is_data_centre =

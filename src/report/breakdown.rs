@@ -23,7 +23,7 @@ pub struct Breakdown<'a> {
 }
 
 impl<'a> Breakdown<'a> {
-    /// That of the latest run whose steps were seen to their end.
+    /// The breakdown of the latest run whose steps were seen to their end.
     pub fn of_latest(findings: &'a Findings) -> Option<Breakdown<'a>> {
         findings.runs.iter().rev().find_map(Breakdown::of)
     }
@@ -83,7 +83,7 @@ impl<'a> Breakdown<'a> {
         object
     }
 
-    /// Each with its name in JSON and its label. They add up to the run.
+    /// The run's parts, each with its name in JSON and its label. They add up to the run.
     fn parts(&self) -> [(&'static str, &'static str, Option<Usage>); 6] {
         let known = [self.start_up, self.steps, self.evaluation, self.checkpoints];
         let other = self.run.spent().less(Usage::total(known.into_iter().chain(self.data_wait)));

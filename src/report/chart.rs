@@ -119,7 +119,7 @@ impl Axis {
     }
 }
 
-/// `None` if there is nothing to draw.
+/// Draws the chart, if there is anything to draw.
 pub fn draw(x: &Axis, y: &Axis, mut layers: Vec<Layer>) -> Option<Picture> {
     layers.retain(|layer| !layer.points.is_empty());
     let points = || {

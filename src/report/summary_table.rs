@@ -118,7 +118,7 @@ fn estimates(change: Option<Change>) -> [String; 2] {
     cells(change, |interval| wording::percent(interval.estimate()))
 }
 
-/// For energy and for time.
+/// A row's cells, for energy and for time.
 fn cells(change: Option<Change>, spell: fn(Interval) -> String) -> [String; 2] {
     [change.and_then(|change| change.energy), change.map(|change| change.time)]
         .map(|interval| or_dash(interval.map(spell)))

@@ -85,7 +85,7 @@ pub fn of(findings: &Findings, rates: Rates) -> Verdict {
         ("So far", Some(net(findings, rates))),
         ("Next model", Some(now)),
         ("Tie", tie),
-        ("Less sure", doubt(findings)),
+        ("Less sure", guessed_baseline(findings)),
         ("Not applied", unapplied(findings)),
         ("Quality", quality::point(findings)),
         (spent.0, Some(spent.1)),
@@ -117,7 +117,7 @@ fn unapplied(findings: &Findings) -> Option<String> {
     joined([of_limit, of_size], " Also, ")
 }
 
-fn doubt(findings: &Findings) -> Option<String> {
+fn guessed_baseline(findings: &Findings) -> Option<String> {
     let size = findings.summary.untuned.batch_size;
     findings.records.is_baseline_guessed.then(|| {
         format!(
@@ -131,7 +131,7 @@ fn joined(parts: [Option<String>; 2], joint: &str) -> Option<String> {
     parts.into_iter().flatten().reduce(|first, second| first + joint + &second)
 }
 
-/// `None` if there was nothing to choose from.
+/// What the choice rests on, or `None` if there was nothing to choose from.
 fn why(findings: &Findings) -> Option<String> {
     let sizes = findings.summary.sizes_compared;
     let curve = findings.curves.get(&findings.summary.tuned.batch_size);

@@ -45,7 +45,7 @@ pub fn intervals(change: Change) -> String {
     format!("95% interval: {energy}time {}", range(change.time))
 }
 
-/// `None` if there is no tie.
+/// The sentence on a tie, if there is one.
 pub fn tie(chosen: usize, ties: &[usize]) -> Option<String> {
     let others = Vec::from_iter(ties.iter().map(usize::to_string)).join(", ");
     (!ties.is_empty()).then(|| format!("batch size {chosen} is in a tie with {others}: the runs so far cannot tell their costs apart."))

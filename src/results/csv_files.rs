@@ -177,7 +177,7 @@ fn reopen(path: &Path, table: &ResultFile, run: u64, epochs: u64) -> io::Result<
     if new.len() < old.len() { file.set_len(0).and_then(|()| file.write_all(&new)) } else { Ok(()) }
 }
 
-/// `None` unless the file has our header and ends with a whole row.
+/// The tally of the file's rows, if it has our header and ends with a whole row.
 fn tally(table: &ResultFile, file: &File) -> io::Result<Option<Tally>> {
     let (mut reader, mut last) = (BufReader::new(file), [0]);
     file.read_at(&mut last, file.metadata()?.len().saturating_sub(1))?;
@@ -192,8 +192,8 @@ fn tally(table: &ResultFile, file: &File) -> io::Result<Option<Tally>> {
     }))
 }
 
-/// If the file holds anything that the history does not, it is kept under another name. A row that
-/// only lacks the columns of a later release holds nothing more.
+/// Replaces a file's contents. If the file holds anything that the history does not, it is kept under another name. A
+/// row that only lacks the columns of a later release holds nothing more.
 fn rewrite(path: &Path, file: &mut File, new: &[u8]) -> io::Result<()> {
     let old = fs::read(path)?;
     let header = old.split(|&byte| byte == b'\n').next().unwrap_or_default();

@@ -125,7 +125,7 @@ impl Row<'_> {
         self.line
     }
 
-    /// `None` for an empty cell and the usual spellings of "not a number". A row that stops short
+    /// The cell's number, or `None` for an empty cell and the usual spellings of "not a number". A row that stops short
     /// of the column is an error, since the file may have been cut off.
     pub fn number_or_none(&self, column: &str) -> Result<Option<f64>> {
         if self.sheet.header.iter().position(|name| name == column) >= Some(self.cells.len()) {

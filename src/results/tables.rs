@@ -30,7 +30,7 @@ impl ResultFile {
         ResultFile { name: R::NAME, event, columns: R::header }
     }
 
-    /// Its rows, as the events that first wrote them.
+    /// The file's rows, as the events that first wrote them.
     pub fn rows<'a>(&self, records: &'a Records) -> Box<dyn Iterator<Item = Event> + 'a> {
         match self.event {
             names::EPOCH_ENDED => Box::new(records.epochs.iter().map(EpochRecord::event)),

@@ -26,7 +26,7 @@ pub struct Traces {
     pub left_out: usize,
 }
 
-/// `None` if no run has both an end and energy figures.
+/// The traces of a series, or `None` if no run has both an end and energy figures.
 pub fn of(findings: &Findings) -> io::Result<Option<Traces>> {
     let latest = findings.latest();
     let row = |batch_size: usize| {

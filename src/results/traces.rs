@@ -132,7 +132,7 @@ fn name_in(row: &Row, column: &str) -> Result<String> {
     }
 }
 
-/// In an order that does not depend on that of the rows. With their network, if all have the same.
+/// The runs, in an order that does not depend on that of the rows. Their network comes too, if all have the same.
 fn runs_by_size<'a>(
     rows: impl Iterator<Item = Row<'a>>,
 ) -> Result<(BTreeMap<usize, Vec<Passes>>, String)> {
@@ -189,7 +189,7 @@ fn run_to(target: Target, passes: &Passes) -> Option<RecordedRun> {
 
 type EpochsBySize = BTreeMap<usize, Vec<(Watts, Usage)>>;
 
-/// With the highest limit in the whole file.
+/// An epoch's usage by size and limit, with the highest limit in the whole file.
 fn epochs_by_size(power: &Sheet, task: &[(&str, String)]) -> Result<(Watts, EpochsBySize)> {
     let (mut top_power, mut by_size) = (0.0_f64, EpochsBySize::new());
     let mut count = 0;

@@ -6,10 +6,10 @@ use std::iter::FusedIterator;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::data_wait::FetchTimer;
 use super::driver::NO_EDGE;
+use super::fetch_timer::FetchTimer;
 use super::handle::Handle;
-use crate::tuning::training::Admission;
+use crate::tuning::training::StepsMode;
 use crate::types::reading::Position;
 
 /// What [`Epoch::batches`](crate::Epoch::batches) takes: any iterator, or a reference to a burn `DataLoader`.
@@ -71,9 +71,9 @@ impl<'epoch, I> Batches<'epoch, I> {
         let begun =
             handle.with(|driver| (driver.begin_steps(opened.steps, samples), driver.next_edge()));
         let (iter, run, next_edge) = match begun {
-            Some((Admission::Measure, edge)) => (Some(opened.iter), Some(handle), edge),
-            Some((Admission::PassThrough, _)) | None => (Some(opened.iter), None, NO_EDGE),
-            Some((Admission::Refuse, _)) => (None, None, NO_EDGE),
+            Some((StepsMode::Measure, edge)) => (Some(opened.iter), Some(handle), edge),
+            Some((StepsMode::PassThrough, _)) | None => (Some(opened.iter), None, NO_EDGE),
+            Some((StepsMode::Refuse, _)) => (None, None, NO_EDGE),
         };
         let (shown_step, batch_size) = (&handle.step_count.done, handle.batch_size);
         Batches {
@@ -88,12 +88,12 @@ impl<'epoch, I> Batches<'epoch, I> {
         }
     }
 
-    /// `None` once the batches have ended.
+    /// The iterator inside, or `None` once the batches have ended.
     pub(crate) fn source(&self) -> Option<&I> {
         self.iter.as_ref()
     }
 
-    /// For taking the further parts of a step, which are no steps of their own.
+    /// The iterator inside, for taking the further parts of a step, which are no steps of their own.
     pub(crate) fn source_mut(&mut self) -> Option<&mut I> {
         self.iter.as_mut()
     }

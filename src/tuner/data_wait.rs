@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use super::handle::Handle;
 use crate::types::record::INPUT_BOUND_SHARE;
 use crate::types::units::Seconds;
 use crate::types::warning::{Warning, WarningKind};
@@ -23,37 +22,13 @@ pub struct DataWait {
     timed: u32,
 }
 
-/// Times some of an iterator's fetches, and tells the run's driver.
-#[derive(Default)]
-pub struct FetchTimer {
-    next_timed: usize,
-}
-
-impl FetchTimer {
-    #[inline]
-    pub fn fetch<T>(&mut self, run: Option<&Handle>, step: usize, fetch: impl FnOnce() -> T) -> T {
-        let start = (step >= self.next_timed).then(Instant::now);
-        let batch = fetch();
-        if let Some(start) = start {
-            self.tell(run, step, start.elapsed());
-        }
-        batch
-    }
-
-    #[cold]
-    fn tell(&mut self, run: Option<&Handle>, step: usize, waited: Duration) {
-        let stride = run.and_then(|run| run.with(|driver| driver.wait.note(step, waited)));
-        self.next_timed = stride.map_or(usize::MAX, |stride| step.saturating_add(stride));
-    }
-}
-
 impl DataWait {
     pub fn new() -> DataWait {
         DataWait { began: Instant::now(), first: Duration::ZERO, later: Duration::ZERO, timed: 0 }
     }
 
     /// Takes the time of the fetch after `step` steps. Returns how many steps later the next is to be timed.
-    fn note(&mut self, step: usize, waited: Duration) -> usize {
+    pub fn note(&mut self, step: usize, waited: Duration) -> usize {
         if step == 0 {
             self.first = waited;
             return 1;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::data_wait::DataWait;
 use super::journal::Journal;
-use super::settings::Switches;
+use super::switches::Switches;
 use crate::device::Work;
 use crate::device::monitor::Monitor;
 use crate::events::console::StepCount;
@@ -13,7 +13,7 @@ use crate::events::{Events, Hold};
 use crate::tuning::action::{Action, Actions};
 use crate::tuning::policy::StopRule;
 use crate::tuning::recurrence::{Conclusion, Recurrence};
-use crate::tuning::training::{Admission, Exit, Training};
+use crate::tuning::training::{Exit, StepsMode, Training};
 use crate::types::error::Result;
 use crate::types::job::Job;
 use crate::types::reading::{DeviceState, Position, Reading};
@@ -119,17 +119,17 @@ impl Driver {
     }
 
     /// `length` is in steps, and `samples` is the length of the dataset.
-    pub fn begin_steps(&mut self, length: Option<usize>, samples: Option<usize>) -> Admission {
+    pub fn begin_steps(&mut self, length: Option<usize>, samples: Option<usize>) -> StepsMode {
         let now = self.read(None);
-        let admission = self.tell(|run, actions| run.begin_steps(length, samples, now, actions));
-        if admission == Some(Admission::Measure) {
+        let mode = self.tell(|run, actions| run.begin_steps(length, samples, now, actions));
+        if mode == Some(StepsMode::Measure) {
             self.check_kept_names();
             self.last_reading.0 = Position::default();
             (self.is_among_steps, self.wait) = (true, DataWait::new());
             self.step_count.done.store(0, Ordering::Relaxed);
             self.step_count.total.store(length.unwrap_or(0), Ordering::Relaxed);
         }
-        admission.unwrap_or(Admission::PassThrough)
+        mode.unwrap_or(StepsMode::PassThrough)
     }
 
     /// The step at which [`Driver::edge`] is to be called.
@@ -263,7 +263,7 @@ impl Driver {
         run
     }
 
-    /// For a step between two edges.
+    /// The position of a step between two edges.
     pub(super) fn position_at(&self, step: usize) -> Position {
         let (before, batch_size) =
             (self.last_reading.0, self.machine.record().map_or(1, |run| run.batch_size));

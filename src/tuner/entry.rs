@@ -14,7 +14,7 @@ use crate::types::error::{BoxError, Error, Result};
 
 use crate::types::job::Job;
 
-use crate::device::nodes::Node;
+use crate::device::node_reports::Node;
 use crate::device::selection::Gpu;
 use crate::device::training_device::TrainingDevice;
 use crate::device::{self, Request, Subject};

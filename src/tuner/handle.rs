@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::driver::Driver;
-use super::settings::Switches;
+use super::switches::Switches;
 use crate::events::console::StepCount;
 use crate::lock::lock;
 

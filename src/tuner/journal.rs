@@ -54,7 +54,8 @@ enum Task {
 }
 
 impl Journal {
-    /// It fails only for a store that makes no sense, and for a job with a goal whose history cannot be read.
+    /// Opens the job's history, and starts the thread that writes to it. It fails only for a store that makes no sense,
+    /// and for a job with a goal whose history cannot be read.
     pub fn open(dir: &Path, job: &Job, events: Events) -> Result<Journal> {
         let history = History::at(dir, &job.store)?;
         let history_name = history.name().to_owned();

@@ -239,7 +239,7 @@ impl Ledger {
         self.history.forget_heartbeat(run).unwrap_or_else(|error| self.warn(&error));
     }
 
-    /// `None` if it cannot be read.
+    /// The stored profile for a run like this, if it can be read.
     pub fn profile(&mut self, run: &RunRecord) -> Option<Profile> {
         self.read(PATIENCE_WHILE_TRAINING, |history| history.profile(run)).ok()
     }
@@ -360,7 +360,7 @@ impl Ledger {
         self.open.retain(|entry| !entry.is_over || entry.unsaved.is_some());
     }
 
-    /// For a history that cannot be written. This process's own runs are known better than it has them.
+    /// Reads the runs of a history that cannot be written. This process's own runs are known better than it has them.
     fn read_again(&mut self, series: &Series, known: &mut Known) {
         known.runs.retain(|run| run.series == *series);
         if known.runs.is_empty() {
@@ -377,16 +377,16 @@ impl Ledger {
     }
 
     fn warn(&self, error: &Error) {
-        let sequel = match crate::whole_file::can_write_in(&self.folder) {
+        let fate_of_records = match crate::whole_file::can_write_in(&self.folder) {
             true => "and its records wait in the job's folder until the history takes them",
             false => "and is not recorded until that is mended",
         };
-        let message = format!("{error} Training goes on, {sequel}.");
+        let message = format!("{error} Training goes on, {fate_of_records}.");
         self.events.warn(Warning::new(WarningKind::History, message));
     }
 }
 
-/// The same after a requeue. It begins the id of each run that the task makes.
+/// The name of this Slurm task, which a requeue keeps. It begins the id of each run that the task makes.
 pub fn slurm_task() -> Option<String> {
     let number = |name| std::env::var(name).ok()?.parse::<u64>().ok();
     let job = number("SLURM_ARRAY_JOB_ID").or(number("SLURM_JOB_ID"))?;

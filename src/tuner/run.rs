@@ -3,12 +3,12 @@
 use std::fmt;
 use std::iter::FusedIterator;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering;
 
 use super::batches::{BatchSource, Batches};
 use super::driver::Driver;
 use super::handle::Handle;
-use super::settings::micro_batch_size;
 use super::steps::{self, Steps};
 use crate::events::Events;
 use crate::types::error::Result;
@@ -20,8 +20,8 @@ use crate::types::units::Usage;
 pub struct Run {
     pub(super) handle: Handle,
     job: Job,
-    /// By level. Empty if the job has no micro-batch size.
-    pub(super) micro_batch_sizes: Vec<usize>,
+    /// The micro-batch sizes by level, from their first use on.
+    pub(super) micro_batch_sizes: OnceLock<Vec<usize>>,
     /// What `burn::accumulate` has learnt of the model.
     #[cfg(feature = "burn")]
     pub(crate) checks: std::sync::Mutex<SplitChecks>,
@@ -228,9 +228,7 @@ impl Run {
         let handle = Handle::new(driver, record.batch_size);
         Run {
             handle,
-            micro_batch_sizes: job
-                .micro_batch_size
-                .map_or(Vec::new(), |own| micro_batch_size::around(own, record.batch_size)),
+            micro_batch_sizes: OnceLock::new(),
             job,
             #[cfg(feature = "burn")]
             checks: Default::default(),

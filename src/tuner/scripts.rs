@@ -1,7 +1,7 @@
 //! What the driver is told and asked when the training is in another process.
 
 use super::driver::Driver;
-use crate::device::nodes::News;
+use crate::device::node_reports::NodeUsage;
 use crate::types::framework::{Precision, Trainer};
 use crate::types::record::Outcome;
 use crate::types::units::Watts;
@@ -55,7 +55,7 @@ impl Driver {
     }
 
     /// Takes what the other nodes have measured.
-    pub fn hear(&mut self, news: &News) {
+    pub fn hear(&mut self, news: &NodeUsage) {
         self.monitor.hear(news);
     }
 

@@ -5,8 +5,8 @@ use std::iter::FusedIterator;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::batches::Opened;
-use super::data_wait::FetchTimer;
 use super::driver::{Driver, NO_EDGE};
+use super::fetch_timer::FetchTimer;
 use super::handle::Handle;
 use crate::types::error::Result;
 use crate::types::reading::Position;

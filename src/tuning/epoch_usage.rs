@@ -51,7 +51,7 @@ impl LatestEpochs {
         Some(longest.less(Usage::mean(&Vec::from_iter(totals.into_iter().map(|one| one.1)))?))
     }
 
-    /// Their mean, with each part moved by the effect that `shift` gives for its configuration.
+    /// The mean of the epochs, with each part moved by the effect that `shift` gives for its configuration.
     pub fn mean(&self, shift: impl Fn(Point) -> Effect) -> Option<Usage> {
         let moved = |epoch: &EpochUsage| {
             Usage::total(epoch.parts.iter().map(|&(point, usage)| shift(point).on(usage)))

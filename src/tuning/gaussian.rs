@@ -46,8 +46,8 @@ impl Gaussian {
         -0.5 * (residual * residual / variance + (std::f64::consts::TAU * variance).ln())
     }
 
-    /// As `observe`, with noise from a mixture of (weight, mean, variance). The posterior is
-    /// approximated by matching its moments.
+    /// Conditions on a reading with noise from a mixture of (weight, mean, variance). The posterior is approximated by
+    /// matching its moments.
     pub fn observe_either(&mut self, index: usize, reading: f64, ways: &[(f64, f64, f64)]) -> f64 {
         let (mut density, mut pull, mut shrink) = (f64::MIN_POSITIVE, 0.0, 0.0);
         for &(chance, bias, noise) in ways {
@@ -63,8 +63,8 @@ impl Gaussian {
         density.ln()
     }
 
-    /// As `observe`, for a right-censored reading: it was above `bound`, or else an event of
-    /// probability `regardless` hid it. The posterior is approximated by matching its moments.
+    /// Conditions on a right-censored reading: it was above `bound`, or else an event of probability `regardless` hid
+    /// it. The posterior is approximated by matching its moments.
     pub fn observe_above(&mut self, index: usize, bound: f64, noise: f64, regardless: f64) -> f64 {
         let deviation = (self.variance(index) + noise).sqrt();
         let z = (self.mean[index] - bound) / deviation;

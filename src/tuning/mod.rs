@@ -1,7 +1,6 @@
 //! Every decision. Nothing here touches a clock, file, thread or GPU, or writes a sentence, and
 //! randomness comes from a seed. [`recurrence`] is the state machine that the rest serves.
 
-mod accounts;
 pub mod action;
 mod activities;
 pub mod cost;
@@ -13,6 +12,7 @@ pub mod policy;
 mod probe;
 mod profiler;
 pub mod recurrence;
+mod run_usage;
 pub mod savings;
 pub mod seeds;
 pub mod stopping;

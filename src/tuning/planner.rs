@@ -12,7 +12,8 @@ use crate::types::refusal::{Difference, Refusal};
 use crate::types::setting::{MICRO_BATCH_SIZE, Values};
 use crate::types::units::Usage;
 
-/// It owns all that it needs, so that it can be used on the thread that has the history locked.
+/// Plans a recurrence's next run. It owns all that it needs, so that it can be used on the thread that has the history
+/// locked.
 #[derive(Clone)]
 pub struct Planner {
     pub setup: Setup,

@@ -6,6 +6,7 @@ use rand::{Rng, SeedableRng};
 /// A generator whose output is the same in every release of `rand`.
 pub type Random = Xoshiro256PlusPlus;
 
+#[doc(hidden)]
 #[derive(Clone, Copy)]
 pub enum Purpose {
     Policy = 1,

@@ -33,7 +33,7 @@ pub enum Form {
 pub trait Field: Sized + 'static {
     const DOMAIN: Domain;
 
-    /// `None` if it is unknown.
+    /// The value in that form, or `None` if it is unknown.
     fn encode(&self, form: Form) -> Option<Value>;
 
     fn decode(value: Value, form: Form) -> Result<Self>;
@@ -98,7 +98,7 @@ impl<R: 'static> Column<R> {
         )
     }
 
-    /// Its energy, which must be declared after its time.
+    /// The energy of such a usage, which must be declared after its time.
     pub fn energy(
         name: &'static str,
         field: fn(&R) -> Option<Usage>,

@@ -1,6 +1,6 @@
 //! What the devices show at one moment.
 
-use super::record::{Disturbance, EnergySource};
+use super::record::{Disturbance, EnergySource, WindowRecord};
 use super::units::{Joules, Seconds, Usage, Watts};
 
 /// The devices that a run trains on.
@@ -44,6 +44,17 @@ impl Position {
     }
 }
 
+impl WindowRecord {
+    /// What its profiled steps did.
+    pub fn done(&self) -> Position {
+        Position {
+            step: self.profile_steps,
+            samples: self.samples.max(1),
+            work: self.work.unwrap_or(0),
+        }
+    }
+}
+
 /// One device's energy since some fixed moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct EnergyTotal {
@@ -53,7 +64,7 @@ pub struct EnergyTotal {
 }
 
 impl EnergyTotal {
-    /// `None` if a gap lies between the two.
+    /// The energy since `start`, or `None` if a gap lies between.
     pub fn since(self, start: EnergyTotal) -> Option<Joules> {
         (self.gaps == start.gaps).then(|| Joules((self.energy - start.energy).0.max(0.0)))
     }

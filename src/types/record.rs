@@ -7,7 +7,6 @@ use super::error::Error;
 use super::framework::{Precision, Trainer};
 use super::goal::Goal;
 use super::options::named;
-use super::reading::Position;
 use super::reason::Reason;
 use super::setting::{Choices, Configuration, Values};
 use super::units::{Joules, Seconds, Usage, Watts};
@@ -282,7 +281,7 @@ pub struct Records {
 }
 
 impl Profile {
-    /// With what the latest of `runs` have found, among those that had the batch size of `like`.
+    /// This profile, with what the latest of `runs` have found, among those that had the batch size of `like`.
     pub fn with_choices_of(self, runs: &[RunRecord], like: &RunRecord) -> Profile {
         let alike = runs
             .iter()
@@ -522,16 +521,7 @@ impl WindowRecord {
         self.first_step.saturating_add(self.warmup_steps).saturating_add(self.profile_steps)
     }
 
-    /// What its profiled steps did.
-    pub fn done(&self) -> Position {
-        Position {
-            step: self.profile_steps,
-            samples: self.samples.max(1),
-            work: self.work.unwrap_or(0),
-        }
-    }
-
-    /// Its work by the user's count, or else in samples.
+    /// The window's work by the user's count, or else in samples.
     pub fn amount(&self) -> f64 {
         self.work.map_or(self.samples as f64, |work| work as f64).max(1.0)
     }

@@ -6,14 +6,16 @@ use super::target::Target;
 use super::units::{Usage, Watts};
 
 /// One task's runs and epochs, by batch size.
+#[doc(hidden)]
 #[derive(Clone, Debug)]
 pub struct Recording {
-    pub(crate) target: Target,
-    pub(crate) top_power: Watts,
+    pub target: Target,
+    pub top_power: Watts,
     /// Smallest first. Each has at least one run and one limit.
-    pub(crate) sizes: Arc<[RecordedSize]>,
+    pub sizes: Arc<[RecordedSize]>,
 }
 
+#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq)]
 pub struct RecordedSize {
     pub batch_size: usize,
@@ -22,6 +24,7 @@ pub struct RecordedSize {
     pub runs: Vec<RecordedRun>,
 }
 
+#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq)]
 pub struct RecordedRun {
     /// `None` if it never reached the target.

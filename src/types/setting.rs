@@ -78,12 +78,12 @@ impl Values {
         self
     }
 
-    /// With the values of `other` added.
+    /// These values, with those of `other` added.
     pub fn and(self, other: &Values) -> Values {
         other.iter().fold(self, |all, (name, label)| all.with(name, Some(label)))
     }
 
-    /// It has a column of its own, and the policies read it.
+    /// The micro-batch size, which has a column of its own, and the policies read it.
     pub fn micro_batch_size(&self) -> Option<usize> {
         self.get(MICRO_BATCH_SIZE)?.parse().ok()
     }

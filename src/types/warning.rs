@@ -186,7 +186,7 @@ impl From<Notice> for Warning {
     fn from(notice: Notice) -> Warning {
         match notice {
             Notice::BelowTolerance { batch_size, metric, reference, is_last_run } => {
-                let sequel = match is_last_run {
+                let next_step = match is_last_run {
                     true => {
                         "This script cannot be started again from here, so there is no model: run it again, and it trains at a size that is trusted."
                     }
@@ -194,7 +194,7 @@ impl From<Notice> for Warning {
                 };
                 let message = format!(
                     "the model at batch size {batch_size} is below the tolerance, and is not one to \
-                     keep: it ended at {}, against {} at the starting size. {sequel}",
+                     keep: it ended at {}, against {} at the starting size. {next_step}",
                     figure(metric, 4),
                     figure(reference, 4)
                 );

@@ -1,5 +1,6 @@
 //! The commands that need no GPU.
 
+mod attached;
 mod browser;
 mod clusters;
 #[path = "../common/mod.rs"]

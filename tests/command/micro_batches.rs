@@ -4,7 +4,7 @@ use super::common::site::{Runs, Site, left_out};
 use super::python::installed;
 
 /// Each script prints a line for each of its cases.
-fn passes(script: &str) {
+pub fn passes(script: &str) {
     let Ok(python) = std::env::var("TORCH_PYTHON") else { return left_out("PyTorch") };
     let script = format!("{}/tests/scripts/{script}.py", env!("CARGO_MANIFEST_DIR"));
     let cases = std::fs::read_to_string(&script).unwrap().matches("\n@case\n").count();

@@ -245,3 +245,34 @@ while True: os.pwrite(file, b'%015d' % (80e6 * (time.monotonic() - start)), 0); 
     assert_eq!(measured.text("energy_source"), "rapl");
     common::assert_close(draw(measured), 80.0, 0.05);
 }
+
+#[test]
+fn it_finds_a_driver_that_comes_late_and_does_not_hold_it_while_idle() {
+    const DRIVER_NOT_LOADED: f64 = 9.0;
+    let machine = Machine::new(1).with(0, "OUTAGE", DRIVER_NOT_LOADED);
+    let helper = helper(&machine, &[]);
+    let machine = machine.with(0, "OUTAGE", 0.0);
+    let doctor = leanburn(&machine, &["doctor"])
+        .env("LEANBURN_HELPER", machine.path("helper.sock"))
+        .output();
+    assert_says(String::from_utf8(doctor.unwrap().stdout).unwrap(), &["yes, through the helper"]);
+    let libraries = || fs::read_to_string(format!("/proc/{}/maps", helper.0.id())).unwrap();
+    wait_for(|| !libraries().contains("libnvidia-ml"));
+}
+
+#[test]
+fn root_in_a_container_uses_a_socket_that_is_mounted() {
+    let Some(machine) = cluster_node() else { return };
+    let _helper = helper(&machine, &[]);
+    let script = format!(
+        "mount -t tmpfs none /run && mkdir /run/leanburn-helper && ln -s \"$PWD/helper.sock\" /run/leanburn-helper/socket && \
+         exec setpriv --bounding-set=-sys_admin --inh-caps=-sys_admin {} doctor",
+        env!("CARGO_BIN_EXE_leanburn")
+    );
+    let doctor = machine
+        .command("unshare")
+        .args(["--mount", "sh", "-c", &script])
+        .env_remove("LEANBURN_HELPER")
+        .output();
+    assert_says(String::from_utf8(doctor.unwrap().stdout).unwrap(), &["yes, through the helper"]);
+}

@@ -201,3 +201,49 @@ for epoch in run.epochs():
         assert!(report[0][change]["high"].as_f64().is_none_or(|high| high >= 0.0), "{report}");
     }
 }
+
+#[test]
+fn a_measured_limit_is_advised_without_permission_and_carbon_reaches_a_model_card() {
+    let machine = Machine::new(1);
+    let train = || {
+        run(leanburn(&machine, &TUNE)
+            .args(["--gpu=0", "--", "python3", TOY])
+            .env("STEP_SECONDS", "0.05"))
+        .1
+    };
+    train();
+    const NO_PERMISSION: f64 = 4.0;
+    machine.set(0, "SET_ERROR", NO_PERMISSION);
+    assert_says(train(), &["Advice: A limit of", "nvidia-smi -pl"]);
+
+    let card = run(&mut leanburn(
+        &machine,
+        &["report", "--format=model-card", "--carbon-intensity=360", "--pue=2"],
+    ))
+    .1;
+    let last = table(machine.path("results"), "runs").remove(1);
+    let joules: f64 = ["energy_j", "wrap_up_energy_j"]
+        .map(|name| last.text(name).parse::<f64>().unwrap())
+        .iter()
+        .sum();
+    let grams: f64 = card
+        .split("  emissions: ")
+        .nth(1)
+        .and_then(|rest| rest.lines().next()?.parse().ok())
+        .expect(&card);
+    assert!((grams / (joules * 2e-4) - 1.0).abs() < 1e-3, "{card}");
+    assert_says(
+        card,
+        &["co2_eq_emissions:", "hardware_used: \"", "without the rest of the machine"],
+    );
+    let measured = run(&mut leanburn(
+        &machine,
+        &["measure", "--format=json", "--carbon-intensity=360", "--", "sleep", "0.3"],
+    ))
+    .1;
+    let json: serde_json::Value = serde_json::from_str(&measured).unwrap();
+    assert!(
+        (json["emissions_g"].as_f64().unwrap() / json["energy_j"].as_f64().unwrap() - 1e-4).abs()
+            < 1e-9
+    );
+}

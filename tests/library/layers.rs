@@ -1,5 +1,6 @@
 //! The rules of `docs/architecture.md` on what each folder of `src` may use.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 /// A folder may import from its own row and from those before it.
@@ -46,4 +47,59 @@ fn imports_run_one_way_and_the_core_touches_nothing() {
             assert!(name != "tuning" || !text.contains(outside), "tuning uses {outside}");
         }
     }
+}
+
+/// Adds each file under `path` to `uses`, with the modules that its `use` lines name.
+fn collect_uses(
+    path: &Path,
+    module: Vec<String>,
+    uses: &mut BTreeMap<Vec<String>, Vec<Vec<String>>>,
+) {
+    if path.is_dir() {
+        for entry in path.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+            let name = Some(entry.file_stem().unwrap().to_str().unwrap().to_owned());
+            let inner = module.iter().cloned().chain(name.filter(|name| name != "mod"));
+            collect_uses(&entry, inner.collect(), uses);
+        }
+        return;
+    }
+    let resolved = |path: String| {
+        path.split("::").fold(module.clone(), |at, part| match part.trim() {
+            "crate" => Vec::new(),
+            "super" => at[..at.len() - 1].to_vec(),
+            name => [at, vec![name.to_owned()]].concat(),
+        })
+    };
+    let text = source(path);
+    let lines = text.split("\nuse ").skip(1).map(|rest| rest.split(';').next().unwrap());
+    let paths = lines
+        .filter(|line| line.starts_with("crate") || line.starts_with("super"))
+        .flat_map(|line| {
+            let (stem, names) = line.split_once('{').unwrap_or(("", line));
+            names.trim_end_matches('}').split(',').map(move |name| format!("{stem}{name}"))
+        });
+    let named = paths.map(resolved).collect();
+    uses.insert(module, named);
+}
+
+#[test]
+fn no_files_import_each_other_in_a_circle() {
+    let mut uses = BTreeMap::new();
+    collect_uses(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), Vec::new(), &mut uses);
+    let file_of = |path: &Vec<String>| {
+        (1..=path.len()).rev().map(|end| path[..end].to_vec()).find(|one| uses.contains_key(one))
+    };
+    let mut left: BTreeMap<_, Vec<_>> = uses
+        .iter()
+        .map(|(module, named)| (module, named.iter().filter_map(file_of).collect()))
+        .collect();
+    assert!(left.values().flatten().count() > 500, "the imports were not found");
+    while let Some(&leaf) = left
+        .iter()
+        .find(|(module, used)| used.iter().all(|one| one == **module || !left.contains_key(one)))
+        .map(|one| one.0)
+    {
+        left.remove(leaf);
+    }
+    assert!(left.is_empty(), "these are in a circle, or import one: {:?}", left.keys());
 }

@@ -4,6 +4,7 @@
 mod accumulate;
 mod bad_input;
 mod batch_size;
+mod breakdown;
 #[cfg(feature = "burn")]
 mod burn_loop;
 #[cfg(feature = "burn")]

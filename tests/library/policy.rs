@@ -1,6 +1,10 @@
 //! The default policy, live and in replay.
 
-use leanburn::unstable::{Replay, exact_task, random_task};
+#[path = "../../benches/jobs/tasks.rs"]
+#[allow(dead_code)]
+mod tasks;
+
+use leanburn::unstable::{Replay, exact};
 use leanburn::{Policy, Run};
 
 use super::common::{assert_says, column, table};
@@ -9,7 +13,7 @@ use super::*;
 const SIZES: [usize; 7] = [16, 32, 64, 128, 256, 512, 1024];
 
 fn replay(start: usize, epochs: impl Fn(usize) -> Option<usize>) -> Replay {
-    Replay::new(&exact_task(&SIZES, epochs), Job::new("job").start_at(start), false).unwrap()
+    Replay::new(&exact::task(&SIZES, epochs), Job::new("job").start_at(start), false).unwrap()
 }
 
 fn last_sizes(replay: &Replay, count: usize) -> Vec<usize> {
@@ -39,7 +43,7 @@ fn train_with(
 fn on_generated_tasks_it_wastes_far_less_than_zeus_with_probes_or_without() {
     let waste = |policy, may_probe| {
         let regret = |task| {
-            let (recording, job) = random_task(task);
+            let (recording, job) = tasks::random(task);
             let mut replay =
                 Replay::new(&recording, job.policy(policy).seed(task), may_probe).unwrap();
             replay.recur(30).unwrap();
@@ -67,7 +71,7 @@ fn from_a_start_that_never_converges_it_looks_on_both_sides() {
 fn among_close_sizes_it_strides_away_from_failures() {
     let sizes: Vec<usize> = (1..=24).map(|step| 8 * step).collect();
     for (start, converging) in [(192, 8..=16), (8, 144..=192)] {
-        let task = exact_task(&sizes, |size| converging.contains(&size).then_some(10));
+        let task = exact::task(&sizes, |size| converging.contains(&size).then_some(10));
         let mut replay = Replay::new(&task, Job::new("job").start_at(start), true).unwrap();
         replay.recur(1).unwrap();
         assert!(replay.batch_sizes().len() <= 7, "{:?}", replay.batch_sizes());
@@ -79,7 +83,7 @@ fn a_target_out_of_reach_takes_three_runs_that_level_off_or_twelve_that_do_not()
     let sizes: Vec<usize> = (1..=40).map(|step| 8 * step).collect();
     for (needed, runs) in [(None, 3), (Some(101), 12)] {
         let mut replay =
-            Replay::new(&exact_task(&sizes, |_| needed), Job::new("job").start_at(64), true)
+            Replay::new(&exact::task(&sizes, |_| needed), Job::new("job").start_at(64), true)
                 .unwrap();
         let error = replay.recur(1).unwrap_err();
         assert!(error.is_target_not_reached());
@@ -114,7 +118,7 @@ fn it_follows_the_best_size_when_the_data_changes() {
         let mut replay = replay(128, before);
         replay.recur(40).unwrap();
         let was_best = replay.best().unwrap().0;
-        replay.switch_to(&exact_task(&SIZES, after));
+        replay.switch_to(&exact::task(&SIZES, after));
         replay.recur(20).unwrap();
         let best = replay.best().unwrap().0;
         let is_near = |size: &usize| (best / 2..=best * 2).contains(size);
@@ -130,7 +134,7 @@ fn it_follows_the_best_size_when_the_data_changes() {
 fn it_finds_a_size_that_has_become_better_while_its_own_stayed_the_same() {
     let mut replay = replay(32, |size| Some(if size > 32 { 28 } else { 20 }));
     replay.recur(20).unwrap();
-    replay.switch_to(&exact_task(&SIZES, |size| Some(if size > 32 { 14 } else { 20 })));
+    replay.switch_to(&exact::task(&SIZES, |size| Some(if size > 32 { 14 } else { 20 })));
     replay.recur(150).unwrap();
     assert!(last_sizes(&replay, 5).iter().all(|&size| size > 32), "{:?}", replay.batch_sizes());
 }

@@ -72,3 +72,28 @@ fn the_loop_by_steps_ends_at_its_bound_after_a_handler_is_removed() -> Result<()
     assert_eq!((steps.get(), reports), (1000, 2));
     Ok(())
 }
+
+#[test]
+#[rustfmt::skip]
+fn checkpointing_is_a_setting_where_the_device_has_it() -> Result<(), BoxError> {
+    use burn::optim::{GradientsParams, SgdConfig};
+    use leanburn::burn::Checkpointing;
+
+    let (results, device) = (scratch(), Device::flex().autodiff().gradient_checkpointing());
+    let mut tuner = Tuner::open(&results, Job::new("job").start_at(2))?.gpu(Gpu::None);
+    tuner.train(|run| {
+        let (mut model, mut optimizer) = (burn::nn::LinearConfig::new(3, 1).init(&device), SgdConfig::new().init());
+        let batches = vec![Tensor::<2>::ones([2, 3], &device); 20];
+        let checkpointing = Checkpointing::new(run, &device);
+        for batch in run.batches(batches) {
+            let (gradients, _loss) = checkpointing.step(&model, |model, strategy| {
+                let loss = model.forward(batch.clone().with_gradient_checkpointing_strategy(strategy)).square().mean();
+                Ok((GradientsParams::from_grads(loss.backward(), model), loss))
+            })?;
+            model = optimizer.step(0.01, model, gradients);
+        }
+        Ok(())
+    })?;
+    assert!(tuner.summary().ok_or("no model")?.setting("checkpointing").is_some());
+    Ok(())
+}

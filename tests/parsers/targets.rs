@@ -75,6 +75,16 @@ fn result_files(input: &[u8]) -> bool {
 
 /// Rank 0 says the lines, after its hello. Each gets one answer, and the history stays readable.
 fn conversation(input: &[u8]) -> bool {
+    // A run takes milliseconds, so only lines that all parse get one. A `#` stands for a step.
+    let with_steps =
+        Vec::from_iter(input.iter().map(|&byte| if byte == b'#' { b'1' } else { byte }));
+    if input.is_empty()
+        || with_steps
+            .split_inclusive(|&byte| byte == b'\n')
+            .any(|line| protocol::parse(line).is_err())
+    {
+        return false;
+    }
     let (dir, mut is_accepted) = (scratch(), true);
     let job = Job::new("job").target(Target::at_least(1.0)).batch_sizes([64]).max_epochs(4);
     let mut tuner = Tuner::open(&dir, job).unwrap().gpu(SimulatedGpu::v100()).quiet();

@@ -123,13 +123,18 @@ def a_slow_loader_and_a_slow_checkpoint_are_named_with_their_shares():
         assert abs(part["share"] - seconds / found["spent"]["time_s"]) < 0.03, (kind, seconds, found["breakdown"])
     assert [one["kind"] for one in found["advice"]] == ["checkpoints", "loader", "evaluation"], found["advice"]
     assert "Advice: Checkpoints" in ran.stderr and (run["steps"], run["precision"]) == ("200", "half"), run
+    # With no slow sample and one checkpoint in five, it saves about what those two said.
+    launched(PYTHON, script(SLOW.replace("0.03 *", "0 *").replace("0.6)", "0.6 * (epoch == 0))")))
+    said = found["advice"][1]["most_saved"] + 0.8 * found["advice"][0]["most_saved"]
+    before, after = (float(one["time_s"]) - float(one["start_up_time_s"]) for one in rows("runs"))
+    assert abs((before - after) / found["spent"]["time_s"] - said) < 0.08, (before, after, said)
 
 
 RECIPE = """
 model_name_or_path: tiny
 dataset_name: texts
 output_dir: {}
-max_steps: 30
+max_steps: 100
 per_device_train_batch_size: 2
 gradient_accumulation_steps: 8
 optim: sgd
@@ -146,10 +151,12 @@ def trl_sft_with_a_yaml_file_is_regrouped_and_gives_the_same_weights():
     from safetensors.torch import load_file
 
     alone(PYTHON, str(Path(__file__).with_name("tiny_model.py")))
-    config = transformers.LlamaConfig(vocab_size=256, hidden_size=32, intermediate_size=64, num_hidden_layers=4, num_attention_heads=2)
+    config = transformers.LlamaConfig(
+        vocab_size=256, hidden_size=32, intermediate_size=64, num_hidden_layers=4, num_attention_heads=2
+    )
     transformers.LlamaForCausalLM(config).save_pretrained("tiny")
     Path("texts").mkdir()
-    Path("texts/train.jsonl").write_text("".join(json.dumps({"text": "ab c" * (1 + at * 7 % 11)}) + "\n" for at in range(480)))
+    Path("texts/train.jsonl").write_text("".join(json.dumps({"text": "ab c" * (1 + at * 7 % 11)}) + "\n" for at in range(1600)))
     command = [str(TOOLS / "trl"), "sft", "--config"]
     alone(*command, script(RECIPE.format("alone"), "alone.yaml"), HF_HOME="cache")
     ran = launched(*command, script(RECIPE.format("tuned"), "tuned.yaml"), HF_HOME="cache")
@@ -157,7 +164,7 @@ def trl_sft_with_a_yaml_file_is_regrouped_and_gives_the_same_weights():
     distance, update = (torch.cat([(own[name] - other[name]).flatten() for name in own]).norm() for other in (tuned, start))
     (run,) = rows("runs")
     assert distance < 1e-4 * update and "leanburn" not in ran.stdout, (distance, update)
-    assert (run["batch_size"], run["start_micro_batch_size"], run["steps"], run["trainer"]) == ("16", "2", "30", "trl_sft"), run
+    assert (run["batch_size"], run["start_micro_batch_size"], run["steps"], run["trainer"]) == ("16", "2", "100", "trl_sft"), run
     assert json.loads(run["start_settings"]).keys() == {"padding", "checkpointing"} and 0 < float(run["padding_share"]) < 0.4, run
     assert len({(window["micro_batch_size"], window["settings"]) for window in rows("windows")}) > 1
 
@@ -221,7 +228,9 @@ def the_scripts_modules_exit_code_and_own_sitecustomize_stay():
     look = "import sys; print(sorted(sys.modules), sys.modules['sitecustomize'].__file__, sys.argv)"
     command, path = [PYTHON, "-c", look, "--batch-size"], str(Path("site").resolve())
     assert launched(*command, PYTHONPATH=path).stdout == alone(*command, PYTHONPATH=path).stdout
-    libraries = "print(sorted({name.split('.')[0] for name in sys.modules} - {'leanburn', 'sitecustomize', *sys.stdlib_module_names}))"
+    libraries = (
+        "print(sorted({name.split('.')[0] for name in sys.modules} - {'leanburn', 'sitecustomize', *sys.stdlib_module_names}))"
+    )
     command = [PYTHON, script(f"{STEPS}train(7)\n{libraries}\nsys.exit(5)")]
     assert launched(*command, code=5).stdout == alone(*command, code=5).stdout
     launched(*command, flags="--gpu none --no-attach", code=5)
@@ -239,7 +248,9 @@ def each_training_of_a_wrapper_is_a_run_and_children_are_left_alone():
 
 @case
 def a_compiled_update_stays_one_graph():
-    launched(PYTHON, script(f"{STEPS}train(4)\ntrain(4, torch.compile(lambda: optimizer.step(), backend='eager'))\nprint(weight)"))
+    launched(
+        PYTHON, script(f"{STEPS}train(4)\ntrain(4, torch.compile(lambda: optimizer.step(), backend='eager'))\nprint(weight)")
+    )
     assert rows("runs")[0]["outcome"] == "completed"
 
 

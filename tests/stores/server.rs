@@ -234,7 +234,14 @@ fn libpqs_variables_and_password_file_fill_in_what_the_url_leaves_out() {
         history("postgresql://localhost", &verify("verify-ca", &*other)).errors,
         &["UnknownIssuer"],
     );
-    assert_says(history("postgresql://127.0.0.1", &[("PGSSLCRL", "list")]).errors, &["PGSSLCRL"]);
+    for name in ["PGSSLCRL", "PGSERVICE", "PGSSLCERT"] {
+        assert_says(history("postgresql://127.0.0.1", &[(name, "any")]).errors, &[name]);
+    }
+    assert_says(history("postgresql://127.0.0.1?sslcert=any", &[]).errors, &["sslcert is set"]);
+    history("postgresql://127.0.0.1?gssencmode=disable", &[("PGTARGETSESSIONATTRS", "primary")])
+        .ok();
+    // The tests' server has no socket in the usual folder, and nothing else listens at its port.
+    assert_says(history("postgresql:///runs", &[]).errors, &[&format!(":{port}/runs")]);
 
     // The two ways of PostgreSQL's manual: signed by itself, and by a root.
     let restart_with = |script: &str| (server.stop(), server.shell(script), server.resume());

@@ -51,7 +51,7 @@ class Accumulator:
         return loop.settings is self._settings and model is self._model
 
     def backward(self, batch: Any, loss_of: Callable[[Any], Any], weights: Any, scaler: Any) -> Any:
-        """As `Run.accumulate`."""
+        """Adds the batch's gradients to the model's, and returns its loss."""
         self._loss_of, self._scaler, regrouper = loss_of, scaler, self._regrouper
         step = self._step(batch, weights)
         if not self._is_declared and self._loop.plan.micro_batch_size:

@@ -41,7 +41,7 @@ class Step:
         return pieces
 
     def pieces(self, parts: Sequence[tuple[Part, int]], reduction: Reduction) -> list[Piece]:
-        """For parts, each with the layers that it recomputes."""
+        """The calls of the loss for these parts, each with the layers that it recomputes."""
         samples = self.samples
         weights = Weights(reduction, samples, self.factors, self.counts)
         return [
@@ -67,7 +67,7 @@ class Step:
         )
 
     def of_samples(self, chosen: list[int]) -> Step:
-        """The same batches with only these samples, which are in order."""
+        """This step's batches with only these samples, which are in order."""
         samples, batches = self.samples, []
         places = sorted({samples.owners[sample] for sample in chosen})
         for place in places:

@@ -56,7 +56,10 @@ class Checks:
         return self._reductions[0]
 
     def reject_reduction(self) -> bool:
-        """It has held only by chance. Returns whether there is another to try, which the next step then checks."""
+        """Gives up a reduction that has held only by chance.
+
+        Returns whether there is another to try, which the next step then checks.
+        """
         self.forget()
         has_other = len(self._reductions) > 1
         del self._reductions[:has_other]
@@ -76,7 +79,7 @@ class Checks:
         return traits
 
     def due_after(self, step: Step, pieces: list[Piece], *, has_checked: bool) -> Traits:
-        """For a loss that is made of other operations than before, as with a new term."""
+        """The checks that are due for a loss that is made of other operations than before, as with a new term."""
         new = [piece for piece in pieces if self._front.is_users and piece.graph not in self._seen]
         self._seen.update(piece.graph for piece in new)
         if has_checked or not new:
@@ -275,7 +278,7 @@ class Checks:
         return any(found)
 
     def _has_tf32(self, device: Any) -> bool:
-        """By a product, since torch's two ways of asking raise once the other has been used."""
+        """Tells by a product whether TF32 is in use, since torch's two ways of asking raise once the other has been used."""
         numbers = torch.linspace(1, 2, 64 * 64, dtype=torch.float32).view(64, 64)
         with torch.autocast(device.type, enabled=False):
             product = (numbers.to(device) @ torch.eye(64, device=device, dtype=torch.float32)).cpu()
@@ -301,7 +304,7 @@ def _mates(samples: Samples, part: Part) -> list[int]:
 
 
 def _evened(samples: Samples, chosen: set[int], *, whole: bool) -> set[int]:
-    """With more samples from their batches, so that each gives as many and all count alike in a mean."""
+    """The chosen samples with more samples from their batches, so that each gives as many and all count alike in a mean."""
     owners = collections.Counter(samples.owners[sample] for sample in chosen)
     rows = None if whole else max(owners.values())
     batches = (sorted(samples.own_parts[owner].samples, key=lambda sample: sample not in chosen) for owner in owners)

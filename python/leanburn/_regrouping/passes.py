@@ -99,7 +99,7 @@ class Passes:
 
     @contextlib.contextmanager
     def traceless(self) -> Iterator[Snapshot]:
-        """The same, and it leaves the model, the trainer and the random numbers as they were."""
+        """Silences a block, and leaves the model, the trainer and the random numbers as they were."""
         snapshot, random = self.snapshot(), RandomState(self.devices)
         try:
             with self.silent():

@@ -122,7 +122,7 @@ class Regrouper:
             self.keep(obstacles.stateful(changed))
 
     def begin_trainers_step(self, batches_of: Callable[[], list[Any]]) -> None:
-        """For a trainer, before the loss of a step's first batch."""
+        """Computes a trainer's step in parts, before the loss of a step's first batch."""
 
         def step_of() -> Step:
             batches = batches_of()
@@ -220,7 +220,7 @@ class Regrouper:
             raise _OtherLossError
 
     def _measure(self, step: Step) -> None:
-        """By forward passes of the smallest batch, or of one of its samples."""
+        """Measures a part's memory, by forward passes of the smallest batch, or of one of its samples."""
         smallest = step.of_batches([step.smallest_batch()])
         if not self._front.is_users:
             with contextlib.suppress(UnsafeError):
@@ -266,7 +266,7 @@ class Regrouper:
         return True
 
     def _obstacles(self) -> list[UnsafeError]:
-        """Those that the model shows before any step."""
+        """The obstacles that the model shows before any step."""
         found = []
         if any(_torch_internals.is_kind(module, "_BatchNorm") and module.training for _, module in self.passes.modules):
             found.append(UnsafeError(obstacles.BATCH_NORM, EVERY_SETTING))

@@ -118,5 +118,5 @@ class Handover:
 
 
 def _zero_like(gradient: Any) -> Any:
-    """For DDP, which reduces a gradient only when one arrives."""
+    """A gradient of zero for DDP, which reduces a gradient only when one arrives."""
     return gradient * 0 if gradient.is_sparse else gradient.new_zeros(()).expand_as(gradient)

@@ -42,7 +42,7 @@ class Part:
 
     @property
     def width(self) -> int:
-        """That of its widest axis, or 1 if it is no text."""
+        """The length of its widest axis, or 1 if it is no text."""
         return max(self.widths, default=1)
 
 

@@ -29,7 +29,7 @@ _TORCHS_OWN = set(vars(torch.nn.Module())) - {"_buffers", "_parameters"}
 
 
 class Snapshot:
-    """Of `modules`, by their names, and of `holders`: objects, and functions with the variables that they use.
+    """The state of `modules`, by their names, and of `holders`: objects, and functions with the variables that they use.
 
     Without `copies`, a tensor that is changed in place cannot be put back.
     """
@@ -212,7 +212,7 @@ def _differs(mapping: dict[Any, Any], copy: dict[Any, Any], is_whole: bool) -> b
 
 
 def _is_alike(now: Any, before: Any) -> bool:
-    """Only data count, since a library may well make its helper objects anew."""
+    """Whether a value is unchanged. Only data count, since a library may well make its helper objects anew."""
     if now is before:
         return True
     if isinstance(now, (list, tuple)) and isinstance(before, (list, tuple)):

@@ -49,7 +49,7 @@ class Checkpointing:
 
     @contextlib.contextmanager
     def applied(self, count: int) -> Iterator[None]:
-        """For a forward pass. A layer's flag has no bearing on the backward pass."""
+        """Has only `count` layers recompute in a forward pass. A layer's flag has no bearing on the backward pass."""
         were = [(layer, layer.gradient_checkpointing) for layer in self._layers[count:]]
         for layer, _ in were:
             layer.gradient_checkpointing = False

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::protocol::{self, Answer, DEFAULT_SOCKET, Request, VARIABLE};
 use crate::device::nvidia::fault::{Fault, Kind};
-use crate::device::nvidia::limit_record::user_id;
+use crate::device::nvidia::limiter::has_permission;
 
 /// The helper may itself wait 10 s for the driver.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -21,11 +21,12 @@ pub struct Client {
 }
 
 impl Client {
-    /// `None` if no helper is named, and none is installed or needed.
+    /// Connects to the helper. `None` if no helper is named, and none is installed or needed.
     pub fn find() -> Option<Result<Client, Fault>> {
         let named = std::env::var_os(VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
-        let default =
-            || Some(PathBuf::from(DEFAULT_SOCKET)).filter(|path| user_id() != 0 && path.exists());
+        let default = || {
+            Some(PathBuf::from(DEFAULT_SOCKET)).filter(|path| path.exists() && !has_permission())
+        };
         let mut client = Client { path: named.or_else(default)?, stream: None };
         let connect = || {
             let stream = UnixStream::connect(&client.path)?;

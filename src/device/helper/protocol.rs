@@ -49,7 +49,7 @@ pub enum Answer {
     },
 }
 
-/// `None` if it is no request. Nothing of the line is repeated, so it cannot reach the log.
+/// The line's request, if it is one. Nothing of the line is repeated, so it cannot reach the log.
 pub fn parse(line: &[u8]) -> Option<Request> {
     let is_object = line.len() <= LONGEST_LINE && line.starts_with(b"{");
     is_object.then(|| serde_json::from_slice(line).ok())?

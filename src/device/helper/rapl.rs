@@ -22,7 +22,7 @@ pub struct HelperRapl {
 }
 
 impl HelperRapl {
-    /// `None` if there is no helper that offers it.
+    /// Starts to read the helper's counter, if there is a helper that offers it.
     pub fn start() -> Option<HelperRapl> {
         let (mut client, mut last_tick) = (Client::find()?.ok()?, None);
         let mut poll = move |steps: &Mutex<CounterSteps>| {

@@ -1,6 +1,6 @@
 //! One physical GPU, as NVML shows it. Every call goes through the watchdog.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, SystemTime};
 
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
@@ -12,6 +12,7 @@ use nvml_wrapper::{Device, Nvml};
 use super::fault::{self, Fault, Kind};
 use super::watchdog::{self, Lane};
 use crate::device::training_device::PciAddress;
+use crate::lock::lock;
 use crate::types::units::{Seconds, Watts};
 
 const INSTANT_POWER_FIELD: FieldId = FieldId(186);
@@ -44,33 +45,54 @@ pub struct Card {
     pub index: u32,
     pub uuid: String,
     pub name: String,
-    device: Arc<Device<'static>>,
+    opened: Arc<Opened>,
+}
+
+/// A handle, with the library that it belongs to.
+#[derive(Debug)]
+struct Opened {
+    /// It stands first, so that it is dropped before the library.
+    device: Device<'static>,
+    _nvml: Arc<Nvml>,
 }
 
 /// Every GPU by NVML's index, each with the fault if it does not answer.
 pub type Cards = Result<Vec<Result<Card, Fault>>, Fault>;
 
-/// NVML stays loaded for the life of the process, so that a limit can be put back at its very end.
-static NVML: OnceLock<Nvml> = OnceLock::new();
+/// NVML while any card is in use. It shuts down with the last one.
+static NVML: Mutex<Weak<Nvml>> = Mutex::new(Weak::new());
+/// Keeps it loaded for the life of the process, so that a limit can be put back at its very end.
+static KEPT: OnceLock<Arc<Nvml>> = OnceLock::new();
 
-fn nvml() -> Result<&'static Nvml, Fault> {
-    if let Some(nvml) = NVML.get() {
+fn nvml() -> Result<Arc<Nvml>, Fault> {
+    if let Some(nvml) = lock(&NVML).upgrade() {
         return Ok(nvml);
     }
-    let started = Nvml::init().map_err(|error| Fault::from(error).of("NVML did not start"))?;
-    Ok(NVML.get_or_init(|| started))
+    let started =
+        Arc::new(Nvml::init().map_err(|error| Fault::from(error).of("NVML did not start"))?);
+    *lock(&NVML) = Arc::downgrade(&started);
+    Ok(started)
 }
 
 pub fn driver_version() -> Option<String> {
-    watchdog::call(Lane::Queries, || NVML.get()?.sys_driver_version().ok())?
+    watchdog::call(Lane::Queries, || KEPT.get()?.sys_driver_version().ok())?
 }
 
-/// Waits a few seconds for a driver that fails in a way that may pass.
+/// Lists the GPUs, and keeps NVML loaded. It waits a few seconds for a driver that fails in a way that may pass.
 pub fn all() -> Cards {
+    listed(true)
+}
+
+/// Lists the GPUs for a service. NVML is let go with the last of them, since it blocks a reset while it is open.
+pub fn all_for_now() -> Cards {
+    listed(false)
+}
+
+fn listed(keeps_nvml: bool) -> Cards {
     let mut cards = Ok(Vec::new());
     let _ = fault::retry(fault::PATIENCE_AT_START, || {
         let silent = || Err(Fault::from(NvmlError::Timeout).of("NVML did not start"));
-        cards = watchdog::call(Lane::NvmlStart, list).unwrap_or_else(silent);
+        cards = watchdog::call(Lane::NvmlStart, move || list(keeps_nvml)).unwrap_or_else(silent);
         match cards.as_deref() {
             Err(fault) => Err(fault.clone()),
             // One dead card among live ones is no reason to hold up every job on the machine.
@@ -81,8 +103,14 @@ pub fn all() -> Cards {
     cards
 }
 
-fn list() -> Cards {
-    let nvml = nvml()?;
+fn list(keeps_nvml: bool) -> Cards {
+    let shared = nvml()?;
+    if keeps_nvml {
+        KEPT.get_or_init(|| Arc::clone(&shared));
+    }
+    // SAFETY: only the handles below borrow it. Each is kept in an `Opened`, which holds the `Arc` for longer and
+    // lends the handle only for a call.
+    let nvml: &'static Nvml = unsafe { &*Arc::as_ptr(&shared) };
     let count =
         nvml.device_count().map_err(|error| Fault::from(error).of("NVML cannot count the GPUs"))?;
     let open = |index| {
@@ -91,7 +119,12 @@ fn list() -> Cards {
             Err(fault) if fault.kind == Kind::Unsupported => "NVIDIA GPU".to_owned(),
             name => name?,
         };
-        Ok(Card { index, uuid: device.uuid()?, name, device: Arc::new(device) })
+        Ok(Card {
+            index,
+            uuid: device.uuid()?,
+            name,
+            opened: Arc::new(Opened { device, _nvml: Arc::clone(&shared) }),
+        })
     };
     Ok((0..count).map(open).collect())
 }
@@ -228,8 +261,8 @@ impl Card {
         lane: Lane,
         call: impl FnOnce(&Device) -> NvmlResult<T> + Send + 'static,
     ) -> NvmlResult<T> {
-        let device = Arc::clone(&self.device);
-        watchdog::call(lane, move || call(&device)).unwrap_or(Err(NvmlError::Timeout))
+        let opened = Arc::clone(&self.opened);
+        watchdog::call(lane, move || call(&opened.device)).unwrap_or(Err(NvmlError::Timeout))
     }
 }
 

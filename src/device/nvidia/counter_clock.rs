@@ -74,7 +74,7 @@ impl Grid {
         (self.latest.value - self.origin.value) * (1.0 / self.periods)
     }
 
-    /// In periods after the latest timed tick.
+    /// Where `at` lies, in periods after the latest timed tick.
     fn position(&self, at: Seconds) -> f64 {
         (at - self.latest.value) / self.period()
     }

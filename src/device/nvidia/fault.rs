@@ -28,7 +28,7 @@ pub enum Kind {
     Lasting,
 }
 
-/// It prints as the cause and the remedy, with no full stop.
+/// A fault of the driver or a card. It prints as the cause and the remedy, with no full stop.
 #[derive(Clone, Debug)]
 pub struct Fault {
     pub kind: Kind,
@@ -41,7 +41,7 @@ impl Fault {
         Fault { kind, cause: cause.into(), remedy: remedy.into() }
     }
 
-    /// For a sensor that answers, with something that cannot be believed.
+    /// The fault of a sensor that answers, with something that cannot be believed.
     pub fn implausible(cause: impl Into<String>) -> Fault {
         Fault::new(Kind::Lasting, cause, "Run `leanburn doctor --self-test`, and update the driver")
     }

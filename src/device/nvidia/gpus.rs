@@ -57,7 +57,7 @@ impl Device for Gpus {
     }
 }
 
-/// `None` if the work is on the CPU, and its energy is wanted.
+/// Opens the GPUs that the request names. `None` if the work is on the CPU, and its energy is wanted.
 pub fn open(request: &Request) -> Result<Option<Box<dyn Device>>> {
     let in_use = in_use::find(request)?;
     let (timer, hardware) = (timer(request, &in_use), Hardware::unmetered(Hardware::UNMETERED));

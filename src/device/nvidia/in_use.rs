@@ -119,7 +119,7 @@ fn is_given_no_gpu() -> bool {
     }
 }
 
-/// `None` for the CPU.
+/// The GPU at a device's location, or `None` for the CPU.
 fn gpu_at(
     location: Location,
     visible: &[Visible],

@@ -63,7 +63,7 @@ impl StateDir {
         StateDir::existing()?.ok_or_else(|| ErrorKind::NotFound.into())
     }
 
-    /// `None` if there is no such folder yet.
+    /// The folder of records, if there is one yet.
     pub fn existing() -> io::Result<Option<StateDir>> {
         let given = StateDir::path();
         let Some(entry) = unless_missing(fs::symlink_metadata(&given))? else { return Ok(None) };
@@ -85,7 +85,7 @@ impl StateDir {
         Ok(Some(StateDir(path)))
     }
 
-    /// `None` if another job controls this GPU.
+    /// Takes control of a GPU, unless another job has it.
     pub fn claim(&self, uuid: &str) -> io::Result<Option<Claim>> {
         let lock = private().write(true).create(true).open(self.file(uuid, "lock"))?;
         match lock.try_lock() {

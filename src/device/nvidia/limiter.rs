@@ -5,6 +5,8 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use nvml_wrapper::error::NvmlError;
+use procfs_core::FromRead;
+use procfs_core::process::Status;
 
 use super::card::{Card, Milliwatts, ROUNDING};
 use super::fault::{self, Fault, Kind};
@@ -34,7 +36,19 @@ static LIMITERS: Mutex<Vec<Weak<Mutex<Vec<Held>>>>> = Mutex::new(Vec::new());
 const GRACE: Duration = Duration::from_secs(60);
 static SIGNALLED: Mutex<Option<Instant>> = Mutex::new(None);
 
-/// Dropping it puts back the limits found.
+/// Whether the driver is likely to let this process set a limit. Root in a container seldom may.
+pub fn has_permission() -> bool {
+    const CAP_SYS_ADMIN: u64 = 1 << 21;
+    let has_capability = Status::from_file("/proc/self/status")
+        .ok()
+        .is_none_or(|status| status.capeff & CAP_SYS_ADMIN != 0);
+    // Only the host's namespace maps every user to itself.
+    let users = std::fs::read_to_string("/proc/self/uid_map").ok();
+    let is_hosts_root = users.is_none_or(|map| map.split_whitespace().eq(["0", "0", "4294967295"]));
+    limit_record::user_id() == 0 && has_capability && is_hosts_root
+}
+
+/// Changes the limit of a run's cards. Dropping it puts back the limits found.
 pub trait Limiter: Send {
     fn lowest(&self) -> Watts;
     fn is_as_found(&self) -> bool;

@@ -108,7 +108,8 @@ impl Sensors {
         }
     }
 
-    /// It may have stopped well before the moment that its last value was put at.
+    /// Stops using a counter that has stood still. It may have stopped well before the moment that its last value was
+    /// put at.
     pub fn counter_stood_still(&mut self, since: Seconds) {
         if let Some(end) = self.counter.end().filter(|_| !self.is_rebased && !self.is_dismissed) {
             self.counter.forget_after(end - Seconds(1e-6));
@@ -123,7 +124,7 @@ impl Sensors {
         self.is_dismissed = true;
     }
 
-    /// The same, from the very start. No reading may have been given out yet.
+    /// Stops using the counter, from the very start. No reading may have been given out yet.
     pub fn reject_counter(&mut self, fault: Fault) {
         self.dismiss_counter(fault);
         self.counter = EnergyLog::default();
@@ -234,7 +235,8 @@ impl Sensors {
         self.comparison = None;
     }
 
-    /// They disagree if |counter - sampled| > AGREEMENT * sampled + 4 standard errors + the delay.
+    /// Holds the counter against the sampled power. They disagree if |counter - sampled| > AGREEMENT * sampled + 4
+    /// standard errors + the delay.
     fn compare(&mut self, now: Seconds) {
         let (start, variance) = *self.comparison.get_or_insert((now, 0.0));
         let span = now - start;
@@ -286,7 +288,7 @@ mod tests {
         sensors
     }
 
-    /// From the first second up to `end`, in whole watts.
+    /// The mean draw from the first second up to `end`, in whole watts.
     fn draw(sensors: &Sensors, end: f64) -> Option<f64> {
         let energy = sensors.reading_at(Seconds(end))?.since(sensors.reading_at(Seconds(1.0))?)?;
         Some((energy.0 / (end - 1.0)).round())

@@ -37,7 +37,7 @@ impl Place {
         }
     }
 
-    /// For a device that NVML does not show.
+    /// The place of a device that NVML does not show.
     pub fn unseen(cards: &Cards, device: impl fmt::Display) -> Place {
         let mut faults = cards.iter().flatten().filter_map(|card| card.as_ref().err());
         Place::Unknown(cards.as_ref().err().or(faults.next()).cloned().unwrap_or_else(|| {

@@ -114,7 +114,7 @@ impl SimulatedGpu {
     }
 }
 
-/// The same card under another workload.
+/// `gpu` under another workload.
 pub fn with_workload(gpu: SimulatedGpu, workload: Workload) -> SimulatedGpu {
     SimulatedGpu { workload, ..gpu }
 }

@@ -25,7 +25,7 @@ pub struct Address {
 }
 
 impl Address {
-    /// `None` if the history is a file.
+    /// The server's address, or `None` if the history is a file.
     pub fn of(store: &Store) -> Result<Option<Address>> {
         let origin = if matches!(store, Store::Auto) { VARIABLE } else { "`Store::Postgres`" };
         Address::url_of(store).map(|url| Address::parse(url.trim(), origin)).transpose()
@@ -59,11 +59,14 @@ impl Address {
         // To libpq a plus is no space.
         let query = query.replace('+', "%2B");
         let mut options: BTreeMap<_, _> = form_urlencoded::parse(query.as_bytes()).collect();
-        libpq::refuse_unsupported()?;
+        libpq::refuse_unsupported(&mut options)?;
         for (option, value) in
             libpq::OPTIONS.iter().filter_map(|&(option, name)| Some((option, variable(name)?)))
         {
             options.entry(option.into()).or_insert(value.into());
+        }
+        if let Some(kind) = options.get_mut("target_session_attrs") {
+            *kind = libpq::session_kind(kind).to_owned().into();
         }
         let (mode, roots) = (options.remove("sslmode"), options.remove("sslrootcert"));
         let mode = mode.as_deref().unwrap_or("prefer");
@@ -112,8 +115,10 @@ impl Address {
         let name =
             format!("postgresql://{host}:{port}/{}", config.get_dbname().unwrap_or_default());
         let roots_file = roots.as_deref().filter(|roots| *roots != "system");
+        let verifies = mode.starts_with("verify") || roots.is_some();
+        verifies.then(libpq::refuse_revocations).transpose()?;
         let tls = tls::connector(
-            mode.starts_with("verify") || roots.is_some(),
+            verifies,
             roots_file.map(Path::new),
             mode != "verify-ca" || roots_file.is_none(),
         )?;
@@ -143,7 +148,7 @@ fn fill_in(config: &mut Config) -> Result<()> {
     if config.get_hosts().is_empty() {
         let hosts =
             variable("PGHOST").or_else(|| Some(config.get_hostaddrs().first()?.to_string()));
-        hosts.iter().flat_map(|hosts| hosts.split(',')).for_each(|host| _ = config.host(host));
+        hosts.unwrap_or_else(libpq::default_host).split(',').for_each(|host| _ = config.host(host));
     }
     if let Some(port) = variable("PGPORT").filter(|_| config.get_ports().is_empty()) {
         config.port(

@@ -1,7 +1,9 @@
 //! What libpq takes from the environment and the home folder, where the URL is silent.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::types::error::{Error, Result};
 
@@ -20,26 +22,68 @@ pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// To pass over one of these would give less safety than was asked for.
-pub fn refuse_unsupported() -> Result<()> {
-    let any =
-        ["PGSSLCRL", "PGSSLCRLDIR", "PGREQUIREAUTH", "PGREQUIREPEER"].map(|name| (name, None));
-    let some = [
-        ("PGGSSENCMODE", "require"),
-        ("PGREQUIRESSL", "1"),
-        ("PGSSLMINPROTOCOLVERSION", "TLSv1.3"),
-    ];
-    let is_asked = |(name, only): &(&str, Option<&str>)| {
-        variable(name).is_some_and(|value| only.is_none_or(|only| only == value))
-    };
-    any.into_iter().chain(some.map(|(name, value)| (name, Some(value)))).find(is_asked).map_or(
-        Ok(()),
-        |(name, _)| {
-            Err(Error::input(format!(
-                "{name} is set, and leanburn cannot do what it asks. Unset it for this program."
-            )))
-        },
-    )
+/// The options that leanburn cannot honour, each with its variable and the values that ask for nothing. To pass over
+/// one would give less safety than was asked for. A service file may ask for any of them.
+const UNSUPPORTED: [(&str, &str, &[&str]); 12] = [
+    ("service", "PGSERVICE", &[]),
+    ("sslcert", "PGSSLCERT", &[]),
+    ("sslkey", "PGSSLKEY", &[]),
+    ("sslcertmode", "PGSSLCERTMODE", &["allow", "disable"]),
+    ("sslcrl", "PGSSLCRL", &[]),
+    ("sslcrldir", "PGSSLCRLDIR", &[]),
+    ("sslsni", "PGSSLSNI", &["1"]),
+    ("require_auth", "PGREQUIREAUTH", &[]),
+    ("requirepeer", "PGREQUIREPEER", &[]),
+    ("requiressl", "PGREQUIRESSL", &["0"]),
+    ("gssencmode", "PGGSSENCMODE", &["disable", "prefer"]),
+    ("ssl_min_protocol_version", "PGSSLMINPROTOCOLVERSION", &["TLSv1", "TLSv1.1", "TLSv1.2"]),
+];
+
+/// Takes those options out of a URL's, and refuses by name any that it or a variable asks for.
+pub fn refuse_unsupported(options: &mut BTreeMap<Cow<str>, Cow<str>>) -> Result<()> {
+    for (option, name, harmless) in UNSUPPORTED {
+        let in_url = options.remove(option).map(|value| (option, value.into_owned()));
+        let asked = in_url.or_else(|| Some((name, variable(name)?)));
+        if let Some((name, _)) =
+            asked.filter(|(_, value)| !harmless.iter().any(|one| one.eq_ignore_ascii_case(value)))
+        {
+            return Err(Error::input(format!(
+                "{name} is set, and leanburn cannot do what it asks. Leave it out for this program, and give the \
+                 server, sslmode and any sslrootcert in the URL."
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses the list of revoked certificates that libpq would read by default.
+pub fn refuse_revocations() -> Result<()> {
+    match std::env::home_dir()
+        .map(|home| home.join(".postgresql/root.crl"))
+        .filter(|path| path.is_file())
+    {
+        Some(path) => Err(Error::input(format!(
+            "{} lists revoked certificates, and leanburn cannot check for them. Give this program another HOME.",
+            path.display()
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// The client library's word for a `target_session_attrs`. A primary is a server that can be written to.
+pub fn session_kind(asked: &str) -> &str {
+    match asked {
+        "primary" => "read-write",
+        "standby" => "read-only",
+        "prefer-standby" => "any",
+        known => known,
+    }
+}
+
+/// Where the local server's socket is, for a URL that names no host.
+pub fn default_host() -> String {
+    let debians = "/var/run/postgresql";
+    if Path::new(debians).is_dir() { debians } else { "/tmp" }.to_owned()
 }
 
 pub fn default_roots() -> Option<String> {

@@ -173,7 +173,7 @@ const SHARE_NEW_TABLES: &str = "DO $$ DECLARE right_to RECORD; BEGIN
             CASE right_to.grantee WHEN 0 THEN 'PUBLIC' ELSE right_to.grantee::regrole::text END);
     END LOOP; END $$;";
 
-/// With the format that stays.
+/// Only the tables' owner may migrate them, so they stay at this format.
 struct NotOwner(i64);
 
 /// Makes or migrates the tables as needed, and returns their format.

@@ -20,7 +20,7 @@ use crate::types::error::{BoxError, Error, Result};
 /// PostgreSQL's manual signs a certificate with no extensions, which rustls does not take.
 pub const CERTIFICATE_REMEDY: &str = "The certificate must be signed by sslrootcert, be of X.509 version 3, and name the host in a subjectAltName, since its common name is not read. docs/clusters.md shows how to make one";
 
-/// With no file of roots, the system's are used.
+/// Sets up TLS. With no file of roots, the system's are used.
 pub fn connector(
     verifies: bool,
     roots_file: Option<&Path>,

@@ -43,7 +43,7 @@ impl Driver {
         }
     }
 
-    /// For the next step. `None` if the job has none.
+    /// The size for the next step, or `None` if the job has none.
     pub fn micro_batch_size(&mut self) -> Option<usize> {
         let in_force = self.values().into_iter().find(|one| one.name == MICRO_BATCH_SIZE);
         in_force
@@ -56,14 +56,21 @@ impl Run {
     /// changes between steps. With no [`Job::micro_batch_size`](crate::Job::micro_batch_size), it is the
     /// batch size.
     pub fn micro_batch_size(&self) -> usize {
-        match &self.micro_batch_sizes[..] {
+        match self.micro_batch_sizes() {
             [] => self.batch_size(),
             sizes => sizes[self.level(0).min(sizes.len() - 1)],
         }
     }
 
     pub(crate) fn own_micro_batch_size(&self) -> usize {
-        self.micro_batch_sizes.first().copied().unwrap_or(self.batch_size())
+        self.micro_batch_sizes().first().copied().unwrap_or(self.batch_size())
+    }
+
+    /// The sizes by level, or none if the job has no micro-batch size.
+    fn micro_batch_sizes(&self) -> &[usize] {
+        let own = self.job().micro_batch_size;
+        self.micro_batch_sizes
+            .get_or_init(|| own.map_or(Vec::new(), |own| around(own, self.batch_size())))
     }
 }
 
@@ -76,7 +83,7 @@ pub fn around(own: usize, batch: usize) -> Vec<usize> {
     std::iter::successors(Some(own), larger).take(MOST_VALUES - 2).chain(below).collect()
 }
 
-/// One that divides the batch if there is one within 40%, since a short last part is a shape more.
+/// A size near `wanted` that divides the batch if there is one within 40%, since a short last part is a shape more.
 /// Otherwise one whose parts are nearly even.
 fn near(wanted: f64, batch: usize) -> usize {
     let gap = |size: usize| (size as f64 / wanted).ln().abs();

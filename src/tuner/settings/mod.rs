@@ -5,14 +5,11 @@ pub mod own;
 mod retry;
 mod workers;
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::driver::Driver;
 use super::run::Run;
 use crate::types::reading::Position;
 use crate::types::setting::{
-    CHECKPOINTING, Declaration, Levels, MICRO_BATCH_SIZE, MOST_SETTINGS, Obstacle, PADDING,
+    CHECKPOINTING, Declaration, MICRO_BATCH_SIZE, MOST_SETTINGS, Obstacle, PADDING,
 };
 use crate::types::warning::{Warning, WarningKind};
 
@@ -20,33 +17,6 @@ use crate::types::warning::{Warning, WarningKind};
 const STEPS_JUDGED: usize = 4;
 /// The settings that one of this project's fronts may declare. Keeping one that a job lacks is no mistake.
 const BUILT_IN: [&str; 4] = [MICRO_BATCH_SIZE, CHECKPOINTING, PADDING, workers::WORKERS];
-
-/// What a loop in this process reads in each step, with no lock.
-#[derive(Debug, Default)]
-pub struct Switches {
-    levels: [AtomicUsize; MOST_SETTINGS],
-    reads: [AtomicUsize; MOST_SETTINGS],
-}
-
-impl Switches {
-    /// The index of the setting's value for this step. Reading it confirms that the loop applies it.
-    #[inline]
-    pub fn read(&self, setting: usize) -> usize {
-        self.reads[setting].fetch_add(1, Relaxed);
-        self.levels[setting].load(Relaxed)
-    }
-
-    pub fn levels(&self) -> Levels {
-        self.levels.each_ref().map(|level| level.load(Relaxed) as u8)
-    }
-
-    pub(super) fn set(&self, levels: Levels) {
-        self.levels
-            .iter()
-            .zip(levels)
-            .for_each(|(switch, level)| switch.store(level.into(), Relaxed));
-    }
-}
 
 /// A setting's value of the moment.
 pub struct InForce {
@@ -118,15 +88,15 @@ impl Driver {
         }
     }
 
-    /// As [`Driver::edge`], for a loop in this process. A setting that it has not been reading would
-    /// not be applied, so it is kept.
+    /// Takes an edge of a loop in this process. A setting that it has not been reading would not be applied, so it is
+    /// kept.
     pub(super) fn edge_of_loop(&mut self, at: Position) -> usize {
         let steps = self.machine.training(|run, _| run.steps_with(at.step)).unwrap_or(0);
         let unjudged = steps.saturating_sub(self.reads_judged_at);
         if unjudged >= STEPS_JUDGED {
             self.reads_judged_at = steps;
             for (setting, InForce { name, .. }) in self.values().into_iter().enumerate() {
-                if 2 * self.switches.reads[setting].swap(0, Relaxed) < unjudged {
+                if 2 * self.switches.take_reads(setting) < unjudged {
                     self.keep(&name, &unread(&name), at.step);
                 }
             }

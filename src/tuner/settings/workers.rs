@@ -11,7 +11,7 @@ pub const WORKERS: &str = "workers";
 const MOST_FOR_EACH_CORE: usize = 2;
 
 impl<S: Stages> Pipeline<S> {
-    /// The same pipeline, whose number of workers is a setting of `run`. Call it before the first step.
+    /// A copy of the pipeline whose number of workers is a setting of `run`. Call it before the first step.
     ///
     /// Only more workers than its own are tried, and only if each key holds its seed do the batches stay the same.
     pub fn tuned(&self, run: &Run) -> Pipeline<S> {

@@ -21,7 +21,7 @@ use crate::types::units::{Seconds, Usage};
 const STRETCHES_KEPT: usize = 128;
 
 #[derive(Default)]
-pub struct Account {
+pub struct SavingAccount {
     settled: Estimate,
     closed: Vec<(Stretch, Control)>,
     open: Stretch,
@@ -83,7 +83,7 @@ pub fn drift_sd(surface: &Surface, point: Point) -> f64 {
     DRIFT_SHARE * of_values.log_time.hypot(of_values.log_draw)
 }
 
-impl Account {
+impl SavingAccount {
     /// `work` is that of the span's steps, and `None` for a span between the steps.
     pub fn add(&mut self, point: Point, usage: Usage, work: Option<f64>) {
         let spans = self.open_spans(point);
@@ -97,12 +97,12 @@ impl Account {
 
     /// Enters what only tuning has caused, such as compiling or a failed step, beside the time that was `expected`.
     pub fn add_price(&mut self, price: Usage, expected: Seconds) {
-        let doubt = PRICE_SD * (1.0 - expected / price.time).max(0.0);
+        let relative_sd = PRICE_SD * (1.0 - expected / price.time).max(0.0);
         for (part, amount) in
             [price.time.0, price.energy.unwrap_or_default().0].into_iter().enumerate()
         {
             self.settled.actual[part] += amount;
-            self.settled.variance[part] += (doubt * amount).powi(2);
+            self.settled.variance[part] += (relative_sd * amount).powi(2);
         }
     }
 
@@ -126,7 +126,7 @@ impl Account {
     pub fn close(&mut self, mut comparison: Comparison, surface: &Surface) {
         let (point, has_shifted) =
             (comparison.other, std::mem::take(&mut self.shift) > LEAST_SHIFT);
-        let (noise, doubt) =
+        let (noise, variances) =
             (surface.noise.of_comparison(&comparison), surface.variances(point, Point::OWN));
         let halve = |value: &mut f64, expected: f64, variance: f64| {
             let (jump, variance) =
@@ -137,8 +137,8 @@ impl Account {
         };
         let (expected, measured) = (surface.effect(point), comparison.log_time);
         let mut change_variances = (
-            halve(&mut comparison.log_time, expected.log_time, noise.0 + doubt.0),
-            halve(&mut comparison.log_draw, expected.log_draw, noise.1 + doubt.1),
+            halve(&mut comparison.log_time, expected.log_time, noise.0 + variances.0),
+            halve(&mut comparison.log_draw, expected.log_draw, noise.1 + variances.1),
         );
         let changed = self.open.iter().filter(|one| !one.0.has_own_values()).map(|one| one.1.tally);
         let (time, work) = changed
@@ -245,7 +245,7 @@ impl Account {
 
 struct Conversion<'a> {
     sum: Estimate,
-    account: &'a Account,
+    account: &'a SavingAccount,
     surface: &'a Surface,
     /// How much of the untuned time and energy rests on the surface at each point.
     weights: BTreeMap<Point, [f64; 2]>,
@@ -254,7 +254,7 @@ struct Conversion<'a> {
 }
 
 impl<'a> Conversion<'a> {
-    fn new(sum: Estimate, account: &'a Account, surface: &'a Surface) -> Self {
+    fn new(sum: Estimate, account: &'a SavingAccount, surface: &'a Surface) -> Self {
         Conversion { sum, account, surface, weights: BTreeMap::new(), of_pauses: [0.0; 2] }
     }
 

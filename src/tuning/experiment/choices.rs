@@ -131,7 +131,7 @@ impl Experiment {
         })
     }
 
-    /// Of the points that `stand_in` gives for those that have been tried.
+    /// The lowest cost of the points that `stand_in` gives for those that have been tried.
     fn lowest_cost(&self, stand_in: impl Fn(Point) -> Option<Point>) -> Option<f64> {
         let surface = self.surface.as_ref()?;
         let points = surface.tried.iter().filter_map(|&point| stand_in(point));

@@ -2,7 +2,7 @@
 //! Times and draws are in natural logs of their ratio to those in the user's own configuration.
 
 use super::space::Point;
-use crate::types::units::{Seconds, Watts};
+use crate::types::units::Seconds;
 
 /// A figure for a change of the limit alone, and one for a change of values. Values have far larger effects.
 pub struct ByKind {
@@ -15,9 +15,6 @@ impl ByKind {
         if a.levels == b.levels { self.limit } else { self.values }
     }
 }
-
-/// The spacing of the limits that are tried. Finer ones would differ by less than the noise.
-pub const LIMIT_STEP: Watts = Watts(25.0);
 
 // The prior of the log draw. The card holds its mean draw a little under the limit.
 

@@ -2,7 +2,7 @@
 
 use crate::types::units::{Joules, Seconds, Usage};
 
-/// As log ratios to the steps that are not tuned.
+/// What a configuration does to time and draw, as log ratios to the steps that are not tuned.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Effect {
     pub log_time: f64,

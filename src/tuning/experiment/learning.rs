@@ -140,17 +140,17 @@ impl Experiment {
         base.limit == 0 && other.limit > 0 && log_draw > -0.05 && is_over()
     }
 
-    /// After a change, the blocks from before it are forgotten. It takes two control blocks to show one,
-    /// unless the pace `has_shifted` before the first.
+    /// Looks for a change of the job in a control block. After a change, the blocks from before it are forgotten. It
+    /// takes two control blocks to show one, unless the pace `has_shifted` before the first.
     fn watch_for_change(&mut self, control: &Comparison, surface: &Surface, has_shifted: bool) {
-        let (noise, doubt) =
+        let (noise, variances) =
             (surface.noise.of_comparison(control), surface.variances(control.other, Point::OWN));
         let (expected, harmless) =
             (surface.effect(control.other), account::harmless_sd(surface, control.other));
         let standardised =
             |residual: f64, variance: f64| residual.abs() / (variance + harmless.powi(2)).sqrt();
-        let of_effect = standardised(control.log_time - expected.log_time, noise.0 + doubt.0)
-            .max(standardised(control.log_draw - expected.log_draw, noise.1 + doubt.1));
+        let of_effect = standardised(control.log_time - expected.log_time, noise.0 + variances.0)
+            .max(standardised(control.log_draw - expected.log_draw, noise.1 + variances.1));
         let of_level = standardised((control.draw / surface.own_draw).ln(), noise.1);
         let residual =
             of_level.max(if surface.tried.contains(&control.other) { of_effect } else { 0.0 });

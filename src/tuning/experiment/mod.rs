@@ -24,7 +24,7 @@ mod work;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use account::Account;
+use account::SavingAccount;
 use effect::{Effect, Saving};
 pub use learning::{WINDOWS_READ, thin_out};
 use objective::Objective;
@@ -64,7 +64,7 @@ pub struct Experiment {
     /// How many of the configurations that are too large were found so by those runs.
     recalled_too_large: usize,
     surface: Option<Surface>,
-    account: Account,
+    account: SavingAccount,
     starts: Starts,
     /// They wait for a visit to show what such steps usually take.
     first_spans: Vec<FirstSpan>,
@@ -133,7 +133,7 @@ impl Experiment {
             earlier: Some((profile.windows, profile.choices)),
             recalled_too_large: 0,
             surface: None,
-            account: Account::default(),
+            account: SavingAccount::default(),
             starts: Starts::default(),
             first_spans: Vec::new(),
             steps: BTreeMap::new(),
@@ -310,7 +310,7 @@ impl Experiment {
         (effect.plus(surface.effect_of_limit(point)), (time + of_values_sd.powi(2), draw))
     }
 
-    /// In a run that only observes the limit, that stays as it was found.
+    /// The point to train at in place of `point`. A run that only observes keeps the limit found.
     fn held(&self, point: Point) -> Point {
         if self.mode == PowerControl::Tune { point } else { point.at_found() }
     }

@@ -77,7 +77,7 @@ impl Noise {
         noise
     }
 
-    /// Of the log time and of the log draw, for visits of this many steps.
+    /// The variances of the log time and of the log draw, for visits of this many steps.
     pub fn at(&self, steps: f64) -> (f64, f64) {
         let scale = (steps / self.window_steps).log2().clamp(-2.0, (SCALES - 1) as f64);
         let below = (scale.max(0.0) as usize).min(SCALES - 2);
@@ -91,7 +91,7 @@ impl Noise {
         (between(&self.time), between(&self.draw))
     }
 
-    /// Of the log time, for a comparison of two single windows.
+    /// The variance of the log time, for a comparison of two single windows.
     pub fn of_window(&self) -> f64 {
         self.time[0]
     }

@@ -23,7 +23,7 @@ impl Objective {
         Objective { eta, top_power: run.top_power, max_slowdown: run.max_slowdown }
     }
 
-    /// As a ratio to the cost in the user's own configuration.
+    /// The cost of an effect, as a ratio to the cost in the user's own configuration.
     pub fn cost(&self, surface: &Surface, effect: Effect) -> f64 {
         let share = self.energy_share(surface);
         share * effect.energy() + (1.0 - share) * effect.log_time.exp()

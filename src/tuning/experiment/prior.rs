@@ -61,7 +61,7 @@ impl Prior {
         *self.draws.0.get(&point.levels).unwrap_or(&self.draws.1)
     }
 
-    /// Its `fall` is left at 0.
+    /// A point as the prior sees it, with a `fall` of 0.
     pub fn site(&self, point: Point) -> Site {
         let mut site = Site { point, below_draw: 0.0, below_found: 0.0, fall: 0.0 };
         if point.limit > 0 {
@@ -130,7 +130,8 @@ pub fn time_at_fall(fall: f64) -> f64 {
     TIME_SLOPE.0 * fall + TIME_CURVATURE * fall * fall
 }
 
-/// It is linear, plus a cubic spline's, plus Brownian motion that quickens with the fall.
+/// The covariance of the log time at two falls of the draw. It is linear, plus a cubic spline's, plus Brownian motion
+/// that quickens with the fall.
 fn time_covariance(a: f64, b: f64) -> f64 {
     let (low, high) = (a.min(b), a.max(b));
     let spline = low * low * (3.0 * high - low) / 6.0;

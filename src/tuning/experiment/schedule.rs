@@ -337,7 +337,7 @@ fn room(design: &Design, point: Point) -> f64 {
     )
 }
 
-/// The same before the next control block, should the job have become a full load.
+/// The room within the bound before the next control block, should the job have become a full load.
 fn unverified_room(design: &Design, point: Point) -> f64 {
     let Outlook { surface, account, .. } = design.outlook;
     let reserve = account.unseen_slowdown.0 - UNSEEN_SLOWDOWN * account.untuned[0];

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::constants::LIMIT_STEP;
 use crate::types::setting::{Candidate, Configuration, Declaration, Levels, MOST_SETTINGS, Values};
 use crate::types::units::Watts;
 
@@ -21,7 +20,7 @@ impl Point {
         Point { limit, ..self }
     }
 
-    /// The same values at the limit found.
+    /// This point's values at the limit found.
     pub fn at_found(self) -> Point {
         self.at_limit(0)
     }
@@ -50,7 +49,10 @@ pub struct Space {
     pub failed: BTreeMap<(usize, usize), bool>,
 }
 
-/// From the limit found down to the lowest.
+/// The spacing of the limits that are tried. Finer ones would differ by less than the noise.
+const LIMIT_STEP: Watts = Watts(25.0);
+
+/// The limits to try, from the one found down to the lowest.
 pub fn limits_between(lowest: Watts, found: Watts) -> impl Iterator<Item = Watts> {
     let steps = (0..).map(move |steps| found - LIMIT_STEP * f64::from(steps));
     steps.take_while(move |limit| *limit > lowest).chain([Watts(lowest.0.min(found.0))])
@@ -65,7 +67,8 @@ impl Space {
         Configuration { limit: self.limits.get(point.limit).copied(), values }
     }
 
-    /// `None` if it has a value that this space lacks. A setting that it lacks is at the user's value.
+    /// The point of a configuration, or `None` if it has a value that this space lacks. A setting that it lacks is at
+    /// the user's value.
     pub fn point(&self, configuration: &Configuration) -> Option<Point> {
         let limit = if self.limits.is_empty() { 0 } else { self.index_of(configuration.limit?)? };
         Some(self.point_of_values(&configuration.values)?.at_limit(limit))

@@ -59,7 +59,7 @@ struct Belief {
 }
 
 impl Surface {
-    /// `None` until there is a window in the user's own configuration.
+    /// Fits the surface to the windows. There is none until there is a window in the user's own configuration.
     pub fn fit(space: &Space, devices: usize, windows: &[WindowRecord]) -> Option<Surface> {
         let work = WorkModel::fit(&comparison::placed(windows, space));
         let observations = comparison::observe(windows, space, &work);
@@ -150,7 +150,7 @@ impl Surface {
         self.variances_of(&[(point, 1.0), (against, -1.0)])
     }
 
-    /// The same, of the sum of the points' figures times their weights.
+    /// The variances of the log time and the log draw, for the sum of the points' figures times their weights.
     pub fn variances_of(&self, weighted: &[(Point, f64)]) -> (f64, f64) {
         weighted.iter().for_each(|&(point, _)| _ = self.effect(point));
         let beliefs = self.beliefs.borrow();

@@ -24,7 +24,7 @@ impl WorkModel {
     pub const UNCOUNTED: WorkModel =
         WorkModel { usual: None, pooled: (0.0, 0.0), exponents: BTreeMap::new() };
 
-    /// It regresses each window on the one before it in the same configuration.
+    /// Fits the model by regressing each window on the one before it in the same configuration.
     pub fn fit(windows: &[(&WindowRecord, Point)]) -> WorkModel {
         if windows.last().is_none_or(|last| last.0.work.is_none()) {
             return WorkModel::UNCOUNTED;

@@ -4,8 +4,8 @@ use super::constants::PLATEAU_MARGIN;
 use crate::types::record::{Outcome, RunRecord};
 use crate::types::target::Target;
 
-/// Only a run that went through its whole schedule can tell, since the flat part of a step schedule
-/// looks the same as the end.
+/// Whether the run's metric has levelled off short of the target. Only a run that went through its whole schedule can
+/// tell, since the flat part of a step schedule looks the same as the end.
 pub fn has_levelled_off(run: &RunRecord, target: Target) -> bool {
     let shortfalls: Vec<f64> =
         run.curve.iter().map(|&(_, metric)| target.shortfall(metric)).collect();

@@ -45,7 +45,7 @@ pub fn reference_metric(job: &Job, runs: &[RunRecord]) -> Option<f64> {
 }
 
 impl<'a> Schedule<'a> {
-    /// `None` for a job with no tolerance.
+    /// The policy's view of a job, if that has a tolerance.
     pub fn of(context: &Context<'a>, candidates: &'a Candidates<'a>) -> Option<Schedule<'a>> {
         let (tolerance, runs) = (context.job.tolerance?, alike(context.job, context.runs));
         let models = models(&runs);
@@ -58,7 +58,7 @@ impl<'a> Schedule<'a> {
         Some(Schedule { candidates, tolerance, runs, models, spread, reference, axis, epoch_cost })
     }
 
-    /// `None` if the starting size has diverged, and no other size is trusted.
+    /// The next run, or `None` if the starting size has diverged, and no other size is trusted.
     pub fn plan(&self) -> Option<Plan> {
         let Candidates { open, sizes, job, recurrence, .. } = self.candidates;
         let (start, best) = (job.starting_size(), self.best_of(open));
@@ -155,7 +155,7 @@ impl<'a> Schedule<'a> {
         StopRule { lagging, ..StopRule::default() }
     }
 
-    /// Of one model.
+    /// The cost of one model.
     fn cost(&self, size: usize) -> f64 {
         let epoch = self
             .axis
@@ -193,7 +193,8 @@ impl<'a> Schedule<'a> {
             .any(|model| model.is_below || model.is_in_doubt)
     }
 
-    /// For good if a model of it ended below the tolerance, and for a while if a trial was given up.
+    /// Whether a size is ruled out: for good if a model of it ended below the tolerance, and for a while if a trial was
+    /// given up.
     fn is_ruled_out(&self, size: usize) -> bool {
         let at_size =
             || self.runs.iter().rev().enumerate().filter(|(_, run)| run.batch_size == size);
@@ -224,8 +225,8 @@ fn models<'a>(runs: &[&'a RunRecord]) -> Vec<&'a RunRecord> {
         .collect()
 }
 
-/// From the differences between successive models of one size, which a drift of the data hardly
-/// moves. Each is capped, so that neither does a jump.
+/// The spread of the final metric, from the differences between successive models of one size, which a drift of the
+/// data hardly moves. Each is capped, so that neither does a jump.
 fn spread(models: &[&RunRecord], tolerance: f64) -> f64 {
     let mut latest: Vec<_> = models.iter().rev().take(RETRY_AFTER).collect();
     latest.sort_by_key(|run| run.batch_size);

@@ -30,7 +30,7 @@ pub struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    /// `None` for a run that says nothing of its batch size: a crash, a kill or a failed meter.
+    /// The run as a trial, or `None` if it says nothing of its batch size: a crash, a kill or a failed meter.
     pub fn of(run: &RunRecord, cost_model: CostModel) -> Option<Trial<'_>> {
         let state = match run.outcome {
             _ if !run.is_reliable || !run.is_from_scratch() => return None,

@@ -5,7 +5,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::tuning::action::Edge;
-use crate::tuning::training::Admission;
+use crate::tuning::training::StepsMode;
 use crate::tuning::windows::Counts;
 use crate::types::options::PowerControl;
 use crate::types::reading::{Hardware, Mark};
@@ -124,8 +124,8 @@ impl World {
     /// Returns whether the process lived through it.
     fn take_steps(&mut self, pass: &mut Pass) -> bool {
         let length = pass.tells_length.then_some(pass.steps);
-        let admission = self.tell(|run, now, actions| run.begin_steps(length, None, now, actions));
-        assert_eq!(admission, Admission::Measure, "promise 1");
+        let mode = self.tell(|run, now, actions| run.begin_steps(length, None, now, actions));
+        assert_eq!(mode, StepsMode::Measure, "promise 1");
         let at = |step| Position { step, samples: step * BATCH_SIZE, work: 0 };
         for step in 0..=pass.steps {
             for (_, fault) in

@@ -16,7 +16,7 @@ use crate::types::units::{Usage, Watts};
 const EPOCH_HALF_WIDTH: f64 = 0.02;
 const OTHER_ETAS: [f64; 5] = [0.0, 0.25, 0.5, 0.75, 1.0];
 
-/// Of one series. Figures from other hardware or another target are never mixed with them.
+/// What the records of one series show. Figures from other hardware or another target are never mixed with them.
 pub struct Findings<'a> {
     pub records: &'a Records,
     /// Those that have ended, oldest first. Never empty.
@@ -208,7 +208,7 @@ impl<'a> Findings<'a> {
         self.recipes().into_iter().find(|one| one.is(&Recipe { limit, ..tuned.clone() }))
     }
 
-    /// That limit and what it would change, if it is shown to save.
+    /// The limit that was not applied and what it would change, if it is shown to save.
     pub fn unapplied_change(&self) -> Option<(Watts, Change)> {
         let (better, now) = (self.unapplied()?, self.summary.tuned.per_model?);
         let deviations = self.curves.get(&better.batch_size)?.deviations(better.limit);

@@ -14,7 +14,7 @@ pub fn epochs(runs: &[RunRecord], batch_size: usize) -> Option<f64> {
     epochs_like(runs, batch_size, runs.iter().rfind(|run| run.gave_a_model())?)
 }
 
-/// The same, on the schedule that `like` had.
+/// A model's epochs at a size, on the schedule that `like` had.
 pub fn epochs_like(runs: &[RunRecord], batch_size: usize, like: &RunRecord) -> Option<f64> {
     let at_size = || {
         runs.iter()
@@ -49,7 +49,7 @@ pub fn epochs_like(runs: &[RunRecord], batch_size: usize, like: &RunRecord) -> O
     Some(sum / count)
 }
 
-/// Of the models at `batch_size` that had the same maximum of epochs as `like`.
+/// The mean epochs of the models at `batch_size` that had the same maximum of epochs as `like`.
 pub fn mean_epochs(runs: &[RunRecord], batch_size: usize, like: &RunRecord) -> Option<f64> {
     let is_alike = |run: &&RunRecord| {
         (run.batch_size, run.max_epochs) == (batch_size, like.max_epochs)
@@ -124,7 +124,7 @@ impl RunVariance {
         self.counts.get(&size).map_or(0.0, |count| 1.0 / count)
     }
 
-    /// Of the 95% interval of a log cost whose variance is `multiple` times that of one run.
+    /// The half width of the 95% interval of a log cost whose variance is `multiple` times that of one run.
     pub fn half_width(&self, multiple: f64) -> f64 {
         let (prior_sd, prior_freedom) = PRIOR_RUN_SD;
         let freedom = self.freedom + prior_freedom;

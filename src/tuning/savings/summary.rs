@@ -130,7 +130,7 @@ impl Summary {
         self.net?.energy
     }
 
-    /// The same for the time.
+    /// The time spent so far against not tuning, with all profiling, probes and stopped runs.
     pub fn net_time_change(&self) -> Option<Interval> {
         Some(self.net?.time)
     }
@@ -145,7 +145,7 @@ impl Summary {
         self.source
     }
 
-    /// From a series' runs alone, so that the history and the CSV files give the same.
+    /// Sums up from a series' runs alone, so that the history and the CSV files give the same.
     pub(crate) fn of(runs: &[RunRecord]) -> Option<Summary> {
         let runs = of_latest_task(runs);
         let ended = || runs.iter().filter(|run| run.outcome.is_some());

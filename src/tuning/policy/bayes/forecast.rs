@@ -12,7 +12,7 @@ pub struct Forecaster {
 }
 
 impl Forecaster {
-    /// `None` until a run has reached the target.
+    /// The forecaster of these trials, once one has reached the target.
     pub fn of(target: Target, trials: &[&Trial]) -> Option<Forecaster> {
         let bests = |trial: &&Trial| {
             let mut bests: Vec<(f64, f64)> = Vec::new();

@@ -82,7 +82,7 @@ impl Model {
         mean + run_variance / 2.0 - reaches.max(0.1).ln()
     }
 
-    /// Of the epochs alone.
+    /// The expected cost of the epochs alone.
     pub fn expected_cost(&self, index: usize) -> f64 {
         let epoch = self
             .epoch_cost

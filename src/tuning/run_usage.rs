@@ -12,7 +12,7 @@ use crate::types::units::{Joules, Seconds, Usage};
 /// A neighbour on the card for over this share of a run makes it no measure of other runs.
 const MOST_SHARED: f64 = 0.02;
 
-pub struct Accounts {
+pub struct RunUsage {
     start: Mark,
     /// The epochs and usage of the process that this run was resumed from.
     earlier: (usize, Usage),
@@ -26,10 +26,10 @@ pub struct Accounts {
     epoch_units: f64,
 }
 
-impl Accounts {
-    pub fn new(run: &RunRecord, now: Mark) -> Accounts {
+impl RunUsage {
+    pub fn new(run: &RunRecord, now: Mark) -> RunUsage {
         let earlier = if run.usage.time.0 > 0.0 { run.usage } else { Usage::ZERO };
-        Accounts {
+        RunUsage {
             earlier: (run.epochs, earlier),
             earlier_untuned: run.untuned.zip(run.untuned_sd).unwrap_or((earlier, Usage::ZERO)),
             last_epoch_end: now.clone(),

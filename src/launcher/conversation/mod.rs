@@ -4,18 +4,19 @@
 //! own collectives, and ask only whether there is another epoch. No rank waits here for one that may
 //! be waiting for it there.
 
+mod greeting;
+mod leading;
+mod probing;
+
 use std::os::unix::net::UnixStream;
 
 use serde_json::{Value, json};
 
 use super::protocol::{Line, NextRun, Request};
 use super::ranks::{Ranks, Role};
-use super::script::SizeSource;
-use super::settings;
-use crate::tuner::driver::{Driver, NO_EDGE};
+use super::settings::SizeSource;
+use crate::tuner::driver::Driver;
 use crate::tuner::run::Run;
-use crate::tuner::settings::micro_batch_size;
-use crate::tuning::training::Admission;
 use crate::types::reading::Position;
 use crate::types::warning::{Warning, WarningKind};
 
@@ -37,7 +38,7 @@ pub struct Conversation<'a> {
 
 /// What the script has said and done that bears on how its run ends.
 #[derive(Default)]
-pub(super) struct Ending {
+pub(in crate::launcher) struct Ending {
     /// Rank 0 has ended the run, and waits for another.
     pub next_run: Option<NextRun>,
     pub has_leader_left: bool,
@@ -74,8 +75,8 @@ impl<'a> Conversation<'a> {
         Conversation::with(Ranks::new(), run, size_source)
     }
 
-    /// For a script whose ranks are connected already.
-    pub(super) fn with(ranks: Ranks, run: &'a Run, size_source: SizeSource) -> Self {
+    /// The conversation with a script whose ranks are connected already.
+    pub(in crate::launcher) fn with(ranks: Ranks, run: &'a Run, size_source: SizeSource) -> Self {
         Conversation {
             ranks,
             ending: Ending::default(),
@@ -95,32 +96,23 @@ impl<'a> Conversation<'a> {
         &self.ranks.token
     }
 
-    pub(super) fn ending(&self) -> &Ending {
+    pub(in crate::launcher) fn ending(&self) -> &Ending {
         &self.ending
     }
 
-    pub(super) fn is_probe(&self) -> bool {
+    pub(in crate::launcher) fn is_probe(&self) -> bool {
         self.is_probe
     }
 
-    pub(super) fn has_peers(&self) -> bool {
+    pub(in crate::launcher) fn has_peers(&self) -> bool {
         !self.ranks.peers.is_empty()
     }
 
-    pub(super) fn has_connected(&self) -> bool {
+    pub(in crate::launcher) fn has_connected(&self) -> bool {
         self.ranks.has_leader()
     }
 
-    /// Answers the ranks that have asked for this run.
-    pub(super) fn hand_over(&mut self) {
-        if std::mem::take(&mut self.ranks.is_next_attached) {
-            self.begin_attached();
-        }
-        let settings = self.greeting();
-        self.ranks.answer_next_run(settings);
-    }
-
-    pub(super) fn into_ranks(self) -> Ranks {
+    pub(in crate::launcher) fn into_ranks(self) -> Ranks {
         self.ranks
     }
 
@@ -182,60 +174,6 @@ impl<'a> Conversation<'a> {
         self.answer_the_waiting();
     }
 
-    /// What a script is told of its run.
-    pub(super) fn settings(&self) -> Value {
-        settings::of(
-            self.run,
-            self.size_source != SizeSource::None,
-            self.resumed_at,
-            self.micro_batch_size(),
-        )
-    }
-
-    fn greeting(&self) -> Value {
-        self.active(|driver| driver.set_ranks(self.ranks.count.into()));
-        self.settings()
-    }
-
-    /// Whether the run's training was attached to, and is over.
-    fn is_vacated(&self) -> bool {
-        self.ending.is_attached && (self.ending.has_said_bye || self.ending.has_leader_left)
-    }
-
-    /// Whether the script trains at a batch size of its own, whichever the job chooses.
-    fn has_fixed_size(&self) -> bool {
-        self.ending.is_attached && self.size_source != SizeSource::Arguments
-    }
-
-    fn begin_attached(&mut self) {
-        self.ending.is_attached = true;
-        if !self.has_fixed_size() {
-            return;
-        }
-        let job = self.run.job();
-        self.active(|driver| {
-            driver.allow_no_more_runs();
-            driver.fix_batch_size(job.starting_size());
-        });
-        if job.varies_size() {
-            let message = "the batch size is not tuned, since the command does not take it. Pass {batch_size} to the script.";
-            self.run.events().warn(Warning::new(WarningKind::UnusedSizes, message));
-        }
-    }
-
-    /// Ends the run, and has the connection's `hello` answered by the next one.
-    fn await_own_run(&mut self, id: u64, is_attached: bool) {
-        let next = NextRun {
-            new_model: true,
-            same_settings: true,
-            batch_size: None,
-            micro_batch_size: None,
-        };
-        (self.ending.next_run, self.ranks.is_next_attached) = (Some(next), is_attached);
-        self.ranks.forget_training();
-        self.ranks.await_next_run(id);
-    }
-
     /// Ends the run here, and leaves all ranks to train on by themselves.
     fn detach(&mut self, cause: &str) {
         self.ranks.dismiss_all(cause);
@@ -254,21 +192,7 @@ impl<'a> Conversation<'a> {
         }
         match (role, request) {
             (Role::Stranger, Request::Hello { protocol, token, rank, ranks, attached }) => {
-                let follows_another = self.is_vacated();
-                if attached && !follows_another && self.ranks.is_taken(rank) {
-                    return Err("another training of the command is being tuned".into());
-                } else if attached && self.is_probe && self.size_source != SizeSource::Arguments {
-                    return Err("a probe needs {batch_size} in the command".into());
-                }
-                self.ranks.greet(id, protocol, &token, (rank, ranks))?;
-                if follows_another {
-                    self.await_own_run(id, attached);
-                    return Ok(None);
-                }
-                if attached && rank == 0 {
-                    self.begin_attached();
-                }
-                Ok(Some(self.greeting()))
+                self.greet(id, protocol, &token, (rank, ranks), attached)
             }
             (Role::Stranger, _) | (_, Request::Hello { .. }) => {
                 Err("hello must be a connection's first line, and no other".into())
@@ -363,149 +287,8 @@ impl<'a> Conversation<'a> {
         }
     }
 
-    fn lead(&mut self, request: Request) -> Result<Value, String> {
-        let refused = |error: crate::Error| error.to_string().trim_end_matches('.').to_owned();
-        let next_edge = match (request, self.steps.take()) {
-            (Request::Epoch { by_steps, unbounded, length, max_epochs, max_steps }, None) => {
-                let max_epochs = max_epochs.map(|epochs| epochs.get() as usize);
-                let max_steps = max_steps.map(|steps| steps.get() as usize);
-                self.active(|driver| driver.add_bounds(max_epochs, max_steps));
-                if by_steps {
-                    self.active(|driver| {
-                        driver.count_by_steps(length.map(|steps| steps as usize), unbounded)
-                    });
-                }
-                let epoch = self.active(Driver::next_epoch).transpose().map_err(refused)?.flatten();
-                (self.is_in_epoch, self.is_over) = (epoch.is_some(), epoch.is_none());
-                self.granted += usize::from(self.is_in_epoch);
-                return Ok(epoch.map_or_else(
-                    || self.end(),
-                    |epoch| json!({ "epoch": epoch, "outcome": null, "keep_model": self.run.keep_model() }),
-                ));
-            }
-            (Request::Report { metric, infinite }, None) if self.is_in_epoch => {
-                self.is_in_epoch = false;
-                let metric = metric.unwrap_or(if infinite { f64::INFINITY } else { f64::NAN });
-                self.active(|run| run.end_epoch(Some(metric))).transpose().map_err(refused)?;
-                return Ok(json!({ "keep_model": self.run.keep_model() }));
-            }
-            (Request::Steps { steps, gpus }, None) if self.is_in_epoch => {
-                let admission = self.active(|run| {
-                    run.confirm_use(usize::from(gpus), usize::from(self.ranks.count));
-                    (run.begin_steps(steps.map(|steps| steps as usize), None), run.next_edge())
-                });
-                let edge = admission.filter(|one| one.0 == Admission::Measure).map(|one| one.1);
-                let (next_edge, is_measured) = (edge.unwrap_or(NO_EDGE), edge.is_some());
-                self.steps
-                    .insert(Steps { next_edge, last_edge: 0, is_aside: false, is_measured })
-                    .next_edge
-            }
-            (Request::Edge { step, work }, Some(steps)) if step as usize == steps.next_edge => {
-                let at = Position { work, ..self.position(step) };
-                let next_edge = self.active(|driver| driver.edge(at)).unwrap_or(NO_EDGE);
-                self.steps.insert(Steps { next_edge, last_edge: step as usize, ..steps }).next_edge
-            }
-            (
-                Request::StepsEnd { step, work, padding, exhausted, first_fetch_s, mean_fetch_s },
-                Some(steps),
-            ) if (steps.last_edge..=steps.next_edge).contains(&(step as usize)) => {
-                if steps.is_measured {
-                    let at = Position { work, ..self.position(step) };
-                    self.active(|driver| {
-                        driver.set_fetches(first_fetch_s, mean_fetch_s.unwrap_or(0.0));
-                        driver.end_steps(at, exhausted, padding);
-                    });
-                }
-                return Ok(json!({}));
-            }
-            (Request::BeginAside { step }, Some(steps))
-                if (steps.last_edge..=steps.next_edge).contains(&(step as usize)) =>
-            {
-                let is_aside = steps.is_aside
-                    || self.active(|run| run.begin_aside(step as usize)) == Some(true);
-                self.steps.insert(Steps { is_aside, last_edge: step as usize, ..steps }).next_edge
-            }
-            (Request::EndAside { overhead }, Some(steps)) => {
-                if steps.is_aside {
-                    self.active(|driver| driver.end_aside(overhead));
-                }
-                self.steps.insert(Steps { is_aside: false, ..steps }).next_edge
-            }
-            (Request::Setting(setting), steps) => {
-                self.steps = steps;
-                let declaration = setting.declaration().map_err(refused)?;
-                self.active(|driver| driver.declare(declaration));
-                return Ok(json!({}));
-            }
-            (Request::MicroBatchSize { own, batch }, steps) => {
-                self.steps = steps;
-                let sizes = micro_batch_size::declaration(own.get() as usize, batch.get() as usize);
-                self.active(|driver| driver.declare(sizes));
-                return Ok(json!({}));
-            }
-            (Request::RuleOut { obstacle, setting, cause, value, step }, steps) => {
-                let step = step as usize;
-                self.active(|driver| match (obstacle.cause(&setting), value) {
-                    (None, _) => driver.rule_out_for_memory(step),
-                    (_, Some(level)) => driver.rule_out_value(&setting, level.into(), step),
-                    (Some(usual), _) => driver.keep(&setting, &cause.unwrap_or(usual), step),
-                });
-                self.steps = steps;
-                return Ok(self.values());
-            }
-            (request, _) => {
-                return Err(format!(
-                    "{request:?} is out of turn. An epoch goes: epoch, steps, an edge at each \
-                     next_edge, steps_end, and at most one report"
-                ));
-            }
-        };
-        let next_edge = Some(next_edge).filter(|&edge| edge != NO_EDGE);
-        let mut answer = self.values();
-        answer["next_edge"] = json!(next_edge);
-        Ok(answer)
-    }
-
-    /// The part of an answer that gives the next steps' value of each setting that may still change.
-    fn values(&self) -> Value {
-        let values = self.active(Driver::values).unwrap_or_default();
-        let levels = serde_json::Map::from_iter(
-            values.into_iter().filter(|one| one.is_tuned).map(|one| (one.name, one.level.into())),
-        );
-        json!({ "micro_batch_size": self.micro_batch_size(), "settings": levels })
-    }
-
     fn micro_batch_size(&self) -> Option<usize> {
         self.active(Driver::micro_batch_size).flatten()
-    }
-
-    /// A probe has one epoch, and gets no answer once its steps are measured.
-    fn probe(&mut self, request: &Request) -> Option<Value> {
-        let batch_size = self.run.batch_size();
-        let next_edge = match *request {
-            Request::Epoch { .. } if self.granted == 0 => {
-                self.granted = 1;
-                return Some(json!({ "epoch": 1, "outcome": null }));
-            }
-            Request::Steps { steps, .. } => self.active(|driver| {
-                steps
-                    .into_iter()
-                    .for_each(|steps| driver.size_probe(position(steps, batch_size).samples));
-                driver.next_edge()
-            }),
-            Request::Setting(_) | Request::MicroBatchSize { .. } => return Some(json!({})),
-            Request::Edge { step, .. } => {
-                self.active(|driver| driver.edge(position(step, batch_size)))
-            }
-            Request::BeginAside { .. } | Request::EndAside { .. } => {
-                self.active(|driver| driver.next_edge())
-            }
-            // An error has left the loop, and the script's end tells which.
-            Request::StepsEnd { exhausted: false, .. } => return Some(json!({})),
-            _ => None,
-        };
-        self.ending.has_probed = next_edge.is_none_or(|edge| edge == NO_EDGE);
-        (!self.ending.has_probed).then(|| json!({ "next_edge": next_edge }))
     }
 
     /// The answer to `epoch` when there is none.
@@ -517,11 +300,6 @@ impl<'a> Conversation<'a> {
     fn answer_the_waiting(&mut self) {
         let end = (self.is_over || self.run.outcome().is_some()).then(|| self.end());
         self.ranks.answer_the_waiting(self.granted, end.as_ref());
-    }
-
-    fn position(&self, step: u32) -> Position {
-        let batch_size = self.active(|driver| Some(driver.record()?.batch_size)).flatten();
-        position(step, batch_size.unwrap_or(1))
     }
 
     fn active<T>(&self, work: impl FnOnce(&mut Driver) -> T) -> Option<T> {

@@ -6,49 +6,28 @@
 use rand::RngExt;
 use rand_distr::StandardNormal;
 
-use crate::device::simulated::SimulatedGpu;
-use crate::device::simulated::model::{Workload, exact_step, with_workload};
-use crate::tuning::seeds::{self, Purpose, Random};
-use crate::types::job::Job;
-use crate::types::recording::{RecordedRun, RecordedSize, Recording};
-use crate::types::target::Target;
-use crate::types::units::{Seconds, Watts};
+use leanburn::unstable::exact::{power_curve, run_of};
+use leanburn::unstable::{
+    Purpose, Random, RecordedSize, Recording, Workload, random_stream, with_workload,
+};
+use leanburn::{Job, Seconds, SimulatedGpu, Target};
 
 const CLOSE_SIZES: [usize; 17] =
     [8, 12, 16, 24, 32, 40, 48, 56, 64, 72, 80, 96, 112, 128, 144, 156, 192];
 const RUNS_PER_SIZE: usize = 5;
-const MILESTONES: u32 = 10;
-
-/// A recording of `sizes` on the simulated V100, in which a run of each takes `epochs(size)`.
-pub fn exact(sizes: &[usize], epochs: impl Fn(usize) -> Option<usize>) -> Recording {
-    let size = |&batch_size: &usize| RecordedSize {
-        batch_size,
-        epochs: power_curve(&SimulatedGpu::v100(), batch_size, 50_000.0),
-        runs: vec![run_of(
-            epochs(batch_size).map_or(f64::INFINITY, |epochs| epochs as f64),
-            1000.0,
-            1.5,
-        )],
-    };
-    Recording {
-        target: Target::at_least(1.0),
-        top_power: Watts(250.0),
-        sizes: sizes.iter().map(size).collect(),
-    }
-}
 
 /// A random task, with a job that starts at a size that a user might have picked.
 pub fn random(seed: u64) -> (Recording, Job) {
     draw(seed, 0.12)
 }
 
-/// The same, where the runs of some sizes always have a chance to stall.
+/// A random task in which the runs of some sizes always have a chance to stall.
 pub fn stalling(seed: u64) -> (Recording, Job) {
     draw(seed, 1.0)
 }
 
 fn draw(seed: u64, stall_chance: f64) -> (Recording, Job) {
-    let mut dice = Dice(seeds::stream(seed, Purpose::Simulation, 0));
+    let mut dice = Dice(random_stream(seed, Purpose::Simulation, 0));
     loop {
         if let Some(task) = try_random(&mut dice, stall_chance) {
             return task;
@@ -99,7 +78,7 @@ fn try_random(dice: &mut Dice, stall_chance: f64) -> Option<(Recording, Job)> {
     let cost = |size: &RecordedSize| {
         let epochs: Option<usize> =
             size.runs.iter().map(|run| run.epochs.filter(|&epochs| epochs <= max_epochs)).sum();
-        Some(epochs? as f64 * size.epochs.last()?.1.time.0)
+        Some(epochs? as f64 * size.epochs.last()?.1.time().0)
     };
     let best = sizes.iter().filter_map(cost).min_by(f64::total_cmp)?;
     let worst_start = best * dice.between(1.3, 12.0);
@@ -115,7 +94,7 @@ fn try_random(dice: &mut Dice, stall_chance: f64) -> Option<(Recording, Job)> {
     Some((
         Recording {
             target: Target::at_least(1.0),
-            top_power: gpu.highest_limit,
+            top_power: power_curve(&gpu, 1, 1.0).last()?.0,
             sizes: sizes.into(),
         },
         job,
@@ -169,35 +148,6 @@ impl Need {
         let jumped = if size > self.jump.0 { smooth * self.jump.1 } else { smooth };
         (if size < self.cliff { f64::INFINITY } else { jumped }, smooth)
     }
-}
-
-/// A run that ends after `epochs`, and starts out like one that would end after `early_pace`.
-fn run_of(epochs: f64, early_pace: f64, bend: f64) -> RecordedRun {
-    let whole = |epochs: f64| epochs.is_finite().then(|| epochs.ceil().max(1.0) as usize);
-    let milestone = |step: u32| {
-        let metric = f64::from(step) / f64::from(MILESTONES);
-        let pace = if epochs.is_finite() {
-            early_pace.min(2.0 * epochs).powf(1.0 - metric) * epochs.powf(metric)
-        } else {
-            early_pace / (1.0 - metric)
-        };
-        Some((whole(pace * metric.powf(bend))?, metric))
-    };
-    RecordedRun {
-        epochs: whole(epochs),
-        milestones: (1..MILESTONES).filter_map(milestone).collect(),
-    }
-}
-
-fn power_curve(gpu: &SimulatedGpu, batch_size: usize, samples: f64) -> Vec<(Watts, crate::Usage)> {
-    let limits = (0..)
-        .map(|steps| gpu.lowest_limit + Watts(25.0) * f64::from(steps))
-        .take_while(|&limit| limit <= gpu.highest_limit);
-    limits
-        .map(|limit| {
-            (limit, exact_step(gpu, batch_size as f64, limit).scaled(samples / batch_size as f64))
-        })
-        .collect()
 }
 
 struct Dice(Random);

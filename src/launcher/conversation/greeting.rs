@@ -1,0 +1,100 @@
+//! Answers a process's `hello`, and decides which run its training belongs to.
+
+use serde_json::Value;
+
+use super::{Answer, Conversation};
+use crate::launcher::protocol::NextRun;
+use crate::launcher::settings;
+use crate::launcher::settings::SizeSource;
+use crate::types::warning::{Warning, WarningKind};
+
+impl Conversation<'_> {
+    /// Lets a connection in as a rank. A training that follows an attached one gets a run of its own.
+    pub(super) fn greet(
+        &mut self,
+        id: u64,
+        protocol: u64,
+        token: &str,
+        (rank, ranks): (u16, u16),
+        is_attached: bool,
+    ) -> Answer {
+        let follows_another = self.is_vacated();
+        if is_attached && !follows_another && self.ranks.is_taken(rank) {
+            return Err("another training of the command is being tuned".into());
+        } else if is_attached && self.is_probe && self.size_source != SizeSource::Arguments {
+            return Err("a probe needs {batch_size} in the command".into());
+        }
+        self.ranks.greet(id, protocol, token, (rank, ranks))?;
+        if follows_another {
+            self.await_own_run(id, is_attached);
+            return Ok(None);
+        }
+        if is_attached && rank == 0 {
+            self.begin_attached();
+        }
+        Ok(Some(self.greeting()))
+    }
+
+    /// What a script is told of its run.
+    pub(in crate::launcher) fn settings(&self) -> Value {
+        settings::of(
+            self.run,
+            self.size_source != SizeSource::None,
+            self.resumed_at,
+            self.micro_batch_size(),
+        )
+    }
+
+    fn greeting(&self) -> Value {
+        self.active(|driver| driver.set_ranks(self.ranks.count.into()));
+        self.settings()
+    }
+
+    /// Answers the ranks that have asked for this run.
+    pub(in crate::launcher) fn hand_over(&mut self) {
+        if std::mem::take(&mut self.ranks.is_next_attached) {
+            self.begin_attached();
+        }
+        let settings = self.greeting();
+        self.ranks.answer_next_run(settings);
+    }
+
+    /// Whether the run's training was attached to, and is over.
+    pub(super) fn is_vacated(&self) -> bool {
+        self.ending.is_attached && (self.ending.has_said_bye || self.ending.has_leader_left)
+    }
+
+    /// Whether the script trains at a batch size of its own, whichever the job chooses.
+    pub(super) fn has_fixed_size(&self) -> bool {
+        self.ending.is_attached && self.size_source != SizeSource::Arguments
+    }
+
+    fn begin_attached(&mut self) {
+        self.ending.is_attached = true;
+        if !self.has_fixed_size() {
+            return;
+        }
+        let job = self.run.job();
+        self.active(|driver| {
+            driver.allow_no_more_runs();
+            driver.fix_batch_size(job.starting_size());
+        });
+        if job.varies_size() {
+            let message = "the batch size is not tuned, since the command does not take it. Pass {batch_size} to the script.";
+            self.run.events().warn(Warning::new(WarningKind::UnusedSizes, message));
+        }
+    }
+
+    /// Ends the run, and has the connection's `hello` answered by the next one.
+    fn await_own_run(&mut self, id: u64, is_attached: bool) {
+        let next = NextRun {
+            new_model: true,
+            same_settings: true,
+            batch_size: None,
+            micro_batch_size: None,
+        };
+        (self.ending.next_run, self.ranks.is_next_attached) = (Some(next), is_attached);
+        self.ranks.forget_training();
+        self.ranks.await_next_run(id);
+    }
+}

@@ -1,0 +1,129 @@
+//! Carries out what rank 0 tells of its epochs, steps and settings.
+
+use serde_json::{Value, json};
+
+use super::{Conversation, Steps, position};
+use crate::launcher::protocol::Request;
+use crate::tuner::driver::{Driver, NO_EDGE};
+use crate::tuner::settings::micro_batch_size;
+use crate::tuning::training::StepsMode;
+use crate::types::reading::Position;
+
+impl Conversation<'_> {
+    pub(super) fn lead(&mut self, request: Request) -> Result<Value, String> {
+        let refused = |error: crate::Error| error.to_string().trim_end_matches('.').to_owned();
+        let next_edge = match (request, self.steps.take()) {
+            (Request::Epoch { by_steps, unbounded, length, max_epochs, max_steps }, None) => {
+                let max_epochs = max_epochs.map(|epochs| epochs.get() as usize);
+                let max_steps = max_steps.map(|steps| steps.get() as usize);
+                self.active(|driver| driver.add_bounds(max_epochs, max_steps));
+                if by_steps {
+                    self.active(|driver| {
+                        driver.count_by_steps(length.map(|steps| steps as usize), unbounded)
+                    });
+                }
+                let epoch = self.active(Driver::next_epoch).transpose().map_err(refused)?.flatten();
+                (self.is_in_epoch, self.is_over) = (epoch.is_some(), epoch.is_none());
+                self.granted += usize::from(self.is_in_epoch);
+                return Ok(epoch.map_or_else(
+                    || self.end(),
+                    |epoch| json!({ "epoch": epoch, "outcome": null, "keep_model": self.run.keep_model() }),
+                ));
+            }
+            (Request::Report { metric, infinite }, None) if self.is_in_epoch => {
+                self.is_in_epoch = false;
+                let metric = metric.unwrap_or(if infinite { f64::INFINITY } else { f64::NAN });
+                self.active(|run| run.end_epoch(Some(metric))).transpose().map_err(refused)?;
+                return Ok(json!({ "keep_model": self.run.keep_model() }));
+            }
+            (Request::Steps { steps, gpus }, None) if self.is_in_epoch => {
+                let mode = self.active(|run| {
+                    run.confirm_use(usize::from(gpus), usize::from(self.ranks.count));
+                    (run.begin_steps(steps.map(|steps| steps as usize), None), run.next_edge())
+                });
+                let edge = mode.filter(|one| one.0 == StepsMode::Measure).map(|one| one.1);
+                let (next_edge, is_measured) = (edge.unwrap_or(NO_EDGE), edge.is_some());
+                self.steps
+                    .insert(Steps { next_edge, last_edge: 0, is_aside: false, is_measured })
+                    .next_edge
+            }
+            (Request::Edge { step, work }, Some(steps)) if step as usize == steps.next_edge => {
+                let at = Position { work, ..self.position(step) };
+                let next_edge = self.active(|driver| driver.edge(at)).unwrap_or(NO_EDGE);
+                self.steps.insert(Steps { next_edge, last_edge: step as usize, ..steps }).next_edge
+            }
+            (
+                Request::StepsEnd { step, work, padding, exhausted, first_fetch_s, mean_fetch_s },
+                Some(steps),
+            ) if (steps.last_edge..=steps.next_edge).contains(&(step as usize)) => {
+                if steps.is_measured {
+                    let at = Position { work, ..self.position(step) };
+                    self.active(|driver| {
+                        driver.set_fetches(first_fetch_s, mean_fetch_s.unwrap_or(0.0));
+                        driver.end_steps(at, exhausted, padding);
+                    });
+                }
+                return Ok(json!({}));
+            }
+            (Request::BeginAside { step }, Some(steps))
+                if (steps.last_edge..=steps.next_edge).contains(&(step as usize)) =>
+            {
+                let is_aside = steps.is_aside
+                    || self.active(|run| run.begin_aside(step as usize)) == Some(true);
+                self.steps.insert(Steps { is_aside, last_edge: step as usize, ..steps }).next_edge
+            }
+            (Request::EndAside { overhead }, Some(steps)) => {
+                if steps.is_aside {
+                    self.active(|driver| driver.end_aside(overhead));
+                }
+                self.steps.insert(Steps { is_aside: false, ..steps }).next_edge
+            }
+            (Request::Setting(setting), steps) => {
+                self.steps = steps;
+                let declaration = setting.declaration().map_err(refused)?;
+                self.active(|driver| driver.declare(declaration));
+                return Ok(json!({}));
+            }
+            (Request::MicroBatchSize { own, batch }, steps) => {
+                self.steps = steps;
+                let sizes = micro_batch_size::declaration(own.get() as usize, batch.get() as usize);
+                self.active(|driver| driver.declare(sizes));
+                return Ok(json!({}));
+            }
+            (Request::RuleOut { obstacle, setting, cause, value, step }, steps) => {
+                let step = step as usize;
+                self.active(|driver| match (obstacle.cause(&setting), value) {
+                    (None, _) => driver.rule_out_for_memory(step),
+                    (_, Some(level)) => driver.rule_out_value(&setting, level.into(), step),
+                    (Some(usual), _) => driver.keep(&setting, &cause.unwrap_or(usual), step),
+                });
+                self.steps = steps;
+                return Ok(self.values());
+            }
+            (request, _) => {
+                return Err(format!(
+                    "{request:?} is out of turn. An epoch goes: epoch, steps, an edge at each \
+                     next_edge, steps_end, and at most one report"
+                ));
+            }
+        };
+        let next_edge = Some(next_edge).filter(|&edge| edge != NO_EDGE);
+        let mut answer = self.values();
+        answer["next_edge"] = json!(next_edge);
+        Ok(answer)
+    }
+
+    /// The part of an answer that gives the next steps' value of each setting that may still change.
+    fn values(&self) -> Value {
+        let values = self.active(Driver::values).unwrap_or_default();
+        let levels = serde_json::Map::from_iter(
+            values.into_iter().filter(|one| one.is_tuned).map(|one| (one.name, one.level.into())),
+        );
+        json!({ "micro_batch_size": self.micro_batch_size(), "settings": levels })
+    }
+
+    fn position(&self, step: u32) -> Position {
+        let batch_size = self.active(|driver| Some(driver.record()?.batch_size)).flatten();
+        position(step, batch_size.unwrap_or(1))
+    }
+}
