@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any
 
+from ._errors import Contained
 from ._optimizer_steps import OptimizerSteps
 
 optimizer_steps = OptimizerSteps()
@@ -13,7 +13,7 @@ optimizer_steps = OptimizerSteps()
 def to_transformers(handler: Any) -> None:
     """Called with a Trainer's handler of callbacks, as a training begins."""
     optimizer_steps.give_way()
-    with contextlib.suppress(Exception):
+    with Contained():
         from .transformers import AttachedCallback, LeanburnCallback
 
         if not any(isinstance(one, LeanburnCallback) for one in handler.callbacks):
@@ -23,7 +23,7 @@ def to_transformers(handler: Any) -> None:
 def to_lightning(trainer: Any) -> None:
     """Called with a Trainer, before its `fit`."""
     optimizer_steps.give_way()
-    with contextlib.suppress(Exception):
+    with Contained():
         from .lightning import AttachedCallback, LeanburnCallback, suits
 
         if suits(trainer) and not any(isinstance(one, LeanburnCallback) for one in trainer.callbacks):

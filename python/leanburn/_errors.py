@@ -51,6 +51,29 @@ def is_interrupt(error: BaseException) -> bool:
     return isinstance(error, KeyboardInterrupt) or (isinstance(error, SystemExit) and not error.code)
 
 
+def is_from_signal_handler(error: BaseException) -> bool:
+    """Whether a handler of the script's has raised it. Python calls a handler with the very frame that it interrupts."""
+    entry = error.__traceback__
+    while entry is not None:
+        frame, entry = entry.tb_frame, entry.tb_next
+        code, variables = frame.f_code, frame.f_locals
+        arguments = [variables.get(name) for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + 1]]
+        arguments += (one for listed in list(arguments) if type(listed) is tuple for one in listed)
+        if frame.f_back is not None and any(one is frame.f_back for one in arguments):
+            return True
+    return False
+
+
+class Contained:
+    """Keeps a fault of ours in a `with` block from reaching the script. What its signal handlers raise passes."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
+        return isinstance(error, Exception) and not is_from_signal_handler(error)
+
+
 def last_uncaught() -> BaseException | None:
     """The error that Python last found uncaught. It is set whichever hook then prints it."""
     error: BaseException | None = getattr(sys, "last_value", None)

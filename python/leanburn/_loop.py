@@ -203,6 +203,10 @@ class Loop:
             finally:
                 self._count_saves(-1)
 
+    def note_activity(self, activity: str) -> None:
+        """Tells the report what the open pause has held, since it began or since the last call."""
+        self._session.lead("activity", waits=False, was=activity)
+
     def usage(self) -> Usage:
         answer = self._session.ask("usage")
         if answer:
@@ -318,7 +322,7 @@ class Loop:
         with self._session.lock:
             was_saving, self._saves = self._saves > 0, self._saves + change
             if was_saving != (self._saves > 0):
-                self._session.lead("checkpoint", waits=False, saving=not was_saving)
+                self.note_activity("checkpoint" if was_saving else "evaluation")
 
     def _begin_steps(self) -> tuple[Steps, int, float] | None:
         with self._session.lock:

@@ -9,20 +9,17 @@ from ._loop import Loop
 
 class Pause:
     def __init__(self, loop: Loop) -> None:
-        self._loop, self._stack = loop, contextlib.ExitStack()
-        # None while there is no pause.
-        self._is_checkpoint: bool | None = None
+        self._loop, self._stack, self._is_open = loop, contextlib.ExitStack(), False
 
-    def begin(self, *, is_checkpoint: bool = False) -> None:
-        """Keeps what follows out of the windows. A pause of the other kind ends here."""
-        if self._is_checkpoint != is_checkpoint:
-            self.end()
-            self._stack.enter_context(self._loop.checkpoint() if is_checkpoint else self._loop.set_aside())
-            self._is_checkpoint = is_checkpoint
+    def begin(self) -> None:
+        """Keeps what follows out of the windows."""
+        if not self._is_open:
+            self._stack.enter_context(self._loop.set_aside())
+            self._is_open = True
 
     def end(self) -> None:
-        self._is_checkpoint = None
+        self._is_open = False
         self._stack.close()
 
     def is_open(self) -> bool:
-        return self._is_checkpoint is not None
+        return self._is_open

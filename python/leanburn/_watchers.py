@@ -12,6 +12,7 @@ from time import perf_counter
 from typing import Any
 
 from . import _frameworks, _torch_internals
+from ._errors import Contained
 from ._regrouping.patching import replaced
 
 
@@ -30,12 +31,12 @@ def saves(around: Callable[[], contextlib.AbstractContextManager[None]]) -> Iter
         @functools.wraps(native)
         def save(*arguments: Any, **options: Any) -> Any:
             stack = contextlib.ExitStack()
-            with contextlib.suppress(Exception):
+            with Contained():
                 stack.enter_context(around() if is_ours() else contextlib.nullcontext())
             try:
                 return native(*arguments, **options)
             finally:
-                with contextlib.suppress(Exception):
+                with Contained():
                     stack.close()
 
         return save
@@ -59,14 +60,14 @@ def fetches(begin: Callable[[], bool], note_wait: Callable[[float], None]) -> co
         if not is_ours() or depth:
             return native(loader)
         is_timed = False
-        with contextlib.suppress(Exception):
+        with Contained():
             is_timed = begin()
         asked_at, depth = perf_counter(), 1
         try:
             return native(loader)
         finally:
             depth = 0
-            with contextlib.suppress(Exception):
+            with Contained():
                 if is_timed and not _frameworks.is_gpu_busy():
                     note_wait(perf_counter() - asked_at)
 

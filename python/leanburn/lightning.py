@@ -8,6 +8,7 @@ import math
 import sys
 from typing import Any
 
+from ._errors import Contained
 from ._flags import Keywords
 from ._follower import Follower, Training
 from ._lightning_internals import TrainerSteps
@@ -108,7 +109,7 @@ class AttachedCallback(LeanburnCallback):
     """The one that `leanburn run` adds by itself. If it cannot begin, the training goes on without it."""
 
     def on_train_start(self, *arguments: Any, **options: Any) -> None:
-        with contextlib.suppress(Exception), contextlib.ExitStack() as unless_begun:
+        with Contained(), contextlib.ExitStack() as unless_begun:
             unless_begun.callback(self._end, None)
             super().on_train_start(*arguments, **options)
             unless_begun.pop_all()

@@ -8,6 +8,7 @@ from typing import Any
 from transformers import TrainerCallback
 
 from . import _transformers_internals as internals
+from ._errors import Contained
 from ._flags import Keywords
 from ._follower import Follower, Training
 
@@ -85,7 +86,7 @@ class AttachedCallback(LeanburnCallback):
     """The one that `leanburn run` adds by itself. If it cannot begin, the training goes on without it."""
 
     def on_train_begin(self, *arguments: Any, **options: Any) -> None:
-        with contextlib.suppress(Exception), contextlib.ExitStack() as unless_begun:
+        with Contained(), contextlib.ExitStack() as unless_begun:
             unless_begun.callback(self._end, None)
             super().on_train_begin(*arguments, **options)
             unless_begun.pop_all()

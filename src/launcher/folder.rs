@@ -36,6 +36,7 @@ const PACKAGE: &[(&str, &str)] = sources!(
     "_nodes.py",
     "_optimizer_steps.py",
     "_pause.py",
+    "_pause_signs.py",
     "_plan.py",
     "_ranks.py",
     "_regrouping/__init__.py",

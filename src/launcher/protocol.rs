@@ -7,6 +7,7 @@ use serde::Deserialize;
 use crate::device::node_reports::NodeUsage;
 use crate::tuner::settings::micro_batch_size::{BATCH_NORM, OTHER_LOSS};
 use crate::tuner::settings::{FAILED, own, unread};
+use crate::tuning::activities::Activity;
 use crate::types::framework::{Precision, Trainer};
 use crate::types::setting::{Declaration, MICRO_BATCH_SIZE};
 use crate::types::text::printable;
@@ -49,9 +50,9 @@ pub enum Request {
         trainer: Option<Trainer>,
         precision: Option<Precision>,
     },
-    /// A checkpoint begins or ends. Among the steps, it stands inside a span that is set aside.
-    Checkpoint {
-        saving: bool,
+    /// Says what the pause up to now has held, since it began or since the last such request.
+    Activity {
+        was: Activity,
     },
     Epoch {
         #[serde(default)]

@@ -65,7 +65,7 @@ fn reason(why: &Why) -> String {
     printable(match why {
         Why::Cheapest => "it is the cheapest that was found.",
         Why::NoGain => "no other value was clearly cheaper.",
-        Why::TooShort => "the run was too short for a trial of another value to pay.",
+        Why::TooShort => "the run was too short to find a cheaper value.",
         Why::TooDearToStart => "the steps ahead could not repay the start of another value.",
         Why::OutOfMemory => "other values do not fit in memory.",
         Why::Failed => "a recent training failed at each other value.",

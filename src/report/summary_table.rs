@@ -93,7 +93,9 @@ impl Summary {
             .choices
             .iter()
             .map(|choice| format!(" {} {}", choices::title(choice), choices::kept(choice)));
-        writeln!(f, "Nothing was changed.{}", String::from_iter(kept))?;
+        let has_tried = self.choices.iter().any(|choice| choice.values.len() > 1);
+        let trials = if has_tried { " for good, though some steps tried other values" } else { "" };
+        writeln!(f, "Nothing was changed{trials}.{}", String::from_iter(kept))?;
         let (models, runs) = (count(self.models, "model"), count(self.runs, "run"));
         let [energy, time] = amounts(Some(self.spent));
         let spent = if self.spent.energy.is_some() { format!("{energy} and {time}") } else { time };

@@ -11,6 +11,7 @@ use crate::device::monitor::Monitor;
 use crate::events::console::StepCount;
 use crate::events::{Events, Hold};
 use crate::tuning::action::{Action, Actions};
+use crate::tuning::activities::Activity;
 use crate::tuning::policy::StopRule;
 use crate::tuning::recurrence::{Conclusion, Recurrence};
 use crate::tuning::training::{Exit, StepsMode, Training};
@@ -165,11 +166,11 @@ impl Driver {
         self.tell(|run, _| run.end_aside(is_overhead, &now));
     }
 
-    /// A checkpoint begins or ends. Among the steps, it has to be set aside too.
-    pub fn set_saving(&mut self, is_saving: bool) {
+    /// Says what the span up to now has held. Among the steps, only one that is set aside can hold anything else.
+    pub fn note_activity(&mut self, activity: Activity) {
         if !self.is_among_steps {
             let now = self.read(None);
-            self.tell(|run, _| run.set_saving(is_saving, &now.mark));
+            self.tell(|run, _| run.note_activity(activity, &now.mark));
         }
     }
 

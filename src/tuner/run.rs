@@ -11,6 +11,7 @@ use super::driver::Driver;
 use super::handle::Handle;
 use super::steps::{self, Steps};
 use crate::events::Events;
+use crate::tuning::activities::Activity;
 use crate::types::error::Result;
 use crate::types::job::Job;
 use crate::types::record::{Outcome, RunRecord};
@@ -191,9 +192,9 @@ impl Run {
     /// as a checkpoint.
     pub fn checkpoint<T>(&self, save: impl FnOnce() -> T) -> T {
         self.set_aside(|| {
-            self.handle.with(|driver| driver.set_saving(true));
+            self.handle.with(|driver| driver.note_activity(Activity::Evaluation));
             let result = save();
-            self.handle.with(|driver| driver.set_saving(false));
+            self.handle.with(|driver| driver.note_activity(Activity::Checkpoint));
             result
         })
     }

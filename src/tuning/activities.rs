@@ -1,28 +1,32 @@
 //! Splits a run's usage by what its loop was doing.
 
+use serde::Deserialize;
+
 use crate::types::reading::Mark;
 use crate::types::record::RunRecord;
 use crate::types::units::Usage;
 
-#[derive(Clone, Copy)]
+/// What a span of a run has held.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Activity {
     Steps,
-    /// The user's other work. It counts as evaluation, unless a checkpoint is being saved.
-    Pause,
-    /// A check that only tuning has caused.
-    Overhead,
+    /// Any pause counts as one, unless the loop says otherwise.
+    Evaluation,
+    Checkpoint,
+    /// The wrap-up, or a check that only tuning has caused.
+    Other,
 }
 
 #[derive(Default)]
 pub struct Activities {
     /// The end of the last span. The first begins with the first step, since the start-up is kept apart.
     last: Option<Mark>,
-    is_saving: bool,
 }
 
 impl Activities {
     pub fn begin_steps(&mut self, run: &mut RunRecord, now: &Mark) {
-        self.close(Activity::Pause, run, now);
+        self.close(Activity::Evaluation, run, now);
         self.last.get_or_insert_with(|| now.clone());
     }
 
@@ -35,16 +39,10 @@ impl Activities {
         *last = now;
         let sum = match activity {
             Activity::Steps => &mut run.in_steps,
-            Activity::Pause if self.is_saving => &mut run.in_checkpoints,
-            Activity::Pause => &mut run.in_evaluation,
-            Activity::Overhead => return,
+            Activity::Evaluation => &mut run.in_evaluation,
+            Activity::Checkpoint => &mut run.in_checkpoints,
+            Activity::Other => return,
         };
         *sum = Some(sum.unwrap_or(Usage::ZERO).plus(usage));
-    }
-
-    /// A checkpoint begins or ends here, outside the steps.
-    pub fn set_saving(&mut self, is_saving: bool, run: &mut RunRecord, now: &Mark) {
-        self.close(Activity::Pause, run, now);
-        self.is_saving = is_saving;
     }
 }

@@ -2,7 +2,7 @@
 //! randomness comes from a seed. [`recurrence`] is the state machine that the rest serves.
 
 pub mod action;
-mod activities;
+pub mod activities;
 pub mod cost;
 mod epoch_usage;
 pub mod experiment;

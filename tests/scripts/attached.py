@@ -98,6 +98,7 @@ class Slow(torch.utils.data.Dataset):
         return torch.ones(2)
 first, second = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)
 optimizers = [torch.optim.SGD(one.parameters(), 0.01) for one in (first, second)]
+began = time.perf_counter()
 for epoch in range(5):
     first.train()
     for batch in torch.utils.data.DataLoader(Slow()):
@@ -110,7 +111,7 @@ for epoch in range(5):
     pause("evaluation", 0.2)
     torch.save(first.state_dict(), "model.pt")
     pause("checkpoints", 0.6)
-print(json.dumps(spent))
+print(json.dumps([spent, time.perf_counter() - began]))
 """
 
 
@@ -118,15 +119,16 @@ print(json.dumps(spent))
 def a_slow_loader_and_a_slow_checkpoint_are_named_with_their_shares():
     ran = launched(PYTHON, script(SLOW))
     found, (run,) = report(), rows("runs")
-    for kind, seconds in json.loads(ran.stdout).items():
+    spent, before = json.loads(ran.stdout)
+    for kind, seconds in spent.items():
         part = found["breakdown"][kind]
         assert abs(part["share"] - seconds / found["spent"]["time_s"]) < 0.03, (kind, seconds, found["breakdown"])
     assert [one["kind"] for one in found["advice"]] == ["checkpoints", "loader", "evaluation"], found["advice"]
     assert "Advice: Checkpoints" in ran.stderr and (run["steps"], run["precision"]) == ("200", "half"), run
     # With no slow sample and one checkpoint in five, it saves about what those two said.
-    launched(PYTHON, script(SLOW.replace("0.03 *", "0 *").replace("0.6)", "0.6 * (epoch == 0))")))
+    mended = SLOW.replace("0.03 *", "0 *").replace("0.6)", "0.6 * (epoch == 0))")
+    after = json.loads(alone(PYTHON, script(mended)).stdout)[1]
     said = found["advice"][1]["most_saved"] + 0.8 * found["advice"][0]["most_saved"]
-    before, after = (float(one["time_s"]) - float(one["start_up_time_s"]) for one in rows("runs"))
     assert abs((before - after) / found["spent"]["time_s"] - said) < 0.08, (before, after, said)
 
 
@@ -244,6 +246,52 @@ def each_training_of_a_wrapper_is_a_run_and_children_are_left_alone():
     late = script(f"{STEPS}train(2)\nimport leanburn\nlist(leanburn.connect().batches(range(6)))", "late.py")
     launched("sh", "-ec", f"{PYTHON} {parent}; {PYTHON} {late}")
     assert [(run["outcome"], run["steps"]) for run in rows("runs")] == [("completed", steps) for steps in "926"]
+
+
+ALARMS = """
+import signal
+class Late(Exception):
+    pass
+def ring(*_):
+    raise Late
+signal.signal(signal.SIGALRM, ring)
+train(2)
+for alarm in range(300):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.002 + alarm * 1e-5)
+        train(20_000)
+        sys.exit("an alarm was lost")
+    except Late:
+        pass
+"""
+
+
+@case
+def an_error_from_a_signal_handler_always_reaches_the_script():
+    launched(PYTHON, script(STEPS + ALARMS), flags="--gpu sim --batch-size 512")
+
+
+NO_PAUSES = """
+import time, torch
+model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+for epoch in range(10):
+    model.train()
+    model[1].eval()
+    for batch in torch.utils.data.DataLoader(torch.ones(6, 2), 2):
+        model(batch).sum().backward()
+        time.sleep(0.05)
+        optimizer.step()
+torch.save(model.state_dict(), "model.pt")
+time.sleep(1)
+"""
+
+
+@case
+def a_frozen_layer_is_no_evaluation_and_what_follows_the_last_save_is_no_checkpoint():
+    launched(PYTHON, script(NO_PAUSES))
+    found = report()
+    assert not found["advice"] and found["breakdown"]["other"]["time_s"] > 1, found
 
 
 @case

@@ -23,7 +23,9 @@ fn assert_opens_whole(site: &Site, exported: &Path) {
     site.write("results/job/runs.csv", fs::read(exported.join("runs.csv")).unwrap());
     site.leanburn("export").ok();
     assert!(!site.path("results/job/runs.kept-1.csv").exists());
-    for name in ["runs", "epochs", "windows"] {
+    // The history has held the logs since format 3.
+    let logs = exported.join("logs.csv").exists().then_some("logs");
+    for name in ["runs", "epochs", "windows"].into_iter().chain(logs) {
         let then = fs::read_to_string(exported.join(format!("{name}.csv"))).unwrap();
         assert!(
             site.read(&format!("results/job/{name}.csv")).starts_with(then.lines().next().unwrap())

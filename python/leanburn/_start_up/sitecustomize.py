@@ -18,7 +18,7 @@ def _attach():  # type: () -> Any
         sys.path.insert(0, _FOLDER)
         try:
             return __import__("leanburn._attach", fromlist=["optimizer_steps"])
-        except Exception:  # noqa: BLE001 (the script then runs as it would have)
+        except (ImportError, OSError, SyntaxError):
             return None
         finally:
             sys.path.remove(_FOLDER)
@@ -97,7 +97,8 @@ class _Finder:
 def _watch(name, module):  # type: (str, Any) -> None
     try:
         _WATCHED.pop(name)(module)
-    except Exception:  # noqa: BLE001 (a version that lacks a name is measured as a whole)
+    except (AttributeError, KeyError, TypeError):
+        # A version that lacks a name is measured as a whole.
         return
 
 

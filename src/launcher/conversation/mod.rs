@@ -252,8 +252,8 @@ impl<'a> Conversation<'a> {
                 });
                 Ok(Some(json!({})))
             }
-            (Role::Rank(0), Request::Checkpoint { saving }) => {
-                self.active(|driver| driver.set_saving(saving));
+            (Role::Rank(0), Request::Activity { was }) => {
+                self.active(|driver| driver.note_activity(was));
                 Ok(Some(json!({})))
             }
             (Role::Rank(0), request) if self.is_probe => Ok(self.probe(&request)),

@@ -165,7 +165,7 @@ impl Training {
 
     /// Closes the open epoch, and gives the run its outcome if it is over.
     pub fn end_epoch(&mut self, metric: Option<f64>, now: Reading, actions: &mut Actions) {
-        self.activities.close(Activity::Pause, &mut self.record, &now.mark);
+        self.activities.close(Activity::Evaluation, &mut self.record, &now.mark);
         let Some(usage) = self.close_epoch(metric, true, now.clone()) else { return };
         self.is_mid_steps = false;
         let is_first = self.record.curve.len() == 1

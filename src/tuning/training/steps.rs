@@ -92,13 +92,13 @@ impl Training {
     /// What `is_overhead` was tuning's own doing, and so counts as spent.
     pub fn end_aside(&mut self, is_overhead: bool, now: &Reading) {
         self.profiler.pass(if is_overhead { Span::Overhead } else { Span::Other }, now);
-        let activity = if is_overhead { Activity::Overhead } else { Activity::Pause };
+        let activity = if is_overhead { Activity::Other } else { Activity::Evaluation };
         self.activities.close(activity, &mut self.record, &now.mark);
     }
 
-    /// A checkpoint begins or ends, between the steps or in a span that is set aside.
-    pub fn set_saving(&mut self, is_saving: bool, now: &Mark) {
-        self.activities.set_saving(is_saving, &mut self.record, now);
+    /// Says what the latest span has held, between the steps or within one that is set aside.
+    pub fn note_activity(&mut self, activity: Activity, now: &Mark) {
+        self.activities.close(activity, &mut self.record, now);
     }
 
     /// Takes the tokens that the run has computed so far: the real ones, and the padding beside them.
