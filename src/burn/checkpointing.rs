@@ -114,7 +114,7 @@ impl State {
 impl ModuleVisitor for State {
     fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
         let tensor = param.val();
-        self.is_distributed |= tensor.is_distributed();
+        self.is_distributed |= tensor.is_require_grad() && tensor.is_distributed();
         self.tensors.register(param.id, tensor.without_autodiff());
     }
 }

@@ -12,13 +12,18 @@ pub struct FetchTimer {
 
 impl FetchTimer {
     #[inline]
-    pub fn fetch<T>(&mut self, run: Option<&Handle>, step: usize, fetch: impl FnOnce() -> T) -> T {
+    pub fn fetch<T>(
+        &mut self,
+        run: Option<&Handle>,
+        step: usize,
+        fetch: impl FnOnce() -> Option<T>,
+    ) -> Option<T> {
         let start = (step >= self.next_timed).then(Instant::now);
-        let batch = fetch();
+        let batch = fetch()?;
         if let Some(start) = start {
             self.tell(run, step, start.elapsed());
         }
-        batch
+        Some(batch)
     }
 
     #[cold]

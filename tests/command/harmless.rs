@@ -285,15 +285,17 @@ with leanburn.tune('job', gpu='sim', batch_size=32, micro_batch_size=2, max_step
     def watch():
         while True: run.log('memory', 1), run.usage(), time.sleep(0.001)
     threading.Thread(target=watch, daemon=True).start()
-    signal.signal(signal.SIGALRM, lambda *_: run.log('alarm', run.usage().time_s))
-    signal.setitimer(signal.ITIMER_REAL, 0.003, 0.003)
+    def ring(*_):
+        run.log('alarm', run.usage().time_s)
+        signal.setitimer(signal.ITIMER_REAL, 0.003)
+    signal.signal(signal.SIGALRM, ring), ring()
     sizes = set()
     for step in ahead(run.batches(itertools.count(1))):
         sizes.add(run.micro_batch_size)
         if step % 7 == 0:
             with run.set_aside(): pass
         if step % 100 == 0: run.report(0.5)
-    signal.setitimer(signal.ITIMER_REAL, 0)
+    signal.signal(signal.SIGALRM, signal.SIG_IGN)
 print(step, sizes)";
     let site = Site::new();
     let ran = plain(&site, source).ok();

@@ -256,19 +256,24 @@ def ring(*_):
     raise Late
 signal.signal(signal.SIGALRM, ring)
 train(2)
-for alarm in range(300):
+def ring_within_leanburn(frame, *_):
+    if frame.f_globals["__name__"].startswith("leanburn._pause"):
+        sys.setprofile(None)
+        signal.raise_signal(signal.SIGALRM)
+for action in (lambda: train(1), torch.nn.Linear(1, 1).eval):
     try:
-        signal.setitimer(signal.ITIMER_REAL, 0.002 + alarm * 1e-5)
-        train(20_000)
+        sys.setprofile(ring_within_leanburn)
+        action()
         sys.exit("an alarm was lost")
     except Late:
-        pass
+        train(5)
 """
 
 
 @case
-def an_error_from_a_signal_handler_always_reaches_the_script():
-    launched(PYTHON, script(STEPS + ALARMS), flags="--gpu sim --batch-size 512")
+def an_error_from_a_signal_handler_reaches_the_script_and_tuning_goes_on():
+    launched(PYTHON, script(STEPS + ALARMS))
+    assert rows("runs")[0]["steps"] == "12"
 
 
 NO_PAUSES = """
