@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use ::burn::module::{Module, ModuleMapper, ModuleVisitor, Param};
+use ::burn::module::{Flag, Module, ModuleMapper, ModuleVisitor, Param};
 use ::burn::optim::GradientsParams;
 use ::burn::tensor::{Device, GradientCheckpointingStrategy as Strategy, Tensor};
 
@@ -17,7 +17,8 @@ const HEADROOM: u64 = 4;
 /// burn recomputes only the cheap operations, so a step without them is expected to take this share of the time.
 const TIME_WITHOUT: f64 = 0.9;
 
-const DISTRIBUTED: &str = "the model's parameters are distributed, and a copy of them would not be. Turn it off yourself if the model fits.";
+const UNLIKE_ITS_COPY: &str = "a copy of the model would train differently, since a part of it is distributed, or is frozen by \
+                               `valid` or `set_require_grad`. Freeze it with `freeze`, or turn checkpointing off yourself.";
 
 /// Turns burn's gradient checkpointing off while the step fits in memory and is cheaper without it.
 #[derive(Debug)]
@@ -74,12 +75,12 @@ impl<'run> Checkpointing<'run> {
             if !*self.has_room.get_or_init(|| self.has_room_on_host()) {
                 return Err(host_memory::NO_ROOM.into());
             }
-            if State::of(model).is_distributed {
-                self.run.keep(CHECKPOINTING, DISTRIBUTED);
-                return gradients(model, self.own);
-            }
             // The copy shares the weights, has no checkpointing, and has running statistics of its own.
             let copy = model.valid().train();
+            if Modes::of(&copy) != Modes::of(model) {
+                self.run.keep(CHECKPOINTING, UNLIKE_ITS_COPY);
+                return gradients(model, self.own);
+            }
             let (found, loss) = gradients(&copy, Strategy::Disabled)?;
             if !sameness::is_finite(&copy, &found, &loss)? {
                 return gradients(model, self.own);
@@ -96,12 +97,33 @@ impl<'run> Checkpointing<'run> {
     }
 }
 
+/// How each of a model's tensors and layers takes part in a training.
+#[derive(Default, PartialEq)]
+struct Modes(Vec<bool>);
+
+impl Modes {
+    fn of(model: &impl Module) -> Modes {
+        let mut modes = Modes::default();
+        model.visit(&mut modes);
+        modes
+    }
+}
+
+impl ModuleVisitor for Modes {
+    fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
+        let tensor = param.val();
+        let is_trained = tensor.is_require_grad();
+        self.0.extend([tensor.is_autodiff(), is_trained, is_trained && tensor.is_distributed()]);
+    }
+
+    fn visit_flag(&mut self, flag: &Param<Flag>) {
+        self.0.push(flag.is_enabled());
+    }
+}
+
 /// A model's tensors by their ids. As a mapper, it puts them in the place of those that do not train.
 #[derive(Default)]
-struct State {
-    tensors: GradientsParams,
-    is_distributed: bool,
-}
+struct State(GradientsParams);
 
 impl State {
     fn of(model: &impl Module) -> State {
@@ -113,15 +135,13 @@ impl State {
 
 impl ModuleVisitor for State {
     fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
-        let tensor = param.val();
-        self.is_distributed |= tensor.is_require_grad() && tensor.is_distributed();
-        self.tensors.register(param.id, tensor.without_autodiff());
+        self.0.register(param.id, param.val().without_autodiff());
     }
 }
 
 impl ModuleMapper for State {
     fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
-        let Some(new) = self.tensors.remove::<D>(param.id) else { return param };
+        let Some(new) = self.0.remove::<D>(param.id) else { return param };
         param.map(|old| match old.gradient_checkpointing_strategy() {
             _ if old.is_require_grad() => old,
             Some(strategy) => new.autodiff().with_gradient_checkpointing_strategy(strategy),

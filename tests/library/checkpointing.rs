@@ -1,5 +1,7 @@
 //! burn's gradient checkpointing as a setting. Nothing here draws from burn's global generator.
 
+use std::convert::identity;
+
 use burn::module::Param;
 use burn::nn::{BatchNorm, BatchNormConfig};
 use burn::optim::{GradientsParams, SgdConfig};
@@ -30,6 +32,7 @@ struct Trained {
 /// `input` is given a step's input and strategy, and `after` the strategy once the statistics have moved.
 fn train(
     keeps: bool,
+    prepare: fn(BatchNorm) -> BatchNorm,
     input: impl Fn(Tensor<2>, Strategy) -> Tensor<2>,
     after: impl Fn(Strategy),
 ) -> Trained {
@@ -41,7 +44,7 @@ fn train(
         let mut model = Model {
             weight: Param::from_tensor(Tensor::from_data([[0.5, -0.3]], &device)),
             offset: Tensor::from_data([[0.1, 0.2]], &device),
-            norm: BatchNormConfig::new(2).init(&device),
+            norm: prepare(BatchNormConfig::new(2).init(&device)),
         };
         let (checkpointing, mut optimizer) =
             (Checkpointing::new(run, &device), SgdConfig::new().init());
@@ -71,7 +74,7 @@ fn with_strategy(input: Tensor<2>, strategy: Strategy) -> Tensor<2> {
 
 #[test]
 fn steps_without_checkpointing_give_the_same_weights_and_statistics() {
-    let [kept, tuned] = [true, false].map(|keeps| train(keeps, with_strategy, drop));
+    let [kept, tuned] = [true, false].map(|keeps| train(keeps, identity, with_strategy, drop));
     assert_eq!((kept.steps_without, &*tuned.warnings), (0, ""));
     assert!((10..STEPS).contains(&tuned.steps_without), "{}", tuned.steps_without);
     assert_eq!(tuned.state, kept.state);
@@ -79,13 +82,22 @@ fn steps_without_checkpointing_give_the_same_weights_and_statistics() {
 
 #[test]
 fn a_step_that_fails_without_checkpointing_leaves_no_trace() {
-    let kept = train(true, with_strategy, drop);
-    let too_large = train(false, with_strategy, |strategy| {
+    let kept = train(true, identity, with_strategy, drop);
+    let too_large = train(false, identity, with_strategy, |strategy| {
         assert!(strategy != Strategy::Disabled, "out of device memory");
     });
-    let forgetful = train(false, |input, _| input, drop);
+    let forgetful = train(false, identity, |input, _| input, drop);
     assert_says(&forgetful.warnings, &["checkpointing stays"]);
     for trained in [too_large, forgetful] {
         assert_eq!((trained.steps_without, &trained.state), (0, &kept.state));
+    }
+}
+
+#[test]
+fn a_frozen_layer_stays_frozen_however_it_was_frozen() {
+    let ways: [fn(BatchNorm) -> BatchNorm; 2] = [|norm| norm.valid(), BatchNorm::freeze];
+    for (freeze, is_tuned) in ways.into_iter().zip([false, true]) {
+        let [kept, tuned] = [true, false].map(|keeps| train(keeps, freeze, with_strategy, drop));
+        assert_eq!((tuned.steps_without > 0, tuned.state), (is_tuned, kept.state));
     }
 }
