@@ -19,12 +19,14 @@ pub struct Checkpoints<'a> {
     card: &'a ModelCard,
     /// Those that shape the training, which a resumed run must repeat.
     flags: String,
+    /// The same as release 0.1.1 wrote them, with the rate at the recipe's batch size.
+    former_flags: String,
     best: Option<Score>,
 }
 
 impl<'a> Checkpoints<'a> {
-    pub fn new(folder: PathBuf, card: &'a ModelCard, flags: String) -> Self {
-        Checkpoints { folder, card, flags, best: None }
+    pub fn new(folder: PathBuf, card: &'a ModelCard, [flags, former_flags]: [String; 2]) -> Self {
+        Checkpoints { folder, card, flags, former_flags, best: None }
     }
 
     /// Call it before the epoch is reported. The checkpoint before it stays too, so that whichever
@@ -62,8 +64,9 @@ impl<'a> Checkpoints<'a> {
                 folder.display()
             )
         };
-        if let Some(flags) =
-            fs::read_to_string(self.folder.join(FLAGS)).ok().filter(|flags| *flags != self.flags)
+        if let Some(flags) = fs::read_to_string(self.folder.join(FLAGS))
+            .ok()
+            .filter(|flags| ![&self.flags, &self.former_flags].contains(&flags))
         {
             return Err(fault(format!("the run began with other settings. Give {flags}.")).into());
         }

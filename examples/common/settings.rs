@@ -126,6 +126,16 @@ impl Settings {
         optimizer.into_iter().chain(precision).collect::<String>().to_lowercase()
     }
 
+    /// The flags that give these settings beside `--batch-size size`, where the rate is for a batch of `start`.
+    pub fn flags_at(&self, size: usize, start: usize) -> String {
+        let ratio = size as f64 / start as f64;
+        let factor = if self.lr_scaling() == LrScaling::Linear { ratio } else { ratio.sqrt() };
+        format!(
+            "--batch-size {size} {}",
+            Settings { lr: self.lr.map(|lr| lr * factor), ..self.clone() }.flags()
+        )
+    }
+
     /// The settings as one would type them.
     pub fn flags(&self) -> String {
         let Settings { lr, optimizer, momentum, weight_decay, label_smoothing, precision } = self;

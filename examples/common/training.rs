@@ -31,6 +31,8 @@ pub struct Recipe {
 struct Setup {
     card: ModelCard,
     settings: Settings,
+    /// What to type for them.
+    flags: String,
     weights: Option<ModelFile>,
     device: Device,
     training: Pipeline<Feed>,
@@ -57,9 +59,14 @@ pub fn train(
     let pipeline = |source, on: &[Device]| {
         Pipeline::new(Feed::new(source, card.normalisation, on), runner.clone())
     };
+    let settings = options.settings.or_defaults(sgd_rate, recipe.weight_decay);
     let setup = Arc::new(Setup {
         card: card.clone(),
-        settings: options.settings.or_defaults(sgd_rate, recipe.weight_decay),
+        flags: options
+            .flags
+            .batch_size()
+            .map_or(settings.flags(), |size| settings.flags_at(size, start)),
+        settings,
         weights: options.weights.as_deref().map(ModelFile::read).transpose().map_err(bad_input)?,
         device: devices[0].clone(),
         training: pipeline(training, &devices),
@@ -119,7 +126,12 @@ impl Setup {
     }
 
     fn train_one(&self, run: &mut Run) -> Result<(), BoxError> {
-        let (batch_size, seed, epochs) = (run.batch_size(), run.seed(), run.max_epochs());
+        let (batch_size, seed) = (run.batch_size(), run.seed());
+        // A bound on the steps ends the run after the epoch that reaches it, and the schedule has to end there too.
+        let steps_in_epoch = self.training.stages().source.images().div_ceil(batch_size).max(1);
+        let epochs = run
+            .max_epochs()
+            .min(run.max_steps().map_or(usize::MAX, |steps| steps.div_ceil(steps_in_epoch)));
         let peak_rate = run.learning_rate(self.settings.lr.unwrap_or_default());
         let rate_at = |epochs_done: f64| peak_rate * schedule(epochs_done / epochs as f64);
         self.device.seed(seed);
@@ -129,7 +141,8 @@ impl Setup {
         };
         let mut trainee = Trainee::new(model, &self.settings);
         let folder = super::writable_folder(run)?.join(format!("checkpoints-{}", run.number()));
-        let mut checkpoints = Checkpoints::new(folder, &self.card, self.settings.flags());
+        let mut checkpoints =
+            Checkpoints::new(folder, &self.card, [self.flags.clone(), self.settings.flags()]);
         if run.epochs_done() > 0 {
             trainee = checkpoints.restore(trainee, run.epochs_done())?;
         }

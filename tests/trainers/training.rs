@@ -141,7 +141,8 @@ fn an_overflow_drops_the_steps_gradients_and_halves_the_loss_scale() {
 #[test]
 fn a_restored_trainee_goes_on_exactly_as_the_saved_one_and_the_best_epoch_is_kept() {
     let (dir, card) = (tempfile::tempdir().unwrap(), card());
-    let checkpoints = |flags: &str| Checkpoints::new(dir.path().join("run"), &card, flags.into());
+    let checkpoints =
+        |flags: &str| Checkpoints::new(dir.path().join("run"), &card, [flags; 2].map(String::from));
     let new = || Trainee::new(Network::new(&card, &device()), &settings(&[]));
     let epoch = |trainee: &mut Trainee<Network>| {
         (0..3).for_each(|_| trainee.step(None, vec![batch(&[1, 2, 3], 32)], 0.05).unwrap());
@@ -189,6 +190,33 @@ fn a_checkpoint_that_cannot_be_written_is_named_and_the_run_can_be_resumed() {
     train(results.path(), &flags).unwrap();
     assert_eq!(column(&table(&results, "runs"), "outcome"), ["completed"]);
     assert_eq!(column(&table(&results, "epochs"), "epoch"), ["1", "2", "3", "4"]);
+}
+
+#[test]
+fn a_resume_with_other_settings_is_refused_with_flags_that_work_as_typed() {
+    let results = tempfile::tempdir().unwrap();
+    let obstacle = results.path().join("job/checkpoints-1/2/optimizer.bpk");
+    fs::create_dir_all(&obstacle).unwrap();
+    train(results.path(), &["--max-epochs=2", "--batch-size=5"]).unwrap_err();
+    fs::remove_dir(&obstacle).unwrap();
+    let resume =
+        |flags: &[&str]| train(results.path(), &[&["--max-epochs=2", "--resume"], flags].concat());
+    let refusal = resume(&["--batch-size=5", "--lr=0.3"]).unwrap_err().to_string();
+    let hint = refusal.split("Give ").nth(1).and_then(|rest| rest.split(". ").next()).unwrap();
+    resume(&hint.split(' ').collect::<Vec<_>>()).unwrap();
+    assert_eq!(column(&table(&results, "epochs"), "epoch"), ["1", "2"]);
+}
+
+#[test]
+fn the_schedule_of_the_rate_ends_where_a_bound_on_the_steps_ends_the_run() {
+    let [by_steps, by_epochs] = ["--max-steps=4", "--max-epochs=2"].map(|bound| {
+        let results = tempfile::tempdir().unwrap();
+        train(results.path(), &["--batch-size=5", bound]).unwrap();
+        let logs = table(&results, "logs");
+        let rates = logs.iter().filter(|row| row.text("name") == "learning_rate");
+        rates.map(|row| row.text("value").to_owned()).collect::<Vec<_>>()
+    });
+    assert_eq!((by_steps.len(), by_steps), (2, by_epochs));
 }
 
 #[test]
