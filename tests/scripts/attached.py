@@ -212,6 +212,37 @@ def lightnings_command_gets_the_callback_once_and_takes_it_from_a_file():
     assert runs[2]["max_slowdown"] == "1.05" and float(runs[0]["in_steps_time_s"]) > 0
 
 
+@case
+def lightnings_own_ranks_share_one_run():
+    command = [PYTHON, script(CLI.replace("print(", "self.print(")), "fit", "--trainer.devices=2", "--trainer.strategy=ddp"]
+    assert launched(*command, flags="--gpu sim").stdout == alone(*command).stdout
+    (run,) = rows("runs")
+    assert (run["outcome"], run["ranks"], run["batch_size"], run["steps"]) == ("completed", "2", "16", "150"), run
+
+
+ACCELERATED = """
+import accelerate, torch
+accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=2)
+torch.manual_seed(0)
+model = torch.nn.Linear(4, 1)
+loader = torch.utils.data.DataLoader(torch.randn(800, 4), 4, shuffle=True)
+model, optimizer, loader = accelerator.prepare(model, torch.optim.Adam(model.parameters()), loader)
+for batch in loader:
+    with accelerator.accumulate(model):
+        accelerator.backward(model(batch).square().mean())
+        optimizer.step()
+        optimizer.zero_grad()
+accelerator.print(accelerator.unwrap_model(model).weight.tolist())
+"""
+
+
+@case
+def accelerates_launcher_is_no_training_and_its_accumulated_batches_are_one_step():
+    command = [str(TOOLS / "accelerate"), "launch", "--cpu", script(ACCELERATED)]
+    assert launched(*command, flags="--gpu sim").stdout == alone(*command).stdout
+    assert [(run["outcome"], run["steps"]) for run in rows("runs")] == [("completed", "100")]
+
+
 STEPS = """
 import sys, torch
 weight = torch.zeros(1, requires_grad=True)
