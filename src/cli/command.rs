@@ -11,7 +11,7 @@ use super::{doctor, export, helper, history, measure, node, replay, report, rest
 const USAGE_ERROR: u8 = 2;
 const TARGET_NOT_REACHED: u8 = 3;
 
-/// Cuts the energy of GPU training, by tuning the power limit and the batch size.
+/// Cuts the energy of GPU training, by tuning how each step is computed, the power limit and the batch size.
 #[derive(Parser)]
 #[command(
     name = "leanburn",
