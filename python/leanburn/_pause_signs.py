@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Iterator
@@ -40,6 +41,7 @@ class PauseSigns:
         module, is_ours = self._torch.nn.Module, _watchers.on_this_thread()
         native = module.train
 
+        @functools.wraps(native)
         def train(model: Any, mode: bool = True) -> Any:
             if is_ours():
                 with Contained():

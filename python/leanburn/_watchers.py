@@ -54,6 +54,7 @@ def fetches(begin: Callable[[], bool], note_wait: Callable[[float], None]) -> co
         return contextlib.nullcontext()
     native, depth = iterator.__next__, 0
 
+    @functools.wraps(native)
     def fetch(loader: Any) -> Any:
         nonlocal depth
         # A dataset may have a loader of its own.

@@ -331,6 +331,13 @@ def a_frozen_layer_is_no_evaluation_and_what_follows_the_last_save_is_no_checkpo
 
 
 @case
+def the_functions_that_are_watched_can_still_be_pickled():
+    watched = "[torch.nn.Module.train, torch.save, torch.utils.data.dataloader._BaseDataLoaderIter.__next__]"
+    launched(PYTHON, script(f"{STEPS}train(5)\nimport pickle\nassert pickle.loads(pickle.dumps({watched})) == {watched}"))
+    assert rows("runs")[0]["steps"] == "5"
+
+
+@case
 def a_compiled_update_stays_one_graph():
     launched(
         PYTHON, script(f"{STEPS}train(4)\ntrain(4, torch.compile(lambda: optimizer.step(), backend='eager'))\nprint(weight)")
