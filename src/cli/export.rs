@@ -8,7 +8,7 @@ use super::output::{say, warn};
 use super::results::Results;
 use crate::results::csv_files::CsvFiles;
 use crate::results::tables::{FILES, LOGS};
-use crate::results::{estimates, trace_export};
+use crate::results::{estimates, result_files, trace_export};
 use crate::tuning::savings::findings::Findings;
 use crate::types::record::{EnergySource, Records};
 use crate::types::text::count;
@@ -53,13 +53,19 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     for job in &jobs {
         let folder = args.output.clone().unwrap_or_else(|| args.results.dir.join(job));
         std::fs::create_dir_all(&folder).map_err(|error| unwritable(&folder, &error))?;
+        let with_logs = || -> Result<Records> {
+            let mut records = history.records_with_logs(job)?;
+            result_files::add_earlier_logs(&args.results.dir.join(job), &mut records)
+                .unwrap_or_else(warn);
+            Ok(records)
+        };
         match args.format {
             Format::Csv => {
                 CsvFiles::new(&folder).rebuild(&history, job)?;
                 FILES
                     .iter()
                     .for_each(|table| say(folder.join(format!("{}.csv", table.name)).display()));
-                let (records, logs) = (history.records_with_logs(job)?, folder.join("logs.csv"));
+                let (records, logs) = (with_logs()?, folder.join("logs.csv"));
                 // The job's own file may have rows from before the history kept any.
                 let is_own_file = logs.canonicalize().is_ok_and(|logs| {
                     args.results
@@ -75,7 +81,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 write(&folder.join(estimates::FILE_NAME), estimates::csv(&Findings::of(&records)))?;
             }
             Format::Json => {
-                let records = history.records_with_logs(job)?;
+                let records = with_logs()?;
                 FILES.iter().chain((!records.logs.is_empty()).then_some(&LOGS)).try_for_each(
                     |table| {
                         write(&folder.join(format!("{}.json", table.name)), table.json(&records))

@@ -1,6 +1,7 @@
 //! Reads a job's records back from its CSV files, as a colleague may have sent them. Only the
 //! columns that every release has written first are needed, and only `runs.csv`.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::sheet::{Row, Sheet};
@@ -8,7 +9,9 @@ use crate::tuning::savings::limit_curve::LimitCurve;
 use crate::types::column::{Domain, Form};
 use crate::types::error::{Error, Result};
 use crate::types::event::Value;
-use crate::types::record::{EnergySource, EpochRecord, Records, RunRecord, Series, WindowRecord};
+use crate::types::record::{
+    EnergySource, EpochRecord, LogRecord, Records, RunRecord, Series, WindowRecord,
+};
 use crate::types::tables::Table;
 use crate::types::units::{Seconds, Usage};
 
@@ -81,6 +84,27 @@ pub fn read(folder: &Path, job: &str) -> Result<Records> {
     let mut records = Records { job: job.to_owned(), runs, epochs, windows, ..Records::default() };
     infer_missing_columns(&sheet, &mut records);
     Ok(records)
+}
+
+/// Adds the logs of the runs from before format 3, which only the job's own file holds.
+pub fn add_earlier_logs(folder: &Path, records: &mut Records) -> Result<()> {
+    let earlier: BTreeSet<u64> = records
+        .runs
+        .iter()
+        .filter(|run| run.gpus.is_none() && run.logged.is_none())
+        .map(|run| run.number)
+        .collect();
+    let path = folder.join("logs.csv");
+    if earlier.is_empty() || !path.exists() {
+        return Ok(());
+    }
+    let sheet =
+        Sheet::read(&path, &["name"], &["run", "epoch", "step", "time_s", "energy_j", "value"])?;
+    let mut logs: Vec<_> =
+        sheet.rows().map(|row| fill(LogRecord::blank(), &row, &["run"])).collect::<Result<_>>()?;
+    logs.retain(|log| earlier.contains(&log.run));
+    records.logs.splice(..0, logs);
+    Ok(())
 }
 
 /// A row that is there twice counts once, unless the two differ.

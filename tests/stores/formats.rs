@@ -56,6 +56,20 @@ fn assert_opens_whole(site: &Site, exported: &Path) {
 }
 
 #[test]
+fn an_export_has_the_logs_that_only_the_file_of_an_earlier_release_holds() {
+    let site = Site::new();
+    site.write("results/history.db", fs::read(folder_of(2).join("history.db")).unwrap());
+    site.write(
+        "results/job/logs.csv",
+        "run,epoch,step,time_s,energy_j,name,value\n1,1,5,0.5,60,loss,-2.5\n",
+    );
+    site.python("", "import leanburn; leanburn.connect().log('loss', 1.5)").ok();
+    site.leanburn("export --job job --output copy").ok();
+    let values = parse_csv(&site.read("copy/logs.csv"));
+    assert_eq!(crate::common::column(&values, "value"), ["-2.5", "1.5"]);
+}
+
+#[test]
 fn each_format_opens_from_sqlite() {
     for folder in folders() {
         let site = Site::new();
