@@ -101,6 +101,9 @@ fn show(
     if shown.len() < runs.len() {
         say(format_args!("Earlier ones are left out. --last {} shows all.", runs.len()));
     }
+    if !job.varies_size() {
+        return Ok(());
+    }
 
     let cost_model = CostModel { eta: job.eta, top_power: latest.top_power };
     let recurrence = history.next_numbers(&series.job)?.recurrence;

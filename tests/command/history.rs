@@ -41,6 +41,16 @@ fn it_lists_jobs_and_runs_and_foretells_the_next_size() {
 }
 
 #[test]
+fn it_foretells_no_size_for_a_job_that_chooses_none() {
+    let dir = tempfile::tempdir().unwrap();
+    let tuner = Tuner::open(dir.path().join("results"), Job::new("job").start_at(8).max_steps(5));
+    let mut tuner = tuner.unwrap().gpu(SimulatedGpu::v100()).quiet();
+    tuner.train(|run| Ok(run.batches(0..).count())).unwrap();
+    let (_, text, _) = leanburn(&dir, &["history"]);
+    assert!(text.contains("1 model from 1 run") && !text.contains("Next"), "{text}");
+}
+
+#[test]
 fn with_no_history_it_says_so_and_makes_none() {
     let dir = tempfile::tempdir().unwrap();
     let (code, _, errors) = leanburn(&dir, &["history"]);
