@@ -11,6 +11,7 @@ mod spool;
 mod sql;
 mod sqlite;
 mod stored_job;
+mod unusable;
 mod writing;
 
 pub use lease::{Lease, is_any_held as is_any_run_alive};

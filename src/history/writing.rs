@@ -10,12 +10,15 @@ use super::spool;
 use super::sql::{self, Access, Cell, Database, Fields, Row};
 use super::sqlite::SqliteFile;
 use super::stored_job::StoredJob;
+use super::unusable::Unusable;
 use crate::suspension::Deferred;
 use crate::types::error::{Error, Result};
 use crate::types::record::{EpochRecord, LogRecord, Outcome, RunRecord, Update, WindowRecord};
 use crate::types::store::Store;
 
 pub const FILE_NAME: &str = "history.db";
+/// Stands for an id in records whose history had no usable address. The next one to be opened takes them.
+const ANY_HISTORY: &str = "any";
 
 pub struct History {
     pub(super) dir: PathBuf,
@@ -34,6 +37,17 @@ impl History {
             None => Box::new(SqliteFile::new(&dir.join(FILE_NAME))),
         };
         Ok(History { dir: dir.to_owned(), db, server, id: None })
+    }
+
+    /// As [`History::at`], for a training that can do without. A fault in the environment shows at each use instead.
+    pub fn or_unusable(dir: &Path, store: &Store) -> Result<History> {
+        History::at(dir, store).or_else(|error| match store {
+            Store::Postgres(url) if !server::has_scheme(url) => Err(error),
+            _ => {
+                let db = Box::new(Unusable(error.to_string()));
+                Ok(History { dir: dir.to_owned(), db, server: None, id: Some(ANY_HISTORY.into()) })
+            }
+        })
     }
 
     /// Checks the format, and makes or migrates the history if `access` calls for that.
@@ -150,7 +164,10 @@ impl History {
     /// read, which stay as they are.
     pub fn deliver_unsent(&self, job: &str) -> Result<Vec<Error>> {
         let (folder, place) = (self.dir.join(job), self.place());
-        let is_ours = |addressee: &str| addressee == place || Some(addressee) == self.id.as_deref();
+        let is_ours = |addressee: &str| {
+            [place.as_str(), ANY_HISTORY].contains(&addressee)
+                || Some(addressee) == self.id.as_deref()
+        };
         let (mut updates, mut faults) = (Vec::new(), Vec::new());
         for id in spool::waiting(&folder).iter().filter(|id| !lease::state(&folder, id).is_held()) {
             spool::read(&folder, id, is_ours)

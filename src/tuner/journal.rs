@@ -54,10 +54,11 @@ enum Task {
 }
 
 impl Journal {
-    /// Opens the job's history, and starts the thread that writes to it. It fails only for a store that makes no sense,
+    /// Opens the job's history, and starts the thread that writes to it. It fails only for a wrong argument,
     /// and for a job with a goal whose history cannot be read.
     pub fn open(dir: &Path, job: &Job, events: Events) -> Result<Journal> {
-        let history = History::at(dir, &job.store)?;
+        let open = if job.has_goal() { History::at } else { History::or_unusable };
+        let history = open(dir, &job.store)?;
         let history_name = history.name().to_owned();
         let ledger = Ledger::new(history, dir, &job.name, events.clone());
         let (tasks, queue) = mpsc::channel();

@@ -32,6 +32,27 @@ fn unsent(site: &Site) -> Vec<std::path::PathBuf> {
 }
 
 #[test]
+fn a_variable_that_is_refused_stops_only_a_job_with_a_goal_and_no_record_is_lost() {
+    let Some(server) = Postgres::start() else { return };
+    let site = Site::on(&server.url());
+    let faults = [
+        ("PGSERVICE", "other"),
+        ("PGSSLROOTCERT", "missing.crt"),
+        ("PGTARGETSESSIONATTRS", "unknown"),
+        ("LEANBURN_STORE", "garbage"),
+    ];
+    for (name, value) in faults {
+        let ran = site.toy("--batch-size 32 --max-epochs 1").env(name, value).ok();
+        assert_eq!(ran.errors.matches("warning: cannot use the history").count(), 1, "{ran:?}");
+        assert_says(ran.errors, &[name, "Training goes on"]);
+        let refused = site.toy(FLAGS).env(name, value).ran();
+        assert!(refused.code == 2 && refused.errors.contains(name), "{refused:?}");
+    }
+    site.leanburn("history").ok();
+    assert_eq!((server.count("runs WHERE outcome = 'completed'"), unsent(&site).len()), (4, 0));
+}
+
+#[test]
 fn a_restart_in_the_middle_of_a_run_loses_nothing() {
     let Some(server) = Postgres::start() else { return };
     let site = Site::on(&server.url());

@@ -77,8 +77,9 @@ impl Address {
             .filter(|_| mode != "disable");
         let base = with_port(base, variable("PGPORT").filter(|_| !options.contains_key("port")));
         let others = form_urlencoded::Serializer::new(String::new()).extend_pairs(options).finish();
-        let mut config: Config =
-            format!("{base}?{}", others.replace('+', "%20")).parse().map_err(|_| malformed())?;
+        let mut config: Config = format!("{base}?{}", others.replace('+', "%20"))
+            .parse()
+            .map_err(|error| libpq::bad_value(&error).unwrap_or_else(malformed))?;
         config.ssl_mode(match mode {
             "disable" => SslMode::Disable,
             "allow" | "prefer" if roots.is_none() => SslMode::Prefer,
@@ -91,6 +92,12 @@ impl Address {
             }
         });
         fill_in(&mut config)?;
+        // As in libpq, a local socket is never encrypted.
+        if config.get_hosts().iter().all(|host| matches!(host, Host::Unix(_)))
+            && config.get_hostaddrs().is_empty()
+        {
+            config.ssl_mode(SslMode::Disable);
+        }
         config.application_name("leanburn").keepalives_idle(Duration::from_secs(60));
         let patience = config.get_connect_timeout().copied().unwrap_or(Duration::from_secs(10));
         config.tcp_user_timeout(Duration::from_secs(60)).connect_timeout(patience);
@@ -124,6 +131,10 @@ impl Address {
         )?;
         Ok(Address { name, config, tls })
     }
+}
+
+pub fn has_scheme(url: &str) -> bool {
+    SCHEMES.iter().any(|scheme| url.trim().starts_with(scheme))
 }
 
 /// The client library gives 5432 to each host in the URL that has no port.
@@ -180,6 +191,18 @@ pub fn shows_a_password(text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_local_socket_needs_no_encryption_and_any_other_host_does() {
+        let mode = |hosts| {
+            let url = format!("postgresql://{hosts}/runs?sslmode=require");
+            Address::parse(&url, VARIABLE).unwrap().config.get_ssl_mode()
+        };
+        assert_eq!(
+            ["%2Frun", "%2Frun,db", "db"].map(mode),
+            [SslMode::Disable, SslMode::Require, SslMode::Require]
+        );
+    }
 
     #[test]
     fn no_form_of_url_shows_its_password() {

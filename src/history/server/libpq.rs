@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::types::error::{Error, Result};
+use crate::types::error::{Error, Result, with_causes};
 
 /// The URL's options, with the variables that stand in for them.
 pub const OPTIONS: [(&str, &str); 7] = [
@@ -54,6 +54,16 @@ pub fn refuse_unsupported(options: &mut BTreeMap<Cow<str>, Cow<str>>) -> Result<
         }
     }
     Ok(())
+}
+
+/// Names the option whose value the client library has refused, if a variable may have given it.
+pub fn bad_value(error: &postgres::Error) -> Option<Error> {
+    let cause = with_causes(error);
+    let (option, name) =
+        OPTIONS.iter().find(|(option, _)| cause.contains(&format!("`{option}`")))?;
+    Some(Error::input(format!(
+        "{name}, or {option} in the URL, has an unknown value. Give one that psql takes."
+    )))
 }
 
 /// Refuses the list of revoked certificates that libpq would read by default.

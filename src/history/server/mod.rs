@@ -9,7 +9,7 @@ use std::cell::RefCell;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-pub use address::{Address, VARIABLE, shows_a_password};
+pub use address::{Address, VARIABLE, has_scheme, shows_a_password};
 use link::{Fault, Link};
 use postgres::error::SqlState;
 use postgres::{Client, GenericClient};
