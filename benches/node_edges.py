@@ -15,8 +15,8 @@ from typing import Any
 
 import leanburn
 import torch
-from leanburn._link import Answer
-from leanburn._session import Session
+from leanburn._client.link import Answer
+from leanburn._client.session import Session
 
 
 def node(rank: int, nodes: int, folder: str, port: int) -> None:

@@ -8,10 +8,10 @@ The `leanburn` command makes the choices. This package tells it where the loop i
 training going if the command fails.
 """
 
-from ._errors import Error
-from ._loop import Usage
+from ._client.errors import Error
+from ._client.loop import Usage
+from ._client.own_setting import Setting
 from ._run import Batches, Epoch, Run
 from ._start import connect, train, tune
-from .settings.own import Setting
 
 __all__ = ["Batches", "Epoch", "Error", "Run", "Setting", "Usage", "connect", "train", "tune"]

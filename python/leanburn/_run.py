@@ -6,14 +6,14 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import TYPE_CHECKING, Any, Generic, SupportsFloat, cast
 
-from ._errors import Error
-from ._loop import Loop, Usage
-from ._steps import Batch_co
-from .settings.micro_batch_size import Result
-from .settings.own import Setting, Value
+from ._client.errors import Error
+from ._client.loop import Loop, Usage
+from ._client.micro_batch_size import Result
+from ._client.own_setting import Setting, Value
+from ._client.steps import Batch_co
 
 if TYPE_CHECKING:
-    from ._regrouping.accumulate import Accumulator
+    from ._accumulate.accumulator import Accumulator
 
 
 class Run:
@@ -83,7 +83,7 @@ class Run:
 
         So it must start from no gradients, wait for no other rank, and leave the optimizer's step to its caller.
         """
-        return self._loop.micro_batch_size.take(gradients)
+        return self._loop.micro_batch_size.take(gradients, self._loop.framework.free_memory)
 
     def accumulate(
         self,
@@ -101,7 +101,7 @@ class Run:
         """
         if self._accumulator is None or not self._accumulator.is_for(self._loop, model):
             # It imports torch, which a script need not have.
-            from ._regrouping.accumulate import Accumulator
+            from ._accumulate.accumulator import Accumulator
 
             self._accumulator = Accumulator(self._loop, model)
         return self._accumulator.backward(batch, loss, weights, scaler)

@@ -8,11 +8,13 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from . import _flags, _launcher, _side_command
-from ._errors import Error, last_uncaught
-from ._loop import Loop
+from ._attach import frameworks
+from ._client import launcher, side_command
+from ._client.errors import Error, last_uncaught
+from ._client.flags import given
+from ._client.loop import Loop
+from ._client.side_command import Tries
 from ._run import Run
-from ._side_command import Tries
 
 _Model = TypeVar("_Model")
 _connected: Run | None = None
@@ -24,7 +26,7 @@ _launchers_run = threading.Lock()
 def connect() -> Run:
     """Joins the run that `leanburn run` has started. Call it in every rank."""
     global _connected
-    _connected = _connected or Run(_launcher.joined())
+    _connected = _connected or Run(launcher.joined(frameworks))
     return _connected
 
 
@@ -74,12 +76,12 @@ def tuned_loop(job: str, flags: dict[str, object], tries: Tries, **own_sizes: in
     `own_sizes` are a trainer's. Under the launcher, they hold for any model after the process's first.
     """
     with contextlib.ExitStack() as stack:
-        if _launcher.is_launched() and _launchers_run.acquire(blocking=False):
+        if launcher.is_launched() and _launchers_run.acquire(blocking=False):
             stack.callback(_launchers_run.release)
             loop = _take_launchers_run(flags, own_sizes)
             stack.callback(loop.end_steps)
         else:
-            loop = _side_command.start(job, flags, tries)
+            loop = side_command.start(frameworks, job, flags, tries)
             stack.callback(loop.close)
         with _reporting_errors(loop):
             yield loop
@@ -87,8 +89,8 @@ def tuned_loop(job: str, flags: dict[str, object], tries: Tries, **own_sizes: in
 
 def _take_launchers_run(flags: dict[str, object], own_sizes: dict[str, int | None]) -> Loop:
     global _is_launchers_run_used
-    loop = _launcher.joined()
-    loop.fill_plan(_flags.given(flags))
+    loop = launcher.joined(frameworks)
+    loop.fill_plan(given(flags))
     if _is_launchers_run_used:
         loop.next_run(new_model=True, same_settings=bool(own_sizes), **own_sizes)
     _is_launchers_run_used = True

@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
+use include_dir::{Dir, include_dir};
 use tempfile::TempDir;
 
 use crate::device::nvidia::limit_record::user_id;
@@ -14,70 +15,10 @@ use crate::device::nvidia::limit_record::user_id;
 const LONGEST_PARENT: usize = 80;
 
 /// Within the folder, the one that has `sitecustomize.py`. Python runs that as it starts.
-pub const START_UP: &str = "leanburn/_start_up";
+pub const START_UP: &str = "leanburn/_attach/start_up";
 
-macro_rules! sources {
-    ($($name:literal),+) => { &[$(($name, include_str!(concat!("../../python/leanburn/", $name)))),+] };
-}
 /// The Python package, so that a launched script needs nothing installed.
-const PACKAGE: &[(&str, &str)] = sources!(
-    "__init__.py",
-    "_attach.py",
-    "_command.py",
-    "_errors.py",
-    "_flags.py",
-    "_follower.py",
-    "_frameworks.py",
-    "_launcher.py",
-    "_lightning_internals.py",
-    "_link.py",
-    "_loop.py",
-    "_node_agent.py",
-    "_nodes.py",
-    "_optimizer_steps.py",
-    "_pause.py",
-    "_pause_signs.py",
-    "_plan.py",
-    "_ranks.py",
-    "_regrouping/__init__.py",
-    "_regrouping/accumulate.py",
-    "_regrouping/arrangement.py",
-    "_regrouping/checks.py",
-    "_regrouping/dropout.py",
-    "_regrouping/fingerprint.py",
-    "_regrouping/graphs.py",
-    "_regrouping/memory.py",
-    "_regrouping/obstacles.py",
-    "_regrouping/parallel.py",
-    "_regrouping/passes.py",
-    "_regrouping/patching.py",
-    "_regrouping/planner.py",
-    "_regrouping/regrouper.py",
-    "_regrouping/rehearsal.py",
-    "_regrouping/replay.py",
-    "_regrouping/samples.py",
-    "_regrouping/snapshots.py",
-    "_regrouping/trees.py",
-    "_regrouping/weighing.py",
-    "_run.py",
-    "_session.py",
-    "_settings.py",
-    "_side_command.py",
-    "_start.py",
-    "_start_up/sitecustomize.py",
-    "_steps.py",
-    "_torch_internals.py",
-    "_transformers_internals.py",
-    "_watchers.py",
-    "_work.py",
-    "lightning.py",
-    "settings/__init__.py",
-    "settings/checkpointing.py",
-    "settings/micro_batch_size.py",
-    "settings/own.py",
-    "settings/padding.py",
-    "transformers.py"
-);
+static PACKAGE: Dir = include_dir!("$CARGO_MANIFEST_DIR/python/leanburn");
 
 /// A temporary folder that only this user can enter. It is removed when dropped.
 pub struct Folder {
@@ -117,8 +58,8 @@ impl Folder {
     /// Writes whatever is missing, as after a cleaner has been by. Returns the listener of a new socket.
     pub fn fill(&mut self) -> io::Result<Option<UnixListener>> {
         let package = self.path().join("leanburn");
-        let missing: Vec<_> =
-            PACKAGE.iter().filter(|(name, _)| !package.join(name).exists()).collect();
+        let mut missing = modules(&PACKAGE);
+        missing.retain(|(name, _)| !package.join(name).exists());
         if missing.is_empty() && self.socket().exists() {
             return Ok(None);
         }
@@ -139,17 +80,9 @@ impl Folder {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_launched_script_gets_every_module_of_the_package() {
-        for folder in ["", "_regrouping/", "_start_up/", "settings/"] {
-            let path = format!("{}/python/leanburn/{folder}", env!("CARGO_MANIFEST_DIR"));
-            for file in std::fs::read_dir(path).unwrap() {
-                let name = format!("{folder}{}", file.unwrap().file_name().display());
-                let is_there = super::PACKAGE.iter().any(|module| module.0 == name);
-                assert!(is_there || !name.ends_with(".py"), "{name}");
-            }
-        }
-    }
+/// The Python files in `folder` and below it.
+fn modules(folder: &Dir<'static>) -> Vec<(&'static Path, &'static [u8])> {
+    let files = folder.files().filter(|file| file.path().extension() == Some("py".as_ref()));
+    let here = files.map(|file| (file.path(), file.contents()));
+    here.chain(folder.dirs().flat_map(modules)).collect()
 }

@@ -72,6 +72,9 @@ pub enum Request {
         steps: Option<u32>,
         #[serde(default)]
         gpus: u16,
+        /// The script may declare settings in the first step, once it has seen what that computes.
+        #[serde(default)]
+        may_declare: bool,
     },
     Edge {
         step: u32,
@@ -88,7 +91,7 @@ pub enum Request {
         overhead: bool,
     },
     Setting(NewSetting),
-    /// Declares the micro-batch size, for a script that knows its own.
+    /// Declares the micro-batch size, for a script that takes none below its own.
     MicroBatchSize {
         own: NonZeroU32,
         /// The samples of a step in one process.

@@ -26,6 +26,10 @@ impl Driver {
         self.tell(|run, _| run.describe(trainer, precision));
     }
 
+    pub fn expect_settings(&mut self) {
+        self.tell(|run, _| run.expect_settings());
+    }
+
     /// Takes the seconds that the script waited for its first batch, and on average for a later one.
     pub fn set_fetches(&mut self, first: f64, later_mean: f64) {
         self.wait.set_fetches(first, later_mean);

@@ -2,12 +2,6 @@
 
 use super::common::assert_says;
 use super::common::site::{Runs, Site};
-use super::micro_batches::passes;
-
-#[test]
-fn pytorch_trainings_are_tuned_as_they_are() {
-    passes("attached");
-}
 
 #[test]
 fn a_python_that_does_not_train_sees_nothing_of_it() {

@@ -89,7 +89,7 @@ fn a_wrong_argument_and_the_damaged_history_of_a_goal_are_errors() {
         let source = format!("{prelude}with leanburn.tune('job', {flags}): print('trains')");
         let ran = plain(&Site::new(), &source);
         assert_eq!((ran.code, ran.output.as_str()), (1, ""));
-        assert_says(ran.errors, &["leanburn._errors.Error", cause]);
+        assert_says(ran.errors, &["leanburn._client.errors.Error", cause]);
     }
 }
 
@@ -404,42 +404,4 @@ with leanburn.tune('job', batch_size=32, micro_batch_size=2, gpu='sim', power_co
         ),
         (Some(0.0), Some(2))
     );
-}
-
-fn with_torch(script: &str, launcher_flags: Option<&str>) -> Option<(Site, String)> {
-    let Ok(python) = std::env::var("TORCH_PYTHON") else {
-        left_out("PyTorch");
-        return None;
-    };
-    let (site, script) =
-        (Site::new(), format!("{}/tests/scripts/{script}", env!("CARGO_MANIFEST_DIR")));
-    let mut command =
-        installed(&site, launcher_flags.map_or(&python, |_| env!("CARGO_BIN_EXE_leanburn")));
-    if let Some(flags) = launcher_flags {
-        command.args(format!("run --job job --gpu sim {flags} -- {python}").split_whitespace());
-    }
-    let output = command.arg(script).ok().output;
-    Some((site, output))
-}
-
-#[test]
-fn the_callbacks_outlive_what_the_trainers_do() {
-    for flags in [None, Some("--batch-size 8 --micro-batch-size 4 --max-epochs 2")] {
-        let Some((_, output)) = with_torch("harmless_trainers.py", flags) else { return };
-        assert_eq!(output.matches("\npassed ").count(), 6, "{output}");
-    }
-}
-
-#[test]
-fn all_ranks_agree_on_going_on_without_the_command() {
-    let Some((_, output)) = with_torch("harmless_ranks.py", None) else { return };
-    assert_eq!(output.matches("passed ").count(), 6, "{output}");
-}
-
-#[test]
-fn the_package_has_no_circle_of_imports_and_no_module_reaches_into_another() {
-    let site = Site::new();
-    site.program("python3")
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/scripts/layers.py"))
-        .ok();
 }

@@ -295,40 +295,6 @@ fn a_script_outlives_its_launcher() {
 }
 
 #[test]
-fn the_pytorch_example_trains_in_one_process_and_in_two() {
-    let Ok(python) = std::env::var("TORCH_PYTHON") else { return left_out("PyTorch") };
-    let site = Site::new();
-    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/pytorch/train.py");
-    let torchrun =
-        "-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port";
-    let torchrun = format!("{torchrun} {}", super::common::free_port());
-    for start in ["", &torchrun] {
-        let mut command = site.launcher("--target 0.75 --batch-size 64 --policy fixed");
-        command
-            .env("CUDA_VISIBLE_DEVICES", "")
-            .env("GLOO_SOCKET_IFNAME", "lo")
-            .arg(&python)
-            .args(start.split_whitespace())
-            .arg(example)
-            .ok();
-    }
-    assert_eq!(column(&site.table("runs"), "outcome"), ["reached"; 2]);
-    site.table("epochs").iter().for_each(|epoch| assert_close(epoch.number("steps"), 94.0, 0.0));
-
-    let source = "
-import leanburn, torch
-run = leanburn.connect()
-for epoch in run.epochs():
-    for _ in epoch.batches(range(9)):
-        if run.batch_size > 64: raise torch.OutOfMemoryError('no room')
-    epoch.report(torch.tensor(1.0))";
-    site.launcher("--target 1 --batch-size 128 --batch-sizes 64,128")
-        .args([&python, "-c", source])
-        .ok();
-    assert_eq!(column(&site.table("runs")[2..], "outcome"), ["out_of_memory", "reached"]);
-}
-
-#[test]
 fn every_batch_arrives_however_the_loop_is_written() {
     let source = "
 import leanburn

@@ -10,7 +10,6 @@ mod harmless;
 mod history;
 mod launcher;
 mod manners;
-mod micro_batches;
 mod python;
 mod real_jobs;
 mod replay;

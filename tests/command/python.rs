@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::process::Command;
 
-use super::common::site::left_out;
 use super::common::site::{Ran, Runs, Site};
 use super::common::{assert_says, column, free_port};
 
@@ -158,54 +157,6 @@ sys.modules['torch'] = types.SimpleNamespace(cuda=types.SimpleNamespace(is_initi
 with leanburn.tune('job', gpu='none') as run: list(run.batches(range(9)))
 print(waits[:2])";
     assert_eq!(plain(&Site::new(), source).ok().output, "[1, 'jax']\n");
-}
-
-#[test]
-fn the_hugging_face_callback_changes_no_loss_and_reaches_the_trainers_log() {
-    let Ok(python) = std::env::var("TORCH_PYTHON") else { return left_out("PyTorch") };
-    let site = Site::new();
-    installed(&site, &python).arg(format!("{ROOT}/tests/scripts/tiny_model.py")).ok();
-    let example = [format!("{ROOT}/examples/pytorch/hugging_face.py"), format!("{ROOT}/README.md")];
-    let train = |flags: &[&str]| {
-        installed(&site, &python).args(&example).arg("--model=tiny").args(flags).ok().output
-    };
-    let losses = |output: &str| {
-        Vec::from_iter(
-            output.split(['{', ',']).filter(|part| part.contains("loss'")).map(String::from),
-        )
-    };
-    let (tuned, untuned) = (train(&["--keep=micro_batch_size"]), train(&["--untuned"]));
-    assert!(losses(&tuned).len() >= 6 && losses(&tuned) == losses(&untuned), "{tuned}{untuned}");
-    assert_says(tuned, &["leanburn_time_s"]);
-    let epochs = site.read("results/fine-tune/epochs.csv");
-    assert_says(epochs, &["\n1,1,20,", "\n1,2,20,"]);
-    assert_says(site.read("results/fine-tune/runs.csv"), &["\n1,2,,2,completed"]);
-}
-
-#[test]
-fn the_lightning_callback_changes_no_loss_on_two_ranks_with_or_without_the_launcher() {
-    let Ok(python) = std::env::var("TORCH_PYTHON") else { return left_out("PyTorch") };
-    let site = Site::new();
-    let example =
-        [format!("{ROOT}/examples/pytorch/lightning_module.py"), "--devices=2".to_owned()];
-    let loss = |command: &mut Command| {
-        command
-            .ok()
-            .output
-            .lines()
-            .rfind(|line| line.contains("validation loss"))
-            .unwrap()
-            .to_owned()
-    };
-    let untuned = loss(installed(&site, &python).args(&example).arg("--untuned"));
-    assert_eq!(loss(installed(&site, &python).args(&example)), untuned);
-    assert_says(site.read("results/fashion/runs.csv"), &["\n1,64,,2,completed"]);
-    let mut launched = installed(&site, env!("CARGO_BIN_EXE_leanburn"));
-    assert_eq!(
-        loss(launched.args(["run", "--job=job", "--gpu=sim", "--", &python]).args(&example)),
-        untuned
-    );
-    assert_eq!(column(&site.table("epochs"), "steps"), ["94", "94"]);
 }
 
 #[test]

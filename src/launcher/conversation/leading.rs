@@ -1,6 +1,6 @@
 //! Carries out what rank 0 tells of its epochs, steps and settings.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{Conversation, Steps, position};
 use crate::launcher::protocol::Request;
@@ -36,9 +36,10 @@ impl Conversation<'_> {
                 self.active(|run| run.end_epoch(Some(metric))).transpose().map_err(refused)?;
                 return Ok(json!({ "keep_model": self.run.keep_model() }));
             }
-            (Request::Steps { steps, gpus }, None) if self.is_in_epoch => {
+            (Request::Steps { steps, gpus, may_declare }, None) if self.is_in_epoch => {
                 let mode = self.active(|run| {
                     run.confirm_use(usize::from(gpus), usize::from(self.ranks.count));
+                    may_declare.then(|| run.expect_settings());
                     (run.begin_steps(steps.map(|steps| steps as usize), None), run.next_edge())
                 });
                 let edge = mode.filter(|one| one.0 == StepsMode::Measure).map(|one| one.1);
@@ -86,7 +87,9 @@ impl Conversation<'_> {
             }
             (Request::MicroBatchSize { own, batch }, steps) => {
                 self.steps = steps;
-                let sizes = micro_batch_size::declaration(own.get() as usize, batch.get() as usize);
+                let mut sizes =
+                    micro_batch_size::declaration(own.get() as usize, batch.get() as usize);
+                sizes.values.retain(|size| size.place >= Some(0.0));
                 self.active(|driver| driver.declare(sizes));
                 return Ok(json!({}));
             }
@@ -116,10 +119,12 @@ impl Conversation<'_> {
     /// The part of an answer that gives the next steps' value of each setting that may still change.
     fn values(&self) -> Value {
         let values = self.active(Driver::values).unwrap_or_default();
-        let levels = serde_json::Map::from_iter(
-            values.into_iter().filter(|one| one.is_tuned).map(|one| (one.name, one.level.into())),
-        );
-        json!({ "micro_batch_size": self.micro_batch_size(), "settings": levels })
+        let (levels, labels): (Map<_, _>, Map<_, _>) = values
+            .into_iter()
+            .filter(|one| one.is_tuned)
+            .map(|one| ((one.name.clone(), one.level.into()), (one.name, one.label.into())))
+            .unzip();
+        json!({ "micro_batch_size": self.micro_batch_size(), "settings": levels, "labels": labels })
     }
 
     fn position(&self, step: u32) -> Position {

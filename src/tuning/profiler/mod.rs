@@ -106,6 +106,8 @@ struct OpenSteps {
 
 pub struct Profiler {
     pub experiment: Experiment,
+    /// Whether settings may be declared during the first step.
+    pub expects_settings: bool,
     /// The fields that all of this run's windows share.
     blank: WindowRecord,
     found_limit: Option<Watts>,
@@ -143,6 +145,7 @@ impl Profiler {
     ) -> Profiler {
         Profiler {
             experiment,
+            expects_settings: false,
             blank: WindowRecord::blank(run.number, run.batch_size),
             found_limit: run.found_limit,
             levels: Point::OWN.levels,
@@ -245,7 +248,7 @@ impl Profiler {
         });
         (self.blank.epoch, self.phase) = (epoch, Phase::Idle);
         let mut first_edge = self.steps_to_skip;
-        if is_first && self.experiment.space().has_choice() {
+        if is_first && (self.expects_settings || self.experiment.space().has_choice()) {
             (self.phase, first_edge) = (Phase::Starting { from: None }, 1);
         }
         actions.push_back(Action::ComeBack(Edge::at(first_edge)));

@@ -28,6 +28,9 @@ impl Profiler {
         }
         match std::mem::replace(&mut self.phase, Phase::Idle) {
             Phase::Idle => {}
+            Phase::Starting { from: None } if !self.experiment.space().has_choice() => {
+                return Edge::at(at.step + self.steps_to_skip);
+            }
             Phase::Starting { from: None } => {
                 self.phase = Phase::Starting { from: Some(now.mark) };
                 return Edge::at(at.step + 1);

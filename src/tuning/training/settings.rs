@@ -26,6 +26,11 @@ impl Training {
         Some(index)
     }
 
+    /// The front may declare settings in the first step, so an edge is to follow that step.
+    pub fn expect_settings(&mut self) {
+        self.profiler.expects_settings = true;
+    }
+
     pub fn settings(&self) -> &[Declaration] {
         &self.profiler.experiment.space().settings
     }

@@ -1,0 +1,1 @@
+"""The link to the command, the ranks, the deadlines and the loop. It knows no framework."""

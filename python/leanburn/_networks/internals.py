@@ -1,0 +1,146 @@
+"""The private names of torch that tuning a network rests on. Where a version lacks one, calls run as written."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
+
+
+def origins(function: Any) -> list[str]:
+    """The modules that a function's code is from, with its wrappers' first."""
+    function = getattr(function, "__func__", function)
+    if isinstance(function, functools.partial):
+        own = origins(function.func)
+    else:
+        own = [getattr(function, "__globals__", {}).get("__name__") or type(function).__module__]
+    return own + origins(function.__wrapped__) if hasattr(function, "__wrapped__") else own
+
+
+def stranger(function: Any, packages: tuple[str, ...]) -> str | None:
+    """The first of a function's modules that is in none of these packages."""
+    return next((name for name in origins(function) if name.partition(".")[0] not in packages), None)
+
+
+def hook_tables(module: Any = None) -> list[dict[int, Any]]:
+    """Those of a module, or with none those that hold for every module."""
+    fields, prefix = (vars(torch.nn.modules.module), "_global_") if module is None else (vars(module), "_")
+    return [fields[prefix + kind] for kind in _HOOKS]
+
+
+def gradient_hooks(parameters: list[Any]) -> list[dict[int, Any]]:
+    """The tables of hooks that these parameters have."""
+    return [table for one in parameters for table in (one._backward_hooks, one._post_accumulate_grad_hooks) if table]
+
+
+def children(module: Any) -> dict[str, Any]:
+    return module._modules  # type: ignore[no-any-return]
+
+
+def version(tensor: Any) -> int:
+    """How often a tensor has been changed in place."""
+    return int(tensor._version)
+
+
+def is_compiled(module: Any) -> bool:
+    forward = vars(module).get("forward")
+    is_wrapped = forward is not None and "torch._dynamo.eval_frame" in origins(forward)
+    return is_wrapped or module._compiled_call_impl is not None or type(module).__name__ == "OptimizedModule"
+
+
+def is_replayed() -> bool:
+    """Whether torch records this call or computes it twice, so that it must take the same course each time."""
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks(""):
+            pass
+    except RuntimeError:
+        return True
+    is_traced = torch._C._get_tracing_state() or torch._C._dynamo.eval_frame.get_eval_frame_callback()
+    is_captured = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+    is_in_backward = torch._C._current_graph_task_id() != -1
+    return bool(is_traced or is_captured or is_in_backward or torch._C._are_functorch_transforms_active())
+
+
+def is_whole_backward() -> bool:
+    """Whether this backward pass adds to every parameter's gradient, as `torch.autograd.grad` does not."""
+    return bool(torch.autograd._is_checkpoint_valid())
+
+
+def has_static_graph() -> bool:
+    """Whether the call comes from a DistributedDataParallel that expects the same graph in every step."""
+    return bool(getattr(torch.nn.parallel.DistributedDataParallel._active_ddp_module, "static_graph", False))
+
+
+def random_states() -> bytes:
+    """That of the host's generator, and of this process's GPU."""
+    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
+    return bytes(torch.cat(states).numpy())
+
+
+def has_tf32() -> bool:
+    # Once the newer of the two switches has been set, reading the older one raises.
+    backends = torch.backends.cuda.matmul, torch.backends.mkldnn
+    return any(getattr(one, "fp32_precision", None) == "tf32" for one in backends) or bool(backends[0].allow_tf32)
+
+
+@contextlib.contextmanager
+def evaluating(modules: list[Any]) -> Iterator[None]:
+    """Turns these modules' dropout off for a while."""
+    training = [one for one in modules if one.training]
+    try:
+        for one in training:
+            one.training = False
+        yield
+    finally:
+        for one in training:
+            one.training = True
+
+
+def is_batch_norm(module: Any) -> bool:
+    return isinstance(module, torch.nn.modules.batchnorm._BatchNorm)
+
+
+def nodes(loss: Any) -> Iterator[Any]:
+    """The operations that have made a tensor, the last ones first."""
+    queue, seen = collections.deque([loss.grad_fn]), {None}
+    while queue:
+        if (node := queue.popleft()) not in seen:
+            seen.add(node)
+            queue.extend(earlier for earlier, _ in node.next_functions)
+            yield node
+
+
+def collectives() -> int:
+    """How many calls to other ranks this process has begun."""
+    count = 0
+    for group in torch.distributed.distributed_c10d._world.pg_map if torch.distributed.is_available() else ():
+        with contextlib.suppress(RuntimeError):
+            count += group._get_sequence_number_for_group()
+    return count
+
+
+def can_drive(parallel: Any) -> bool:
+    """Whether this DistributedDataParallel has all that the next two functions use."""
+    is_special = getattr(parallel, "mixed_precision", None) or getattr(parallel, "_delay_all_reduce_params", ())
+    return (
+        not (is_special or parallel.static_graph)
+        and hasattr(parallel, "_pre_forward")
+        and hasattr(parallel, "_post_forward")
+    )
+
+
+def begin_forward(parallel: Any) -> None:
+    """Does what DistributedDataParallel does before a forward pass, with the same collectives."""
+    parallel._pre_forward(None)
+    parallel.require_forward_param_sync = torch.is_grad_enabled() and parallel.require_backward_grad_sync
+
+
+def end_forward(parallel: Any, loss: Any) -> Any:
+    """Does what DistributedDataParallel does after a forward pass, so that the backward pass reduces."""
+    return parallel._post_forward(loss)

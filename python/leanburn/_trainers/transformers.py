@@ -1,0 +1,102 @@
+"""Follows Hugging Face's Trainer. A version that lacks a private name loses what needs it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from transformers import Trainer
+
+from .._attach import watchers
+from .._client.errors import Contained
+from .._client.patches import wrapped
+from . import follower
+from .follower import Follower, Training
+
+# The methods that the training loop spends its time in. The first holds the others, and came with transformers 5.
+_WHOLE_LOOP, _PARTS_OF_LOOP = "_run_epoch", ("training_step", "get_batch_samples", "_maybe_log_save_evaluate")
+
+
+def pass_on(native: Any, handler: Any, event: str, /, *arguments: Any, **options: Any) -> Any:
+    """Runs a Trainer's callbacks under `leanburn run`, and then takes the event as one more."""
+    control = native(handler, event, *arguments, **options)
+    take(handler, None, {}, event, *arguments[:2], control, **options)
+    return control
+
+
+def take(owner: Any, job: str | None, flags: dict[str, object], event: str, /, *arguments: Any, **options: Any) -> None:
+    if event == "on_train_begin":
+        follower.begin(owner, lambda: TrainerFollower(owner, job, flags, *arguments[:2]), is_attached=job is None)
+    elif event == "on_train_end":
+        follower.end(owner, None)
+    follower.tell(owner, event, *arguments, **options)
+
+
+class TrainerFollower(Follower):
+    def __init__(self, owner: Any, job: str | None, flags: dict[str, object], args: Any, state: Any) -> None:
+        self._owner, self._trainer = owner, _calling_trainer()
+        self._part = part = state.train_batch_size or args.train_batch_size
+        kinds = [f"{kind.__module__}.{kind.__name__}" for kind in type(self._trainer).__mro__]
+        name = "trl_sft" if "trl.trainer.sft_trainer.SFTTrainer" in kinds else "transformers"
+        batch, steps = part * args.gradient_accumulation_steps * args.world_size, state.max_steps - state.global_step
+        are_searched = bool(args.auto_find_batch_size or state.is_hyper_param_search)
+        is_resumed, falls = state.global_step > 0, not args.greater_is_better
+        super().__init__(job, flags, Training(name, batch, part, steps, is_resumed, falls, are_searched))
+        self._on_step: Callable[[], None] = lambda: None
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        handler = self._trainer.callback_handler
+        if self._owner in handler.callbacks[2:]:
+            # The loggers come before the user's callbacks, and there is no other way to add to what they write.
+            handler.callbacks.remove(self._owner)
+            handler.callbacks.insert(1, self._owner)
+        self.stack.enter_context(watchers.saves(self.loop.checkpoint, (Trainer, "_save_checkpoint")))
+        for name in [_WHOLE_LOOP] if hasattr(Trainer, _WHOLE_LOOP) else _PARTS_OF_LOOP:
+            self.stack.enter_context(wrapped(Trainer, name, self._ending_at_errors))
+        with Contained():
+            from .transformers_batches import Batches
+
+            self._on_step = Batches(self.loop, self._trainer, self._part, self.stack).begin_step
+
+    def _ending_at_errors(self, native: Any, trainer: Any, /, *arguments: Any, **options: Any) -> Any:
+        """The Trainer tells no callback of an error."""
+        try:
+            return native(trainer, *arguments, **options)
+        except BaseException as error:
+            if trainer is self._trainer:
+                follower.end(self._owner, error)
+            raise
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        self.begin_step()
+        self._on_step()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if control.should_evaluate or control.should_save:
+            self.loop.pause()
+        control.should_training_stop |= self.is_over()
+
+    on_epoch_end = on_step_end
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, metrics: dict[str, Any], **_: Any) -> None:
+        name = "eval_" + (args.metric_for_best_model or "loss").removeprefix("eval_")
+        if name in metrics:
+            self.loop.report(float(metrics[name]))
+            control.should_training_stop |= self.is_over()
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
+        if "loss" in logs:
+            for name in sorted(logs.keys() & {"loss", "learning_rate"}):
+                self.loop.log(name, logs[name])
+            logs.update(figures := self.figures())
+            state.log_history[-1].update(figures)
+
+
+def _calling_trainer() -> Any:
+    """The Trainer that is calling a callback, which is not told of it, or None."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not isinstance(frame.f_locals.get("self"), Trainer):
+        frame = frame.f_back
+    return frame and frame.f_locals["self"]
