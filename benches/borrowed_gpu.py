@@ -48,6 +48,9 @@ def main() -> None:
     parser.add_argument("--gpu", default=os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0], help="its index or UUID")
     args, deadline, endings = parser.parse_args(), time.monotonic(), []
     os.environ["CUDA_VISIBLE_DEVICES"] = args.gpu
+    # A part is in a session of its own, and would go on using the GPU after this script had been ended.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.default_int_handler)
 
     try:
         output = Path(args.output).open("w", buffering=1)  # noqa: SIM115 (the block below closes it)

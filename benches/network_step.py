@@ -4,6 +4,7 @@
 
 The layers are narrow, since Python's time does not depend on their width. A step has 8 batches of 2 texts. The time is
 that in leanburn's wrappers less that in the functions which they wrap, and is given for each configuration that ran.
+The targets for time and shapes are those of the first, which the run has settled on.
 """
 
 from __future__ import annotations
@@ -26,11 +27,13 @@ from leanburn._networks.micro_batch_size import Group
 from leanburn._networks.tuner import Tuner
 from leanburn.transformers import LeanburnCallback
 
-STEPS, MOST_MS, MOST_WAITS, MOST_SHAPES = 120, 10.0, 2, 40
+STEPS, MOST_MS, MOST_WAITS, MOST_SHAPES = 120, 10.0, 2, 16
 # On a GPU, each of these waits for the device.
 WAITS = {"item", "tolist", "cpu", "equal", "__bool__", "__int__", "__float__", "nonzero"}
 spent: collections.Counter[str] = collections.Counter()
+# Those of the network's calls in this step, and in each configuration.
 shapes: set[tuple[int, ...]] = set()
+all_shapes: dict[str, set[tuple[int, ...]]] = collections.defaultdict(set)
 
 
 def timed(owner: Any, name: str, sign: int) -> None:
@@ -55,12 +58,11 @@ TRUSTED = {**globals(), "__name__": "leanburn"}
 
 
 class Waits(TorchFunctionMode):  # type: ignore[misc]
-    """Counts ours. What is read from the host's own copy of the masks is no wait."""
+    """Counts ours, beside the one at the edge of a window."""
 
     def __torch_function__(self, function: Callable[..., Any], _: Any, arguments: Any = (), options: Any = None) -> Any:
         caller = sys._getframe(1).f_code
-        is_on_host = caller.co_name == "__init__" and caller.co_filename.endswith("texts.py")
-        spent["waits"] += function.__name__ in WAITS and "leanburn/_" in caller.co_filename and not is_on_host
+        spent["waits"] += function.__name__ in WAITS and "leanburn/_" in caller.co_filename
         return function(*arguments, **(options or {}))
 
 
@@ -72,11 +74,14 @@ class Steps(transformers.TrainerCallback):  # type: ignore[misc]
     def on_step_end(self, *_: Any, **__: Any) -> None:
         assert Tuner.latest is not None
         labels = map(Tuner.latest.loop.settings.label, ("micro_batch_size", "padding", "checkpointing"))
-        self.figures[", ".join(label or "own" for label in labels)].append(spent.pop(self.counter, 0))
+        name = ", ".join(label or "own" for label in labels)
+        self.figures[name].append(spent.pop(self.counter, 0))
+        all_shapes[name].update(shapes)
+        shapes.clear()
 
 
 def train(counter: str) -> dict[Any, float]:
-    """The median of a counter over the steps of each configuration that had a few."""
+    """The median of a counter over the steps of each configuration that had a few, the most used first."""
     transformers.set_seed(0)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_hidden_layers": 32}
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=64, **sizes))
@@ -95,7 +100,8 @@ def train(counter: str) -> dict[Any, float]:
         steps = Steps(counter)
         callbacks = [LeanburnCallback("bench", dir=folder, gpu="none"), steps]
         transformers.Trainer(model, settings, collate, texts, callbacks=callbacks).train()
-    return {name: statistics.median(figures) for name, figures in steps.figures.items() if len(figures) >= 3}
+    by_use = sorted(steps.figures.items(), key=lambda item: -len(item[1]))
+    return {name: statistics.median(figures) for name, figures in by_use if len(figures) >= 3}
 
 
 def main() -> None:
@@ -112,13 +118,13 @@ def main() -> None:
     for kind in (transformers.LlamaModel, transformers.LlamaForCausalLM):
         timed(kind, "forward", -1)
     times = train("ns")
-    own, made = ({shape for shape in shapes if (shape[0] == 2) == is_own} for is_own in (True, False))
+    for name, nanoseconds in times.items():
+        print(f"{name}: {nanoseconds / 1e6:.1f} ms a step, in {len(all_shapes[name])} shapes")
+    made = all_shapes[next(iter(times))].copy()
     with Waits():
         waits = train("waits")
-    for name, nanoseconds in times.items():
-        print(f"{name}: {nanoseconds / 1e6:.1f} ms a step")
-    print(f"At most {max(waits.values()):.0f} waits a step. {len(made)} shapes beside the user's {len(own)}.")
-    if max(times.values()) > MOST_MS * 1e6 or max(waits.values()) > MOST_WAITS or len(made) > MOST_SHAPES:
+    print(f"At most {max(waits.values()):.0f} waits a step.")
+    if next(iter(times.values())) > MOST_MS * 1e6 or max(waits.values()) > MOST_WAITS or len(made) > MOST_SHAPES:
         sys.exit("a target was missed")
 
 

@@ -28,17 +28,17 @@ def short_texts(count: int) -> list[str]:
     return random.Random(0).choices(sorted(texts), k=count)
 
 
-def trainer_of(model: str, steps: int, folder: str = "checkpoints") -> Any:
+def trainer_of(model: str, steps: int, **changes: Any) -> Any:
     set_seed(0)
+    recipe = {"per_device_train_batch_size": BATCH, "gradient_accumulation_steps": ACCUMULATED, **changes}
     settings = SFTConfig(
-        folder,
+        "checkpoints",
         max_steps=steps,
-        per_device_train_batch_size=BATCH,
-        gradient_accumulation_steps=ACCUMULATED,
         learning_rate=1e-4,
         bf16=torch.cuda.is_available(),
         save_strategy="no",
         disable_tqdm=True,
+        **recipe,
     )
     texts = Dataset.from_dict({"text": short_texts(steps * BATCH * ACCUMULATED)})
     return SFTTrainer(model, settings, train_dataset=texts, peft_config=LoraConfig(task_type="CAUSAL_LM"))

@@ -86,6 +86,8 @@ def forced(configurations=CONFIGURATIONS):
         stack.enter_context(mock.patch.object(Settings, "label", lambda *given: (read(*given), label(*given))[1]))
         if "transformers.modeling_utils" in sys.modules:
             stack.enter_context(noting_passes(seen))
+            # On a GPU, texts as short as these would all be rounded to one width.
+            stack.enter_context(mock.patch.multiple("leanburn._networks.padding", _PART_ON_GPU=0, _LEAST_ON_GPU=1))
         errors = stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
         stack.callback(lambda: setattr(seen, "errors", errors.getvalue()))
         yield seen
@@ -99,8 +101,8 @@ def noting_passes(seen):
 
     def noting(self, call, texts, layout, spared, foresight):
         # torch asks for this once in each checkpoint.
-        infer = torch.utils.checkpoint._infer_device_type
-        with mock.patch.object(torch.utils.checkpoint, "_infer_device_type", side_effect=infer) as checkpoints:
+        ask = torch.utils.checkpoint._get_autocast_kwargs
+        with mock.patch.object(torch.utils.checkpoint, "_get_autocast_kwargs", side_effect=ask) as checkpoints:
             output = native(self, call, texts, layout, spared, foresight)
         if output is not None:
             shapes = layout.shapes if layout else []

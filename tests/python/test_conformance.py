@@ -225,6 +225,8 @@ def test_fewer_layers_may_recompute(name, is_reentrant):
     if not network.supports_gradient_checkpointing:
         pytest.skip(f"this version of {name} does not recompute")
     network.gradient_checkpointing_enable({"use_reentrant": is_reentrant})
+    if transformers.__version__ < "5" and name == "DeepseekV3Model":
+        pytest.skip(f"this version of {name} does not train in f64")
     inputs = usual_inputs(network)
     passes, _ = prove(network, {"usual": [inputs]}, [(1, "as given", 0.5), (1, "as given", 0)])
     is_denied = is_reentrant and ("encoder_hidden_states" in inputs or name == "Gemma4TextModel")
@@ -322,7 +324,7 @@ def no_conditions():
 
 def no_positions():
     return mock.patch.object(
-        padding.Layout, "_completed", lambda _, one: {"attention_mask": one.is_real.to(DEVICE)} | one.fields
+        padding.Layout, "_completed", lambda _, one: {"attention_mask": one.fields["attention_mask"]} | one.fields
     )
 
 

@@ -161,6 +161,28 @@ def test_a_hook_or_a_layer_that_comes_late_is_seen_in_that_call():
         assert seen.regrouped() == LATE - 2 and "padding" in seen.kept
 
 
+@pytest.mark.parametrize("way", ["the model", "a function", "each layer"])
+def test_what_is_compiled_gains_no_graph(way):
+    def backend(graph, _):
+        made[-1].append(graph)
+        return graph
+
+    def prepare(network):
+        torch.compiler.reset()
+        made.append([])
+        for layer in network.model.layers if way == "each layer" else ():
+            layer.compile(backend=backend)
+        return torch.compile(network, backend=backend) if way == "the model" else network
+
+    def loss(network, batch, _):
+        return network(**batch, labels=batch["input_ids"].where(batch["input_ids"] > 0, -100), use_cache=False).loss
+
+    made, compiled = [], torch.compile(loss, backend=backend) if way == "a function" else loss
+    build = lambda: model("LlamaForCausalLM", num_hidden_layers=1)
+    seen = same(looped(lambda network, batch, _: compiled(network, batch, 0), build, prepare, width=24))
+    assert 0 < len(made[0]) == len(made[1]) and not seen.passes
+
+
 def test_a_runs_parts_keep_to_the_users_alignment_and_to_few_shapes():
     def train(_):
         network = model("BertModel", max_position_embeddings=512)
@@ -261,7 +283,10 @@ def in_rank(rank):
 
     torch.distributed.init_process_group("gloo")
     build = lambda: recomputing("LlamaForCausalLM", attn_implementation="eager")
-    for prepare in (torch.nn.parallel.DistributedDataParallel, sharded, sharded_the_older_way):
+    # In torch 2.6, the newer FSDP does not run on a CPU.
+    for prepare in [torch.nn.parallel.DistributedDataParallel, sharded_the_older_way] + [sharded] * (
+        torch.__version__ >= "2.7"
+    ):
         same(counting_collectives(looped(loss, build, prepare, width=40))).expect_all_tuned(joins=False)
 
 

@@ -50,9 +50,11 @@ def training(build, **flags):
             trainer.add_callback(LeanburnCallback("job", **FLAGS, **flags))
         before = weights(trainer.model)
         trainer.train()
-        is_timing = ("leanburn", "train_runtime", "train_samples", "train_steps", "step_time")
+        left_out = ("leanburn", "train_runtime", "train_samples", "train_steps", "step_time")
+        # Before TRL 1, KTO logs a sum of the logits over the padding too.
+        left_out += ("logits/",) * (transformers.__version__ < "5")
         logs = [
-            {name: float(value) for name, value in row.items() if not name.startswith(is_timing)}
+            {name: float(value) for name, value in row.items() if not name.startswith(left_out)}
             for row in trainer.state.log_history
         ]
         return weights(trainer.model) - before, logs

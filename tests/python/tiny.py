@@ -61,7 +61,11 @@ def tokenizer(side="right"):
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{i}": i for i in range(WORDS)}, "w1"))
     words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=words, pad_token="w0", eos_token="w1", padding_side=side
+        tokenizer_object=words,
+        pad_token="w0",
+        eos_token="w1",
+        padding_side=side,
+        model_input_names=["input_ids", "attention_mask"],
     )
 
 

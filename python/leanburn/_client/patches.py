@@ -9,22 +9,20 @@ from typing import Any
 
 
 @contextlib.contextmanager
-def wrapped(owner: Any, name: str, around: Callable[..., Any]) -> Iterator[None]:
-    """Sends its calls to `around`, which gets the function first. An owner that lacks it is left alone."""
-    native, is_inherited, is_open = getattr(owner, name, None), name not in getattr(owner, "__dict__", ()), True
-    if native is None:
-        yield
-        return
-
-    @functools.wraps(native)
-    def call(*arguments: Any, **options: Any) -> Any:
-        return around(native, *arguments, **options) if is_open else native(*arguments, **options)
-
-    setattr(owner, name, call)
+def replaced(owner: Any, name: str, wrap: Callable[[Any], Any]) -> Iterator[None]:
+    """Puts `wrap(function)` in its place, unless the owner lacks it."""
+    native, is_inherited = getattr(owner, name, None), name not in getattr(owner, "__dict__", ())
+    wrapper = native and functools.wraps(native)(wrap(native))
+    if wrapper:
+        setattr(owner, name, wrapper)
     try:
         yield
     finally:
-        # Another library may have wrapped it in turn, and then it stays and only passes calls on.
-        is_open = False
-        if vars(owner).get(name) is call:
+        # Another library may have wrapped it in turn, and then it has to stay.
+        if wrapper and vars(owner).get(name) is wrapper:
             delattr(owner, name) if is_inherited else setattr(owner, name, native)
+
+
+def wrapped(owner: Any, name: str, around: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:
+    """Sends its calls to `around`, which gets the function first."""
+    return replaced(owner, name, lambda native: lambda *arguments, **options: around(native, *arguments, **options))

@@ -48,8 +48,9 @@ def is_reentrant(layers: list[Any]) -> bool:
 
 def obstacle(layers: list[Any], call: Call, *, is_deterministic: bool) -> str | None:
     """Why recomputing fewer of these layers might give other gradients."""
-    for function in {_function(layer) for layer in layers}:
-        if (stranger := internals.stranger(function, _KNOWN)) is not None:
+    layers = list({_function(layer): layer for layer in layers}.values())
+    for layer in layers:
+        if (stranger := internals.stranger(_function(layer), _KNOWN)) is not None:
             return f"the layers recompute through {stranger}, and only transformers' own way is known."
     if any(_options(layer).keys() - {"use_reentrant"} for layer in layers):
         return (

@@ -137,13 +137,15 @@ class Group:
         """Takes the gradients that wait through the network now. No further share is given."""
         self._is_open, waiting, self._waiting = False, self._waiting, {}
         pairs = [pair for place, gradients in waiting.items() for pair in _used(self._outputs[place], gradients)]
+        if not pairs:
+            return
         frozen = [one for one in self._parameters if not one.requires_grad]
         try:
             # These were trained when the waiting batches were computed.
             for one in frozen:
                 one.requires_grad_(True)
-            with torch.autocast(self._outputs[0][0].device.type, enabled=False):
-                torch.autograd.backward(*zip(*pairs), retain_graph=self._foresight.is_users) if pairs else None
+            with torch.autocast(pairs[0][0].device.type, enabled=False):
+                torch.autograd.backward(*zip(*pairs), retain_graph=self._foresight.is_users)
         finally:
             for one in frozen:
                 one.requires_grad_(False)
@@ -168,7 +170,8 @@ class Group:
         """Returns the gradient of each output, given those of the last batch's."""
         waiting: dict[int, tuple[Any, ...]] = {}
         if not self._foresight.is_in_loss:
-            waiting, self._waiting, self.is_released = self._waiting, {}, True
+            # The graph then goes with the loss, as it would have.
+            waiting, self._waiting, self._outputs, self.is_released = self._waiting, {}, [[]] * len(self._outputs), True
         elif internals.is_whole_backward():
             self.settle()
         nothing = (None,) * len(gradients)

@@ -36,6 +36,8 @@ class Network:
     def refresh(self, module: Any) -> None:
         if self._seen is None or self._seen != self._look():
             self._inspect(module)
+        self.is_trained = any(one.requires_grad for one in self.parameters)
+        self.has_gradient_hooks = bool(internals.gradient_hooks(self.parameters))
 
     def state(self) -> list[Any]:
         """All that a loss could change between two calls, such as the mode, the adapter and the weights."""

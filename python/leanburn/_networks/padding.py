@@ -7,21 +7,23 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from .._client.settings import PADDING, Settings
 from . import table
 from .call import Fields, Shape
-from .texts import Texts
+from .texts import Texts, on_device
 
 AS_GIVEN, TRIMMED, PACKED = "as given", "trimmed", "packed"
 _PARTS = {AS_GIVEN: 1, TRIMMED: 1, "sorted in 2": 2, "sorted in 4": 4, "sorted in 8": 8}
-# The widths within a doubling. Each new shape may cost a second of planning on a GPU.
-_SORTED_WIDTHS, _PACKED_WIDTHS = 4, 8
+# The widths within a doubling, and the least unit of a width on a GPU. cuDNN plans anew for each shape.
+_SORTED_WIDTHS, _PACKED_WIDTHS, _LEAST_ON_GPU = 4, 8, 8
 # A mask makes attention cover a whole packed row. Up to this width, or the network's own, that costs little.
 _CHEAP_WIDTH = 512
-# A step's time is expected to follow these powers of its tokens and of its parts.
-_OF_TOKENS, _OF_PARTS = 0.8, 0.06
+# Each part costs about as much as this many further tokens on a CPU. On a GPU it is the second figure for each of its
+# multiprocessors, over the square of the network's width: a small part waits for the host. f32 has an eighth of that.
+_PART_ON_CPU, _PART_ON_GPU = 24, 1.5e7
 # A value is offered if it leaves at most this share of the tokens of the one before it.
 _WORTH_TRYING = 0.93
 # Fewer texts than this do not show that later ones have no padding.
@@ -34,16 +36,25 @@ class Widths:
     def __init__(self, module: Any) -> None:
         self._own: set[int] = set()
         self.limit: int = getattr(module.config, "max_position_embeddings", None) or 2**30
-        cheap = min(self.limit, max(_CHEAP_WIDTH, getattr(module.config, "hidden_size", 0)))
-        self.packed_row = 2**30 if "flash" in table.attention(module) else cheap
-        self._least = 8 if module.device.type == "cuda" else 1
+        width = getattr(module.config, "hidden_size", 0) or _CHEAP_WIDTH
+        self.packed_row = 2**30 if "flash" in table.attention(module) else min(self.limit, max(_CHEAP_WIDTH, width))
+        self._least, self.part_tokens = 1, _PART_ON_CPU
+        if module.device.type == "cuda":
+            units = torch.cuda.get_device_properties(module.device).multi_processor_count
+            is_half = torch.is_autocast_enabled("cuda") or module.dtype.itemsize == 2
+            self._least, self.part_tokens = (
+                _LEAST_ON_GPU,
+                round(_PART_ON_GPU * units / width**2 / (1 if is_half else 8)),
+            )
 
     def note(self, width: int) -> None:
         self._own.add(width)
 
-    def rounded(self, width: int, per_doubling: int, most: int) -> int:
-        alignment = math.gcd(*self._own, 128 if len(self._own) > 1 else 8)
-        unit = max(self._least, alignment, (1 << (width - 1).bit_length()) // (2 * per_doubling))
+    def rounded(self, width: int, rows: int, per_doubling: int, most: int) -> int:
+        alignment, above = math.gcd(*self._own, 128 if len(self._own) > 1 else 8), 1 << (width - 1).bit_length()
+        # Padding that is small beside a part's own cost is as good as free.
+        free = min(1 << (self.part_tokens // (8 * rows)).bit_length(), above // 2) if self._least > 1 else 0
+        unit = max(self._least, alignment, free, above // (2 * per_doubling))
         return min(math.ceil(width / unit) * unit, max(width, most))
 
     def widest_for(self, batches: list[Texts]) -> int:
@@ -67,6 +78,9 @@ class Layout:
         self._parts = self._packed(order, widths) if self.is_packed else self._sorted(order, count, widths)
         self.shapes = [Shape(width * len(rows), width) for width, rows in self._parts]
         self.tokens = sum(shape.tokens for shape in self.shapes)
+        self.cost = self.tokens + widths.part_tokens * len(self.shapes)
+        """What it is expected to take, in tokens."""
+        self.own_cost = sum(texts.rows * texts.width + widths.part_tokens for texts in batches)
         fullest = max(reversed(self._parts[-1][1]), key=len)
         self.hardest_batch, self.shares_rows = self._owners[fullest[-1]], len(fullest) > 1
 
@@ -75,7 +89,9 @@ class Layout:
         edges = sorted({math.ceil(len(order) * (part / count) ** 1.5) for part in range(count + 1)})
         parts: dict[int, list[list[int]]] = {}
         for start, end in zip(edges, edges[1:]):
-            width = widths.rounded(self._lengths[order[start]], _SORTED_WIDTHS, widths.widest_for(self.batches))
+            width = widths.rounded(
+                self._lengths[order[start]], end - start, _SORTED_WIDTHS, widths.widest_for(self.batches)
+            )
             parts.setdefault(width, []).extend([text] for text in order[start:end])
         return list(parts.items())
 
@@ -89,16 +105,12 @@ class Layout:
             for text in order:
                 heapq.heapreplace(rows, (rows[0][0] + self._lengths[text], [*rows[0][1], text]))
             width = max(rows)[0]
-        return [(widths.rounded(width, _PACKED_WIDTHS, widths.limit), [texts for _, texts in rows])]
+        return [(widths.rounded(width, count, _PACKED_WIDTHS, widths.limit), [texts for _, texts in rows])]
 
     def compute(self, forward: Callable[[Fields], list[Any]]) -> tuple[list[list[Any]], list[Any]]:
         """Returns each batch's outputs in its own shape, and the tensors that those at its positions are views of."""
         fields = [self._completed(texts) for texts in self.batches]
-        with torch.device("cpu"):
-            indices = self._indices()
-        source, is_text, back, row_of = (
-            one.to(fields[0]["attention_mask"].device, non_blocking=True) for one in indices
-        )
+        source, is_text, back, row_of = (on_device(one, fields[0]["attention_mask"].device) for one in self._indices())
         flat = {
             name: torch.cat([one[name].flatten(0, 1) for one in fields]).index_select(0, source) for name in fields[0]
         }
@@ -140,16 +152,16 @@ class Layout:
             room += [self._lengths[text] for text in row]
             room[-1] += width - sum(room[-len(row) :])
         order, spans, widths, starts, lengths = map(
-            torch.tensor, (in_order, room, self._widths, self._starts, self._lengths)
+            np.array, (in_order, room, self._widths, self._starts, self._lengths)
         )
         row_of, first_positions = order.argsort(), widths.cumsum(0) - widths
         first_slots = (spans.cumsum(0) - spans)[row_of]
-        text = order.repeat_interleave(spans)
-        offset = torch.arange(len(text)) - first_slots[text]
-        source = (first_positions + starts)[text] + offset.minimum(lengths[text] - 1)
-        is_text, text = offset < lengths[text], torch.repeat_interleave(widths)
-        offset = (torch.arange(len(text)) - (first_positions + starts)[text]).clamp(min=0)
-        return source, is_text, first_slots[text] + offset.minimum(lengths[text] - 1), row_of
+        text = order.repeat(spans)
+        offset = np.arange(len(text)) - first_slots[text]
+        source = (first_positions + starts)[text] + offset.clip(0, lengths[text] - 1)
+        is_text, text = offset < lengths[text], np.arange(len(widths)).repeat(widths)
+        offset = np.arange(len(text)) - (first_positions + starts)[text]
+        return source, is_text, first_slots[text] + offset.clip(0, lengths[text] - 1), row_of
 
 
 def _cut(whole: Any, shapes: list[Any]) -> list[Any]:
@@ -158,25 +170,36 @@ def _cut(whole: Any, shapes: list[Any]) -> list[Any]:
     return [piece.unflatten(0, shape) for piece, shape in zip(pieces, shapes)]
 
 
-def declare(settings: Settings, layouts: Callable[[str], list[Layout]]) -> None:
-    """Declares the values that leave out much of the padding, if any does. `layouts` gives the first step's."""
-    given = least = sum(texts.rows * texts.width for layout in layouts(TRIMMED) for texts in layout.batches)
-    can_pack, offered = all(layout.is_packed for layout in layouts(PACKED)), {}
-    # Batches that are joined as given have more padding than the user's own.
-    given = math.sqrt(given * max(given, sum(layout.tokens for layout in layouts(AS_GIVEN) if len(layout.batches) > 1)))
+def declare(settings: Settings, groups: list[tuple[Callable[[list[Texts], str], Layout], list[Texts]]]) -> None:
+    """Declares the values that leave out much padding. A group has the first step's batches that could be joined."""
+
+    def layouts(value: str) -> list[Layout]:
+        return [lay_out(batches, value) for lay_out, batches in groups]
+
+    def time_ratio(value: str) -> float:
+        """Between that for the user's own batches and that for joined ones."""
+        apart = [lay_out([texts], value) for lay_out, batches in groups for texts in batches]
+        given = sum(one.cost if len(one.batches) > 1 else one.own_cost for one in layouts(AS_GIVEN))
+        ratios = (
+            sum(one.cost for one in apart) / sum(one.own_cost for one in apart),
+            sum(one.cost for one in layouts(value)) / given,
+        )
+        return math.sqrt(math.prod(ratios))
+
+    batches = [texts for _, group in groups for texts in group]
+    given = least = sum(sum(one.rows for one in group) * max(one.width for one in group) for _, group in groups)
+    can_pack, shares = all(layout.is_packed for layout in layouts(PACKED)), {}
     for value in ["sorted in 2", PACKED] if can_pack else list(_PARTS)[1:]:
-        tokens, parts = zip(*((layout.tokens, len(layout.shapes)) for layout in layouts(value)))
-        if sum(tokens) <= _WORTH_TRYING * (least if offered and not can_pack else given):
-            least, offered[value] = sum(tokens), (sum(tokens) / given, max(parts))
-    rows = [texts.rows for layout in layouts(TRIMMED) for texts in layout.batches]
-    if not offered and max(rows) > 1 and sum(rows) < _TELLING_TEXTS:
-        offered[PACKED if can_pack else "sorted in 2"] = (_WORTH_TRYING, 1)
-    if offered:
+        if (tokens := sum(layout.tokens for layout in layouts(value))) <= _WORTH_TRYING * least:
+            least, shares[value] = given if can_pack else tokens, tokens / given
+    if not shares and max(one.rows for one in batches) > 1 and sum(one.rows for one in batches) < _TELLING_TEXTS:
+        shares[PACKED if can_pack else "sorted in 2"] = 1.0
+    if shares:
         settings.declare(
             PADDING,
-            [AS_GIVEN, *offered],
-            places=[] if can_pack else list(range(len(offered) + 1)),
-            time_ratios=[1.0, *(share**_OF_TOKENS * parts**_OF_PARTS for share, parts in offered.values())],
-            memory=[0.0, *(math.log2(share) for share, _ in offered.values())],
+            [AS_GIVEN, *shares],
+            places=[] if can_pack else list(range(len(shares) + 1)),
+            time_ratios=[1.0, *map(time_ratio, shares)],
+            memory=[0.0, *map(math.log2, shares.values())],
             settling_steps=0,
         )

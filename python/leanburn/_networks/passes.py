@@ -17,7 +17,7 @@ from .memory import Footprint, Memory
 from .micro_batch_size import Foresight
 from .network import EVERY_SETTING, REGROUPING, Network
 from .padding import AS_GIVEN, TRIMMED, Layout, Widths
-from .texts import PaddingWatch, Texts
+from .texts import PaddingWatch, Texts, on_device
 
 # The share by which rounding may set two outputs apart, by the fewest bytes of a number on the way. TF32 counts as 3.
 _ROUNDING = {2: 8e-2, 3: 2e-2, 4: 2e-4, 8: 2e-4}
@@ -56,7 +56,7 @@ class Passes:
         self._random_states: set[bytes] = set()
         self.is_cut_back = False
         """Whether memory has kept the last pass from being what was chosen."""
-        self._is_one_part, self._has_regrouped, self._most_tokens = False, False, 1
+        self._is_seen, self._is_one_part, self._has_regrouped, self._most_tokens = False, False, False, 1
         self._footprint: Footprint | None = None
         self._layer: Footprint | None = None
         # The most tokens that may be tried, by the number of layers that recompute.
@@ -70,7 +70,7 @@ class Passes:
                 self._loop.warn_once(_HAS_READ_PADDING)
         elif self.padding.blind_steps >= _MOST_BLIND_STEPS:
             self._mismatch = _BLIND
-        self._has_regrouped, self._random_states = False, set()
+        self._is_seen, self._has_regrouped, self._random_states = False, False, set()
 
     def without_gradients(self, call: Call) -> Any:
         """Notes if it draws random numbers, since a script that caches gradients repeats them in a later call."""
@@ -83,11 +83,12 @@ class Passes:
     def see(self, call: Call, layers: list[Any], foresight: Foresight | None) -> dict[str, str]:
         """Takes a call that has gradients, with the layers that recompute. Returns why it does not allow a setting."""
         self.widths.note(call.shape.width)
+        self._is_seen = True
         self.memory.learn()
         self._most_tokens = max(self._most_tokens, call.shape.tokens * self.memory.is_learning)
         # Each part of a reentrant checkpoint is a backward pass of its own, and DDP and hooks expect only one.
         has_ranks = torch.distributed.is_available() and torch.distributed.is_initialized()
-        is_reentrant, has_hooks = checkpointing.is_reentrant(layers), internals.gradient_hooks(self.network.parameters)
+        is_reentrant, has_hooks = checkpointing.is_reentrant(layers), self.network.has_gradient_hooks
         self._is_one_part = self.network.is_sharded or (is_reentrant and bool(has_ranks or has_hooks))
         if self._random_states and internals.random_states() in self._random_states:
             self._mismatch = _REPLAYS_DROPOUT
@@ -104,12 +105,16 @@ class Passes:
         found = {name: str(cause) for names, cause in reversed(causes) if cause for name in names}
         return found | call.obstacles | self.network.obstacles
 
-    def watch(self, texts: list[Texts], output: Any) -> None:
+    def watch(self, call: Call, texts: list[Texts], output: Any) -> None:
         """Takes the output of a call in the user's own shape."""
+        if call.is_text:
+            has_mask = not texts and torch.is_tensor(call.mask) and call.mask.ndim == 2
+            real = texts[0].tokens if texts else call.mask.count_nonzero() if has_mask else call.shape.tokens
+            self._loop.work.add_tokens(real, call.shape.tokens)
         self.network.has_cached |= getattr(output, "past_key_values", None) is not None
         tensors = [one for one in tensors_of(output) if one.requires_grad]
         self.padding.watch(texts[:1], [one for one in tensors if one.ndim == 3])
-        if tensors and self.memory.is_learning:
+        if tensors and self._is_seen and self.memory.is_learning:
             tensors[0].register_hook(self._learn)
 
     def _learn(self, _gradient: Any) -> None:
@@ -192,7 +197,7 @@ class Passes:
         ):
             output = call.as_written()
             self._footprint, self._layer, self.is_cut_back = whole, layer if layers else None, False
-            self.watch(texts, output)
+            self.watch(call, texts, output)
             return output
         return None
 
@@ -202,7 +207,7 @@ class Passes:
         if layout is None:
             with checkpointing.sparing(spared):
                 output = call.as_written()
-            self.watch(texts, output)
+            self.watch(call, texts, output)
             return output
         if not self.network.is_sharded and not self._agrees(call, layout):
             return None
@@ -215,7 +220,7 @@ class Passes:
         if is_users and not wholes[0].isfinite().all():
             return None
         self.padding.watch(layout.batches, wholes)
-        self._loop.work.add_padding(layout.tokens - sum(one.rows * one.width for one in layout.batches))
+        self._loop.work.add_tokens(sum(one.tokens for one in layout.batches), layout.tokens)
         self._has_regrouped = True
         if foresight is None or len(outputs) == 1:
             return call.output_of(outputs[0], call.form)
@@ -234,7 +239,7 @@ class Passes:
             finally:
                 # Autocast would reuse these copies of the weights, which have no gradient.
                 torch.clear_autocast_cache()
-            is_real, rounding = texts.is_real.to(call.device), self._rounding(call)
+            is_real, rounding = on_device(texts.is_real, call.device), self._rounding(call)
             real = [[(one[is_real] if one.ndim == 3 else one).double() for one in pair] for pair in pairs]
             gap = torch.stack([(ours - own).norm() / own.norm().clamp(min=1e-30) for ours, own in real]).max().item()
         if gap <= rounding:

@@ -15,9 +15,10 @@ _ADVICE = " The steps leave over half of the memory free, so try turning gradien
 class Reasons:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        # Why no call has allowed a setting, or None if one has: in this step, and in the last that had a call.
+        self.assumed: dict[str, str] = {}
+        """These causes hold until a call has shown otherwise."""
+        # Why no call of this step has allowed a setting, or None if one has.
         self._now: dict[str, str | None] = {}
-        self._last: dict[str, str | None] = {}
         self._denied_steps: collections.Counter[str] = collections.Counter()
 
     def note(self, name: str, cause: str | None) -> None:
@@ -27,16 +28,13 @@ class Reasons:
     def overrule(self, name: str, cause: str) -> None:
         self._now[name] = cause
 
-    def assume(self, name: str, cause: str) -> None:
-        """This holds until a call has shown otherwise."""
-        self._last[name] = cause
-
     def was_denied(self, name: str) -> bool:
         return self._denied_steps[name] > 0
 
     def end_step(self, has_spare_memory: Callable[[], bool]) -> None:
-        self._last, self._now = self._last | self._now, {}
-        for name, cause in self._last.items():
+        self.assumed = {name: cause for name, cause in self.assumed.items() if name not in self._now}
+        causes, self._now = {**self.assumed, **self._now}, {}
+        for name, cause in causes.items():
             self._denied_steps[name] = self._denied_steps[name] + 1 if cause else 0
             if cause and self._denied_steps[name] == _DENIED_STEPS and name in self._settings.applied_by_us:
                 is_advised = name == CHECKPOINTING and "use_reentrant" not in cause and has_spare_memory()

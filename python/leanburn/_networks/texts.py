@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 from typing import Any
 
+import numpy as np
 import torch
 
 from .._client.errors import Contained
@@ -16,46 +17,48 @@ _CLEAN_STEPS = 2
 
 
 class Texts:
-    """The rows of one batch. `facts` has its mask, its positions and where it has labels, on the host."""
+    """The rows of one batch. `facts` has its mask, positions and labels, as arrays on the host."""
 
-    def __init__(self, fields: Fields, facts: Any, network: Network) -> None:
-        (mask, positions, labelled), is_causal = facts, network.row.packs
-        self.fields, self.is_real, (self.rows, self.width) = fields, mask != 0, mask.shape
-        real = self.is_real.int()
-        first, ends = real.argmax(1), self.width - real.flip(1).argmax(1)
-        starts = first * is_causal
-        self.starts: list[int] = starts.tolist()
-        self.lengths: list[int] = (ends - starts).tolist()
+    def __init__(self, fields: Fields, facts: dict[str, Any], network: Network) -> None:
+        self.fields, (self.rows, self.width), is_causal = fields, _shape(fields), network.row.packs
+        mask = facts.get("attention_mask", np.ones((self.rows, self.width)))
+        positions = facts.get("position_ids", np.arange(self.width)[None].repeat(self.rows, 0))
+        self.is_real = real = mask != 0
+        first, ends = real.argmax(1), self.width - real[:, ::-1].argmax(1)
+        starts, has_gaps = first * is_causal, bool((real.sum(1) < ends - first).any())
+        self.starts, self.lengths, self.tokens = starts.tolist(), (ends - starts).tolist(), int(real.sum())
         # A label trains its own position, or in a causal network the one before it.
-        is_labelled = (labelled + is_causal * labelled.roll(-1, 1) * (torch.arange(self.width) < self.width - 1)) > 0
-        has_gaps = bool((real.sum(1) < ends - first).any())
-        self.padding = (
-            None if self.is_real.all() else (bool(first.any()), has_gaps, bool(is_labelled[~self.is_real].any()))
-        )
+        labelled = facts.get("labels", np.full(real.shape, -100)) != -100
+        is_trained = (labelled & ~real).any() or (is_causal and (labelled[:, 1:] & ~real[:, :-1]).any())
+        self.padding = None if real.all() else (bool(first.any()), has_gaps, bool(is_trained))
         """The kind of its padding: whether some is on the left, inside a text, or under a label."""
-        restarts = bool(((positions.diff() != 1) & self.is_real[:, 1:] & self.is_real[:, :-1]).any())
-        is_plain = bool((mask == real).all() and real.any(1).all())
-        begins_at_zero = not positions.gather(1, starts[:, None]).any()
-        self.can_sort = is_plain and not restarts
+        restarts = ((np.diff(positions) != 1) & real[:, 1:] & real[:, :-1]).any()
+        self.can_sort = bool((mask == real).all() and real.any(1).all() and not restarts)
         # Positions that start again part a row's documents only with no mask, and under FlashAttention in a lone row.
         is_packable = self.can_sort or ("attention_mask" not in fields and (self.rows == 1 or not network.has_flash))
-        self.can_pack = is_causal and is_packable and begins_at_zero and not has_gaps
+        self.can_pack = is_causal and is_packable and not has_gaps and not positions[range(self.rows), starts].any()
+
+
+def _shape(fields: Fields) -> Any:
+    return next(iter(fields.values())).shape[:2]
 
 
 def read(batches: list[tuple[Fields, Any]], network: Network) -> list[Texts]:
     """Takes each batch's inputs with its labels, if any. It waits for the device once."""
     facts = []
     for fields, labels in batches:
-        main = fields.get("input_ids", fields.get("inputs_embeds"))
-        ones = torch.ones(main.shape[:2], device=main.device)
-        labelled = (
-            (labels != -100).to(main.device) if torch.is_tensor(labels) and labels.shape == ones.shape else ones * 0
-        )
-        positions = fields["position_ids"] if "position_ids" in fields else ones.cumsum(1) - 1
-        facts.append(torch.stack([one.float() for one in (fields.get("attention_mask", ones), positions, labelled)]))
-    on_host = torch.cat([one.detach().flatten() for one in facts]).cpu().split([one.numel() for one in facts])
-    with torch.device("cpu"):
-        return [Texts(batch[0], flat.view(one.shape), network) for batch, flat, one in zip(batches, on_host, facts)]
+        facts.append({name: fields[name] for name in ("attention_mask", "position_ids") if name in fields})
+        if torch.is_tensor(labels) and labels.shape == _shape(fields):
+            facts[-1]["labels"] = labels.to(next(iter(fields.values())).device)
+    tensors = [one.detach().flatten().float() for known in facts for one in known.values()]
+    flat = torch.cat(tensors).cpu().numpy() if tensors else np.empty(0)
+    arrays = iter(np.split(flat, np.cumsum([len(one) for one in tensors], dtype=int)))
+    on_host = ({name: next(arrays).reshape(one.shape) for name, one in known.items()} for known in facts)
+    return [Texts(fields, known, network) for (fields, _), known in zip(batches, on_host)]
+
+
+def on_device(array: Any, device: Any) -> Any:
+    return torch.from_numpy(array).to(device, non_blocking=True)
 
 
 class PaddingWatch:
@@ -73,9 +76,9 @@ class PaddingWatch:
     def watch(self, batches: list[Texts], outputs: list[Any]) -> None:
         """Each output has these batches' positions, in their order."""
         kinds, found = {texts.padding for texts in batches} - {None}, []
-        if not kinds:
+        if not kinds or not outputs:
             return
-        is_real = torch.cat([texts.is_real.flatten() for texts in batches]).to(outputs[0].device, non_blocking=True)
+        is_real = on_device(np.concatenate([texts.is_real.ravel() for texts in batches]), outputs[0].device)
 
         def note(gradient: Any) -> None:
             with Contained():

@@ -16,7 +16,7 @@ from transformers import PreTrainedModel
 
 from .._client.errors import Contained
 from .._client.loop import Loop
-from .._client.patches import wrapped
+from .._client.patches import replaced
 from .._client.settings import CHECKPOINTING, MICRO_BATCH_SIZE
 from . import checkpointing, internals, padding, table
 from .call import Call
@@ -29,6 +29,8 @@ from .texts import Texts, read
 
 # A configuration is ruled out once memory has cut this many more of its passes back than not.
 _CUT_PASSES = 3
+# After this many steps, a call in the user's own configuration is not looked at.
+_WATCHED_STEPS = 10
 _UNSEEN = "the model calls none of the networks that leanburn knows. In a loop of your own, `run.accumulate` takes any."
 _RECOMPUTES = "the trainer has a loss of its own, and its batches are then joined only where no layer recomputes."
 _ODD_TEXTS = (
@@ -51,12 +53,12 @@ class Tuner:
         self._is_busy, self._step, self._steps = False, -1, 0
         # What the first step has shown.
         self._layers: set[int] = set()
-        self._first_texts: list[tuple[Passes, list[Texts]]] = []
+        self._first_texts: list[tuple[Any, list[Texts]]] = []
         self._cuts: collections.Counter[Choice] = collections.Counter()
         self._patches = contextlib.ExitStack()
         for kind in set(_subclasses(PreTrainedModel)):
             if kind.__module__.startswith("transformers.models.") and "forward" in vars(kind):
-                self._patches.enter_context(wrapped(kind, "forward", functools.partial(self._forward, kind)))
+                self._patches.enter_context(replaced(kind, "forward", functools.partial(self._wrap, kind)))
         self._settings.expect()
 
     def close(self) -> None:
@@ -67,8 +69,8 @@ class Tuner:
         """Takes a trainer's model before the steps, so that a setting which no call shows still gets a reason."""
         self._declare_layers(checkpointing.recomputing(model.modules()))
         self._memory_of(next(model.parameters()).device)
-        for name in EVERY_SETTING:
-            self._reasons.assume(name, COMPILED if any(map(internals.is_compiled, model.modules())) else _UNSEEN)
+        is_compiled = any(map(internals.is_compiled, model.modules()))
+        self._reasons.assumed = dict.fromkeys(EVERY_SETTING, COMPILED if is_compiled else _UNSEEN)
 
     def foresee(self, foresight: Foresight | None) -> None:
         """Takes the batches of a trainer's next step. Gradients that still wait go through their network first."""
@@ -90,8 +92,19 @@ class Tuner:
         if self._steps > 1:
             self._reasons.end_step(lambda: all(map(Memory.is_half_empty, self._memories.values())))
 
-    def _forward(self, kind: type, native: Any, module: Any, /, *arguments: Any, **options: Any) -> Any:
-        if torch.compiler.is_compiling() or (step := self.loop.step()) is None or self._is_busy:
+    def _wrap(self, kind: type, native: Any) -> Any:
+        # A compiler may trace this, so it does no more than transformers' own decorators do.
+        def forward(module: Any, *arguments: Any, **options: Any) -> Any:
+            if torch.compiler.is_compiling():
+                return native(module, *arguments, **options)
+            return self._forward(kind, native, module, arguments, options)
+
+        return forward
+
+    def _forward(
+        self, kind: type, native: Any, module: Any, arguments: tuple[Any, ...], options: dict[str, Any]
+    ) -> Any:
+        if Tuner.latest is not self or (step := self.loop.step()) is None or self._is_busy:
             return native(module, *arguments, **options)
         call = passes = None
         with Contained() as attempt:
@@ -111,29 +124,27 @@ class Tuner:
 
     def _with_gradients(self, passes: Passes, call: Call) -> Any:
         texts: list[Texts] = []
-        with Contained():
-            if call.is_text:
-                has_mask = torch.is_tensor(call.mask) and call.mask.ndim == 2
-                self.loop.work.add_tokens(
-                    call.mask.count_nonzero() if has_mask else call.shape.tokens, call.shape.tokens
-                )
         output = self.foresight and self.foresight.share(passes.network, call)
         with Contained() as attempt:
-            if output is None and (self._steps == 1 or any(map(self._settings.is_tuned, EVERY_SETTING))):
+            if output is None and (
+                self._steps <= _WATCHED_STEPS or any(map(self._settings.label, self._settings.applied_by_us))
+            ):
                 texts, output = self._tuned(passes, call)
         if output is None:
             # An error that is the script's own comes again here.
             output = call.as_written()
             with Contained():
-                passes.watch(texts, output)
+                passes.watch(call, texts, output)
         self._note_fault(attempt)
         return output
 
     def _tuned(self, passes: Passes, call: Call) -> tuple[list[Texts], Any]:
         """The texts from this call's on, and its output unless it is to run as written."""
         network, foresight = passes.network, self.foresight
-        network.refresh(call.module)
-        if not any(one.requires_grad for one in (*call.fields.values(), *network.parameters)):
+        # Known code changes no network between the batches of a step.
+        if foresight is None or foresight.is_users or foresight.index == 0 or self._steps == 1:
+            network.refresh(call.module)
+        if not (network.is_trained or any(one.requires_grad for one in call.fields.values())):
             return [], None
         layers = [layer for layer in checkpointing.recomputing(network.layers) if layer.training]
         causes, texts = passes.see(call, layers, foresight), []
@@ -182,10 +193,10 @@ class Tuner:
         self._declare_layers(layers)
         if not texts or any(texts[0] in known for _, known in self._first_texts):
             return
-        self._first_texts += [(passes, texts)] if may_join else [(passes, [one]) for one in texts]
-        padding.declare(
-            self._settings, lambda value: [one.layout(batches, value) for one, batches in self._first_texts]
-        )
+        self._first_texts += [
+            (passes.layout, batches) for batches in ([texts] if may_join else [[one] for one in texts])
+        ]
+        padding.declare(self._settings, self._first_texts)
 
     def _declare_layers(self, layers: list[Any]) -> None:
         if not self._layers.issuperset(map(id, layers)):
