@@ -283,6 +283,15 @@ def in_rank(rank):
 
     torch.distributed.init_process_group("gloo")
     build = lambda: recomputing("LlamaForCausalLM", attn_implementation="eager")
+
+    def parallel(network):
+        # No look at the layers can see this.
+        function = network.model.layers[0].mlp.act_fn
+        del network.model.layers[0].mlp.act_fn
+        network.model.layers[0].mlp.act_fn = lambda states: (torch.distributed.barrier(), function(states))[1]
+        return network
+
+    same(counting_collectives(looped(loss, build, parallel))).expect_kept("checkpointing", "calls other ranks")
     # In torch 2.6, the newer FSDP does not run on a CPU.
     for prepare in [torch.nn.parallel.DistributedDataParallel, sharded_the_older_way] + [sharded] * (
         torch.__version__ >= "2.7"

@@ -25,7 +25,7 @@ def origins(function: Any) -> list[str]:
 
 def stranger(function: Any, packages: tuple[str, ...]) -> str | None:
     """The first of a function's modules that is in none of these packages."""
-    return next((name for name in origins(function) if name.partition(".")[0] not in packages), None)
+    return next((name for name in origins(function) if not {name, name.partition(".")[0]} & set(packages)), None)
 
 
 def hook_tables(module: Any = None) -> list[dict[int, Any]]:

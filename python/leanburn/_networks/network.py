@@ -119,7 +119,7 @@ class Network:
     def _code_obstacle(self, name: str, module: Any) -> str | None:
         if internals.is_compiled(module):
             return COMPILED
-        stranger = internals.stranger(module.forward, LIBRARIES)
+        stranger = internals.stranger(module.forward, (*LIBRARIES, *table.FORWARDS))
         return stranger and f"{name} runs code from {stranger}, which is not among the layers that leanburn knows."
 
     def _hook_obstacle(self, name: str, module: Any) -> str | None:

@@ -36,6 +36,7 @@ _BLIND = (
     "some calls of the network get no gradient, so it is not known whether their padding is read. Use `no_grad` there."
 )
 _REPLAYS_DROPOUT = "the network is called again with the same random numbers, so its dropout has to stay as it is."
+_PARALLEL = "the network calls other ranks, as under tensor or sequence parallelism, so all must take the same course."
 _STATIC = "DDP has `static_graph`, and so expects the same graph in every step. Turn that off to have it tuned."
 _HOOKED = "the parameters have hooks, which see each batch's gradient. It is tuned only without them."
 
@@ -54,6 +55,9 @@ class Passes:
         # Why its texts are never regrouped again.
         self._mismatch: str | None = None
         self._random_states: set[bytes] = set()
+        # The calls to other ranks before the first calls of the network, and whether it has made any.
+        self._collectives: int | None = None
+        self._calls_ranks = False
         self.is_cut_back = False
         """Whether memory has kept the last pass from being what was chosen."""
         self._is_seen, self._is_one_part, self._has_regrouped, self._most_tokens = False, False, False, 1
@@ -83,7 +87,7 @@ class Passes:
     def see(self, call: Call, layers: list[Any], foresight: Foresight | None) -> dict[str, str]:
         """Takes a call that has gradients, with the layers that recompute. Returns why it does not allow a setting."""
         self.widths.note(call.shape.width)
-        self._is_seen = True
+        self._is_seen, self._collectives = True, internals.collectives() if self._footprint is None else None
         self.memory.learn()
         self._most_tokens = max(self._most_tokens, call.shape.tokens * self.memory.is_learning)
         # Each part of a reentrant checkpoint is a backward pass of its own, and DDP and hooks expect only one.
@@ -96,6 +100,7 @@ class Passes:
             self._mismatch = call.obstacles[CHECKPOINTING]
         is_deterministic = self._loop.framework.is_deterministic()
         causes = [
+            (EVERY_SETTING, self._calls_ranks and not self.network.is_sharded and _PARALLEL),
             (EVERY_SETTING, internals.has_static_graph() and _STATIC),
             ([CHECKPOINTING], checkpointing.obstacle(layers, call, is_deterministic=is_deterministic)),
             (REGROUPING, (is_deterministic and DETERMINISM) or self._mismatch),
@@ -111,6 +116,8 @@ class Passes:
             has_mask = not texts and torch.is_tensor(call.mask) and call.mask.ndim == 2
             real = texts[0].tokens if texts else call.mask.count_nonzero() if has_mask else call.shape.tokens
             self._loop.work.add_tokens(real, call.shape.tokens)
+        before, self._collectives = self._collectives, None
+        self._calls_ranks |= before is not None and before != internals.collectives()
         self.network.has_cached |= getattr(output, "past_key_values", None) is not None
         tensors = [one for one in tensors_of(output) if one.requires_grad]
         self.padding.watch(texts[:1], [one for one in tensors if one.ndim == 3])

@@ -19,6 +19,8 @@ LAYERS = (
     *("peft.tuners.lora.bnb.Linear4bit", "bitsandbytes.nn.modules.Linear4bit", "peft.utils.other.ModulesToSave"),
     *(f"liger_kernel.transformers.{kind}." for kind in ("geglu", "layer_norm", "rms_norm", "swiglu")),
 )
+# Beside the libraries' own, a layer's `forward` may be from these modules. It only moves the input to its device.
+FORWARDS = ("swift.tuners.peft",)
 # The modules whose hooks only ask for gradients or collect outputs.
 HOOKS = ("transformers.modeling_utils", "transformers.utils.output_capturing", "peft.peft_model", "peft.utils.other")
 
