@@ -27,7 +27,9 @@ def run(command: list[str], output: IO[str], deadline: float) -> str:
     # A shared history would get the benchmarks' runs.
     variables.pop("LEANBURN_STORE", None)
     try:
-        process = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT, env=variables, start_new_session=True)
+        process = subprocess.Popen(
+            command, stdout=output, stderr=subprocess.STDOUT, env=variables, start_new_session=True
+        )
     except OSError as error:
         return f"could not start: {error}"
     try:
@@ -45,7 +47,9 @@ def run(command: list[str], output: IO[str], deadline: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", default="leanburn-gpu.txt", help="the file to write")
-    parser.add_argument("--gpu", default=os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0], help="its index or UUID")
+    parser.add_argument(
+        "--gpu", default=os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0], help="its index or UUID"
+    )
     args, deadline, endings = parser.parse_args(), time.monotonic(), []
     os.environ["CUDA_VISIBLE_DEVICES"] = args.gpu
     # A part is in a session of its own, and would go on using the GPU after this script had been ended.

@@ -16,16 +16,16 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import peft
 import torch
 import transformers
-from torch.overrides import TorchFunctionMode
-
 from leanburn._networks.micro_batch_size import Group
 from leanburn._networks.tuner import Tuner
 from leanburn.transformers import LeanburnCallback
+from torch.overrides import TorchFunctionMode
 
 STEPS, MOST_MS, MOST_WAITS, MOST_SHAPES = 120, 10.0, 2, 16
 # On a GPU, each of these waits for the device.
@@ -40,7 +40,6 @@ def timed(owner: Any, name: str, sign: int) -> None:
     """Adds the time in a function to ours, or takes it off. Only the outermost of each sign counts."""
     native = getattr(owner, name)
 
-    @functools.wraps(native)
     def call(*arguments: Any, **options: Any) -> Any:
         side, began = spent["side"], time.thread_time_ns()
         spent["side"] = max(sign, 0)
@@ -51,7 +50,7 @@ def timed(owner: Any, name: str, sign: int) -> None:
             spent["side"] = side
 
     # The package trusts a function by the module that its code is from.
-    setattr(owner, name, functools.wraps(native)(type(call)(call.__code__, TRUSTED, None, None, call.__closure__)))
+    setattr(owner, name, functools.wraps(native)(FunctionType(call.__code__, TRUSTED, closure=call.__closure__)))
 
 
 TRUSTED = {**globals(), "__name__": "leanburn"}
@@ -106,7 +105,12 @@ def train(counter: str) -> dict[Any, float]:
 
 def main() -> None:
     embed = torch.nn.functional.embedding
-    torch.nn.functional.embedding = lambda ids, *rest, **more: shapes.add(tuple(ids.shape)) or embed(ids, *rest, **more)
+
+    def note_shape(ids: Any, *arguments: Any, **options: Any) -> Any:
+        shapes.add(tuple(ids.shape))
+        return embed(ids, *arguments, **options)
+
+    torch.nn.functional.embedding = note_shape
     for owner, name in ((Tuner, "_forward"), (Tuner, "begin_step"), (Group, "take"), (Group, "release")):
         timed(owner, name, 1)
     from leanburn._trainers import follower, transformers_batches

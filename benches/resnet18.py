@@ -47,21 +47,32 @@ def energy_counter() -> Callable[[], float] | None:
 def epochs_of(command: list[str], joules: Callable[[], float] | None) -> list[Usage]:
     """The first counts from the start of the process."""
     readings = [(time.perf_counter(), joules() if joules else 0.0)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env={**os.environ, "LEANBURN_POWER_CONTROL": "off"}) as run:
-        readings += ((time.perf_counter(), joules() if joules else 0.0) for line in run.stdout or () if line.startswith("epoch "))
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env={**os.environ, "LEANBURN_POWER_CONTROL": "off"}
+    ) as run:
+        readings += (
+            (time.perf_counter(), joules() if joules else 0.0) for line in run.stdout or () if line.startswith("epoch ")
+        )
     if run.returncode:
         sys.exit(f"{command[0]} has failed, with the exit code {run.returncode}.")
-    return [Usage(end[0] - start[0], end[1] - start[1] if joules else None) for start, end in zip(readings, readings[1:])]
+    return [
+        Usage(end[0] - start[0], end[1] - start[1] if joules else None) for start, end in zip(readings, readings[1:])
+    ]
 
 
 def measure(name: str, command: Callable[[int], list[str]], images: int, joules: Callable[[], float] | None) -> Usage:
     """Prints a program's figures, and returns its median later epoch."""
     (cold,) = epochs_of(command(1), joules)
     first, *later = epochs_of(command(4), joules)
-    epoch = Usage(statistics.median(one.time_s for one in later), statistics.median(one.energy_j or 0.0 for one in later) or None)
+    epoch = Usage(
+        statistics.median(one.time_s for one in later), statistics.median(one.energy_j or 0.0 for one in later) or None
+    )
     energy = "" if epoch.energy_j is None else f", {epoch.energy_j:.0f} J an epoch"
     print(f"{name}: {images / epoch.time_s:.1f} images a second{energy}. An epoch takes {epoch.time_s:.1f} s.")
-    print(f"  The first takes {cold.time_s:.1f} s in the first process, and {first.time_s:.1f} s in the second.", flush=True)
+    print(
+        f"  The first takes {cold.time_s:.1f} s in the first process, and {first.time_s:.1f} s in the second.",
+        flush=True,
+    )
     return epoch
 
 
@@ -78,7 +89,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         draw = random.Random(0)
         for name in FILES:
-            Path(folder, name).write_bytes(b"".join(bytes([index % 10]) + draw.randbytes(3072) for index in range(in_a_file)))
+            Path(folder, name).write_bytes(
+                b"".join(bytes([index % 10]) + draw.randbytes(3072) for index in range(in_a_file))
+            )
         flags = f"--model resnet18 --batch-size {size} --lr 0.01 --gpu none --keep workers --max-epochs".split()
         script = [sys.executable, str(ROOT / "benches/torch_resnet18.py"), folder, str(size)]
         theirs = measure("PyTorch", lambda epochs: [*script, str(epochs)], 5 * in_a_file, joules)

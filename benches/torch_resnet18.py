@@ -1,4 +1,4 @@
-"""PyTorch's side of benches/resnet18.py: what the example `cifar` does with `--model resnet18`, as most people write it.
+"""PyTorch's side of benches/resnet18.py: the example `cifar` with `--model resnet18`, as most people write it.
 
 Usage: torch_resnet18.py FOLDER BATCH_SIZE EPOCHS
 """
@@ -10,7 +10,10 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-MEAN, DEVIATION = torch.tensor([0.4914, 0.4822, 0.4465]).view(3, 1, 1), torch.tensor([0.247, 0.2435, 0.2616]).view(3, 1, 1)
+MEAN, DEVIATION = (
+    torch.tensor([0.4914, 0.4822, 0.4465]).view(3, 1, 1),
+    torch.tensor([0.247, 0.2435, 0.2616]).view(3, 1, 1),
+)
 SIDE, PADDING, VALIDATION_BATCH = 32, 4, 64
 
 
@@ -53,8 +56,14 @@ def main(folder: Path, batch_size: int, epochs: int) -> None:
     head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], 10)]
     model = nn.Sequential(conv_norm(3, 64, 3, 1), nn.ReLU(), *map(Block, widths, widths[1:]), *head).to(device)
     optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9, weight_decay=5e-4, nesterov=True)
-    options = {"num_workers": min(8, torch.get_num_threads()), "persistent_workers": True, "pin_memory": device == "cuda"}
-    training = DataLoader(Cifar(sorted(folder.glob("data_batch_*")), augments=True), batch_size, shuffle=True, **options)
+    options = {
+        "num_workers": min(8, torch.get_num_threads()),
+        "persistent_workers": True,
+        "pin_memory": device == "cuda",
+    }
+    training = DataLoader(
+        Cifar(sorted(folder.glob("data_batch_*")), augments=True), batch_size, shuffle=True, **options
+    )
     validation = DataLoader(Cifar([folder / "test_batch.bin"], augments=False), VALIDATION_BATCH, **options)
     for epoch in range(1, epochs + 1):
         model.train()
@@ -65,7 +74,9 @@ def main(folder: Path, batch_size: int, epochs: int) -> None:
             optimizer.step()
         model.eval()
         with torch.no_grad():
-            right = sum(int((model(images.to(device)).argmax(1).cpu() == labels).sum()) for images, labels in validation)
+            right = sum(
+                int((model(images.to(device)).argmax(1).cpu() == labels).sum()) for images, labels in validation
+            )
         torch.save([model.state_dict(), optimizer.state_dict()], folder / "checkpoint.pt")
         print(f"epoch {epoch}: {right} right", flush=True)
 

@@ -93,16 +93,12 @@ def compare(name: str, args: argparse.Namespace, folder: Path) -> bool:
         own_s, own = as_written.result()
     *_, row = csv.DictReader((folder / "tuned/results/job/runs.csv").read_text().splitlines())
     claim, margin = float(row["untuned_time_s"]) - float(row["time_s"]), 1.96 * float(row["untuned_time_sd_s"])
-    print(
-        f"{name}: {own_s:.0f} s as written. {tuned_s / own_s:.2f} of that tuned, with weights {gap(own, tuned):.0e} apart."
-    )
+    print(f"{name}: {own_s:.0f} s as written.")
+    print(f"  Tuned: {tuned_s / own_s:.2f} of the time, with weights {gap(own, tuned):.0e} apart.")
     print(f"  It chose {row['micro_batch_size'] or 'no size'} and {row['settings']}.")
     print(f"  It saved {own_s - tuned_s:.0f} s, and claimed {claim - margin:.0f} to {claim + margin:.0f} s.")
     if by_hand:
-        print(
-            f"  By hand: {by_hand[0] / own_s:.2f} of the time, with weights {gap(own, by_hand[1]):.0e} apart.",
-            flush=True,
-        )
+        print(f"  By hand: {by_hand[0] / own_s:.2f} of the time, with weights {gap(own, by_hand[1]):.0e} apart.")
     return tuned_s <= MOST_TIME.get(name, 1.02) * own_s and gap(own, tuned) < ROUNDING
 
 

@@ -24,7 +24,9 @@ def short_texts(count: int) -> list[str]:
     texts = set()
     for path in Path(sysconfig.get_path("stdlib")).glob("*.py"):
         functions = (node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.FunctionDef))
-        texts |= {" ".join(text.split("\n\n")[0].split()) for function in functions if (text := ast.get_docstring(function))}
+        texts |= {
+            " ".join(text.split("\n\n")[0].split()) for function in functions if (text := ast.get_docstring(function))
+        }
     return random.Random(0).choices(sorted(texts), k=count)
 
 

@@ -60,7 +60,7 @@ class Run:
 
     @property
     def keep_model(self) -> bool:
-        """After the loop, whether to save the model. It is false if the tuner gave it up, or it is below the tolerance."""
+        """After the loop, whether to save the model. Not if the tuner gave it up, or it is below the tolerance."""
         return self._loop.keep_model
 
     @property

@@ -5,6 +5,9 @@ use crate::types::record::RunRecord;
 use crate::types::setting::{CHECKPOINTING, MICRO_BATCH_SIZE, PADDING};
 use crate::types::text::printable;
 
+const OTHER_LOSS: &str =
+    " That batch gives the same model only if no sample's loss depends on its batch.";
+
 /// The arguments in backquotes, and what they leave out. `None` if no change can be written down.
 pub fn words(run: &RunRecord) -> Option<String> {
     let changed = |name: &str| {
@@ -57,7 +60,9 @@ pub fn words(run: &RunRecord) -> Option<String> {
         }
         _ => "",
     };
-    (!arguments.is_empty()).then(|| format!("`{}`.{remark}", arguments.join("`, `")))
+    // Under a trainer, leanburn leaves each batch its own loss.
+    let caution = if run.trainer.is_some() && parts.is_some() { OTHER_LOSS } else { "" };
+    (!arguments.is_empty()).then(|| format!("`{}`.{remark}{caution}", arguments.join("`, `")))
 }
 
 #[cfg(test)]
@@ -95,7 +100,7 @@ mod tests {
         );
         assert_eq!(
             words_for(Trainer::Lightning, 4, "as given"),
-            "`batch_size: 4`, `accumulate_grad_batches: 4`."
+            format!("`batch_size: 4`, `accumulate_grad_batches: 4`.{OTHER_LOSS}")
         );
     }
 }

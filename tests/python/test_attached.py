@@ -25,7 +25,8 @@ class Block(nn.Module):
         self.change = nn.Sequential(nn.Conv2d(4, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout(0.1))
     def forward(self, x):
         return x + self.change(x)
-model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Conv2d(3, 4, 3), Block(), Block(), nn.Flatten(), nn.Linear(144, 2)))
+layers = nn.Sequential(nn.Conv2d(3, 4, 3), Block(), Block(), nn.Flatten(), nn.Linear(144, 2))
+model = nn.parallel.DistributedDataParallel(layers)
 data = torch.utils.data.TensorDataset(torch.randn(400, 3, 8, 8), torch.randint(2, (400,)))
 loader = torch.utils.data.DataLoader(data, 2, sampler=torch.utils.data.DistributedSampler(data), num_workers=1)
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
@@ -246,7 +247,8 @@ def test_the_scripts_modules_exit_code_and_own_sitecustomize_stay():
     look = "import sys; print(sorted(sys.modules), sys.modules['sitecustomize'].__file__, sys.argv)"
     command, path = [PYTHON, "-c", look, "--batch-size"], str(Path("site").resolve())
     assert launched(*command, PYTHONPATH=path).stdout == alone(*command, PYTHONPATH=path).stdout
-    libraries = "print(sorted({name.split('.')[0] for name in sys.modules} - {'leanburn', 'sitecustomize', *sys.stdlib_module_names}))"
+    expected = "{'leanburn', 'sitecustomize', *sys.stdlib_module_names}"
+    libraries = "print(sorted({name.split('.')[0] for name in sys.modules} - " + expected + "))"
     command = [PYTHON, script(f"{STEPS}train(7)\n{libraries}\nsys.exit(5)")]
     assert launched(*command, code=5).stdout == alone(*command, code=5).stdout
     launched(*command, flags="--gpu none --no-attach", code=5)
@@ -351,7 +353,8 @@ importlib.util.find_spec = lambda name, found=importlib.util.find_spec: None if 
 from leanburn.lightning import LeanburnCallback
 import leanburn, omegaconf, pytorch_lightning
 assert isinstance(LeanburnCallback("job"), pytorch_lightning.Callback)
-with leanburn.tune("job", gpu="none", **omegaconf.OmegaConf.create({"batch_sizes": [4, 8, 16], "keep": ["padding"]})) as run:
+options = omegaconf.OmegaConf.create({"batch_sizes": [4, 8, 16], "keep": ["padding"]})
+with leanburn.tune("job", gpu="none", **options) as run:
     assert run.batch_size == 8
 """
     Path("trial").mkdir()
@@ -429,7 +432,8 @@ def test_a_lightning_trainer_holds_nothing_of_ours_and_can_be_pickled():
 HOOKED = """
 import torch, transformers
 transformers.set_seed(0)
-config = transformers.LlamaConfig(vocab_size=50, hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=1)
+sizes = dict(hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=1)
+config = transformers.LlamaConfig(vocab_size=50, **sizes)
 model, seen = transformers.LlamaForCausalLM(config), []
 model.model.layers[0].mlp.register_forward_hook(lambda _, __, output: seen.append(output.norm().item()))
 data = [{"input_ids": ids, "labels": ids} for ids in torch.randint(50, (64, 8))]
@@ -437,7 +441,8 @@ arguments = transformers.TrainingArguments(
     "out", per_device_train_batch_size=1, gradient_accumulation_steps=8, max_steps=60, report_to=[], save_strategy="no",
     eval_strategy="steps", eval_steps=30, metric_for_best_model="score",
 )
-trainer = transformers.Trainer(model, arguments, None, data, data[:2], compute_metrics=lambda _: {"score": torch.ones(()).numpy()})
+metrics = {"score": torch.ones(()).numpy()}
+trainer = transformers.Trainer(model, arguments, None, data, data[:2], compute_metrics=lambda _: dict(metrics))
 trainer.train()
 print("\\n", seen, [type(one).__name__ for one in trainer.callback_handler.callbacks])
 """

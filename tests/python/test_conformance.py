@@ -5,16 +5,16 @@ import copy
 import functools
 import importlib
 import inspect
+import re
 from unittest import mock
 
-import pytest
-from helpers import DEVICE, FLAGS, forced, torch
-from tiny import WORDS, config_of, padded, text, transformers
-
 import leanburn
+import pytest
+from helpers import DEVICE, FLAGS, ROOT, forced, torch
 from leanburn._networks import checkpointing, padding, table, texts
 from leanburn._networks.micro_batch_size import Foresight
 from leanburn._networks.tuner import Tuner
+from tiny import WORDS, config_of, padded, text, transformers
 
 # The libraries compute norms, softmax and RoPE in f32 whatever the weights are.
 ROUNDING = 1e-4
@@ -406,3 +406,14 @@ def test_the_proof_fails_for_reentrant_checkpoints_that_are_not_guarded(name):
         pytest.raises(AssertionError, match="usual"),
     ):
         attempt()
+
+
+def test_the_manual_lists_each_network_in_its_row():
+    lines = (ROOT / "docs/micro-batches.md").read_text().splitlines()
+    for start, row in (
+        ("| decoders", table.DECODER),
+        ("| encoders", table.ENCODER),
+        ("| others", table.CHECKPOINTING_ONLY),
+    ):
+        (line,) = (line for line in lines if line.startswith(start))
+        assert set(re.findall("`(.*?)`", line.split("|")[2])) == {FOLDERS[name] for name in rows_of(row)}

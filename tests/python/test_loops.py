@@ -3,12 +3,11 @@
 import contextlib
 import functools
 
+import leanburn
 import pytest
 from helpers import DEVICE, FLAGS, forced, on_two_ranks, same, torch, weights
 from tiny import model, padded, text, transformers
 from torch.nn import functional
-
-import leanburn
 
 STEPS, LATE = 16, 9
 
@@ -257,8 +256,9 @@ def counting_collectives(train):
 
     def counted(is_tuned):
         before, (update, losses) = internals.collectives(), train(is_tuned)
-        assert internals.collectives() > before
-        return update, [losses, internals.collectives() - before]
+        made = sum((internals.collectives() - before).values())
+        assert made > 0
+        return update, [losses, made]
 
     return counted
 

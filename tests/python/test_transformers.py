@@ -8,10 +8,9 @@ import pickle
 
 import pytest
 from helpers import DEVICE, FLAGS, choices, forced, on_two_ranks, rows, same, torch, weights
-from tiny import model, spelt, text, tokenizer, transformers
-
 from leanburn._networks import memory
 from leanburn.transformers import LeanburnCallback
+from tiny import model, spelt, text, tokenizer, transformers
 
 # An epoch ends with a short step, whose last batch is short too.
 SAMPLES, LATE = 8 * 14 + 3, 7

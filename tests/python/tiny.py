@@ -27,8 +27,15 @@ _SIZES = {
     **dict.fromkeys(["cls_token_id", "sep_token_id", "decoder_start_token_id", "temporal_patch_size"], 1),
     **dict.fromkeys(["max_position_embeddings", "n_positions", "original_max_position_embeddings"], 64),
     **dict.fromkeys(["vocab_size", "vocab_size_per_layer_input"], WORDS),
-    **{"pad_token_id": 0, "type_vocab_size": 2, "initializer_range": 0.2, "image_size": 8, "patch_size": 2},
-    **{"max_source_positions": 4, "num_mel_bins": 4, "reference_compile": False, "router_jitter_noise": 0.0},
+    "pad_token_id": 0,
+    "type_vocab_size": 2,
+    "initializer_range": 0.2,
+    "image_size": 8,
+    "patch_size": 2,
+    "max_source_positions": 4,
+    "num_mel_bins": 4,
+    "reference_compile": False,
+    "router_jitter_noise": 0.0,
 }
 
 

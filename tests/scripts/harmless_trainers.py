@@ -26,11 +26,18 @@ def trainer_of(model=None, *, flags=FLAGS, steps=20, **settings):
     texts = [{"input_ids": ids, "labels": ids} for ids in torch.randint(1, 30, (400, 6))]
     extras = {name: settings.pop(name) for name in ("model_init", "compute_metrics") if name in settings}
     arguments = transformers.TrainingArguments(
-        "out", max_steps=steps, per_device_train_batch_size=4, gradient_accumulation_steps=2, save_strategy="no",
-        disable_tqdm=True, **settings,
+        "out",
+        max_steps=steps,
+        per_device_train_batch_size=4,
+        gradient_accumulation_steps=2,
+        save_strategy="no",
+        disable_tqdm=True,
+        **settings,
     )
     callbacks = [for_transformers.LeanburnCallback("job", **flags)]
-    return transformers.Trainer(model, arguments, train_dataset=texts, eval_dataset=texts[:4], callbacks=callbacks, **extras)
+    return transformers.Trainer(
+        model, arguments, train_dataset=texts, eval_dataset=texts[:4], callbacks=callbacks, **extras
+    )
 
 
 def outcomes():
@@ -51,7 +58,11 @@ def a_search_for_a_size_that_fits():
 
 def a_metric_that_is_no_number():
     trainer = trainer_of(
-        gpt2(), steps=50, eval_strategy="steps", eval_steps=10, metric_for_best_model="score",
+        gpt2(),
+        steps=50,
+        eval_strategy="steps",
+        eval_steps=10,
+        metric_for_best_model="score",
         compute_metrics=lambda _: {"score": math.nan},
     )
     assert trainer.train().global_step == 50
@@ -108,16 +119,24 @@ class Regression(lightning.LightningModule):
 def lightning_with_no_number():
     loader = torch.utils.data.DataLoader(torch.randn(40, 3), 2)
     trainer = lightning.Trainer(
-        max_epochs=5, callbacks=[for_lightning.LeanburnCallback("job", **FLAGS)], logger=False,
-        enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False,
+        max_epochs=5,
+        callbacks=[for_lightning.LeanburnCallback("job", **FLAGS)],
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
     )
     trainer.fit(Regression(), loader, loader)
     assert trainer.global_step == 100
 
 
 for case in [
-    a_search_for_a_size_that_fits, a_metric_that_is_no_number, a_search_of_hyperparameters, an_interrupt,
-    a_gpu_that_is_not_there, lightning_with_no_number,
+    a_search_for_a_size_that_fits,
+    a_metric_that_is_no_number,
+    a_search_of_hyperparameters,
+    an_interrupt,
+    a_gpu_that_is_not_there,
+    lightning_with_no_number,
 ]:
     case()
     print("\npassed", case.__name__)

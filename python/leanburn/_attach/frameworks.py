@@ -42,7 +42,7 @@ def store() -> Store | None:
 
 def has_networks() -> bool:
     """Whether the script may have a network that leanburn knows."""
-    return "transformers.modeling_utils" in sys.modules
+    return "transformers.modeling_utils" in sys.modules and sys.modules["torch"].__version__ >= "2.6"
 
 
 def watch(loop: Loop, stack: contextlib.ExitStack) -> None:

@@ -16,9 +16,9 @@ from . import watchers
 
 # A sign of evaluation that shows in this many steps in a row is part of the step.
 _MOST_EVALUATED_STEPS = 3
-# What follows a save belongs to it, as copying the file does, if the process computes for under this share of that time.
+# What follows a save belongs to it, as copying the file does, if the process computes for under this share of it.
 _MOST_COMPUTING = 0.25
-# A pause that lasts to the script's end is its wrap-up, if it is this many times as long as any earlier one of its kind.
+# A pause that lasts to the script's end is its wrap-up, if it is this many times as long as any other of its kind.
 _WRAP_UP_RATIO = 1.5
 
 

@@ -52,7 +52,7 @@ def is_interrupt(error: BaseException) -> bool:
 
 
 def is_from_signal_handler(error: BaseException) -> bool:
-    """Whether a handler of the script's has raised it. Python calls a handler with the very frame that it interrupts."""
+    """Whether a handler of the script's has raised it. Python calls a handler with the frame that it interrupts."""
     entry = error.__traceback__
     while entry is not None:
         frame, entry = entry.tb_frame, entry.tb_next
@@ -75,7 +75,7 @@ class Contained:
     fault: str | None = None
     is_out_of_memory = False
 
-    def __enter__(self) -> Contained:
+    def __enter__(self) -> Contained:  # noqa: PYI034 (Python 3.9 has no `Self`)
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:

@@ -88,7 +88,8 @@ class Loop:
         size, ranks = self.batch_size(), self.framework.place()[1]
         if size % ranks:
             raise Error(
-                f"batch size {size} cannot be split over {ranks} ranks. Give --batch-sizes that are multiples of {ranks}."
+                f"batch size {size} cannot be split over {ranks} ranks. "
+                f"Give --batch-sizes that are multiples of {ranks}."
             )
         return size // ranks
 

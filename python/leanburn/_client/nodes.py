@@ -116,7 +116,10 @@ def _place(program: str | None, flags: dict[str, object]) -> list[Any]:
 def _owners(places: list[Any]) -> list[tuple[int, int]] | str:
     """The first rank in each place and the number of ranks there, or why the run cannot be measured."""
     if None in places:
-        return f"was not started, since rank {places.index(None)} has not called `tune` within {_PATIENCE_WITH_RANKS:.0f} s (call it in every rank)"
+        rank, seconds = places.index(None), _PATIENCE_WITH_RANKS
+        return (
+            f"was not started, since rank {rank} has not called `tune` within {seconds:.0f} s (call it in every rank)"
+        )
     by_place = collections.defaultdict(list)
     for rank, (node, gpus) in enumerate(places):
         by_place[node, tuple(gpus)].append(rank)

@@ -18,7 +18,7 @@ _STEPS_JUDGED = 4
 
 
 class Settings:
-    """`declared` names those that the command declares by itself. `steps_done` gives the steps before the current one."""
+    """`declared` names those that the command declares by itself. `steps_done` counts the steps before this one."""
 
     def __init__(self, session: Session, declared: list[str], steps_done: Callable[[], int]) -> None:
         self._session, self._steps_done = session, steps_done
@@ -62,7 +62,7 @@ class Settings:
         return [name for name, level in self._levels.items() if level]
 
     def read(self, name: str) -> int:
-        """The index of the value for this step. Another thread than the one that fetches is at another step, and gets 0."""
+        """The index of the value for this step. A thread that does not fetch is at another step, and gets 0."""
         if get_ident() != self._fetcher:
             return 0
         self._reads[name] += 1
@@ -121,7 +121,7 @@ class Settings:
             self._rule_out([name], obstacle=obstacle, setting=name, cause=cause)
 
     def rule_out_for_memory(self, names: Iterable[str]) -> None:
-        """Gives up the values in force, and all that take more memory. `names` are the settings that may be the cause."""
+        """Gives up the values in force, and all that take more memory. Any of `names` may be the cause."""
         self._rule_out(names, obstacle="out_of_memory")
 
     def hear_ranks(self) -> None:

@@ -41,11 +41,12 @@ class Call:
         inputs = {name: value for name, value in named if value is not None and name not in _UNREAD}
         self.flags = {name: inputs.pop(name, getattr(module.config, name, False)) for name in _FLAGS}
         texts = inputs.get("input_ids", inputs.get("inputs_embeds"))
-        main = next(one for one in (texts, *inputs.values()) if torch.is_tensor(one))
+        main: Any = next(one for one in (texts, *inputs.values()) if torch.is_tensor(one))
         rows, width = (main.numel(), 1) if texts is None else main.shape[:2]
         context = inputs.get("encoder_hidden_states")
         self.shape = Shape(rows * width, width, 0 if context is None else context.shape[:2].numel())
-        self.is_text, self.mask, self.device = texts is not None, inputs.get("attention_mask"), main.device
+        self.is_text, self.device = texts is not None, main.device
+        self.mask: Any = inputs.get("attention_mask")
         self.autocast = torch.is_autocast_enabled(main.device.type), torch.get_autocast_dtype(main.device.type)
         is_checkpointed = module.training and getattr(module, "gradient_checkpointing", False)
         self.makes_cache = bool(
@@ -109,7 +110,7 @@ class _LateCache(DynamicCache):  # type: ignore[misc]
     def __getattr__(self, name: str) -> Any:
         if name not in _CACHE_FIELDS or "call" not in vars(self):
             raise AttributeError(name)
-        output = vars(self).pop("call").again()
-        cache = output.past_key_values if isinstance(output, dict) else output[1]
-        self.__class__, self.__dict__ = type(cache), vars(cache)
+        output = self.__dict__.pop("call").again()
+        cache = output["past_key_values"] if isinstance(output, dict) else output[1]
+        self.__class__, self.__dict__ = type(cache), cache.__dict__
         return getattr(self, name)

@@ -116,13 +116,13 @@ def nodes(loss: Any) -> Iterator[Any]:
             yield node
 
 
-def collectives() -> int:
-    """How many calls to other ranks this process has begun."""
-    count = 0
+def collectives() -> collections.Counter[Any]:
+    """How many calls to other ranks this process has begun, in each process group."""
+    counts: collections.Counter[Any] = collections.Counter()
     for group in torch.distributed.distributed_c10d._world.pg_map if torch.distributed.is_available() else ():
         with contextlib.suppress(RuntimeError):
-            count += group._get_sequence_number_for_group()
-    return count
+            counts[id(group)] = group._get_sequence_number_for_group()
+    return counts
 
 
 def can_drive(parallel: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Whether a pass will fit, from the peak of the user's own steps and from what a network keeps for its backward pass."""
+"""Whether a pass will fit, from the peak of the user's own steps and what a network keeps for its backward pass."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The setting `micro_batch_size`: a network is computed ahead for several batches, and each later call gets its share."""
+"""The setting `micro_batch_size`: a network is computed ahead for several batches, and later calls get their shares."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .texts import Texts, read
 
 _UNFORESEEN = (
     "the network is not called once on each batch that the trainer has fetched, with one backward pass after that, so "
-    "it cannot be computed ahead. If the loss allows, try a larger batch with less accumulation."
+    "it cannot be computed ahead."
 )
 
 
@@ -33,8 +33,8 @@ class Foresight:
         self._inputs = [
             {
                 name: (one, internals.version(one), one.clone())
-                for name in table.TEXT
-                if torch.is_tensor(one := batch.get(name))
+                for name, one in batch.items()
+                if name in table.TEXT and torch.is_tensor(one)
             }
             for batch in self._batches
         ]

@@ -57,7 +57,8 @@ class Network:
         called = [one for one in inner.values() if type(one).forward is not torch.nn.Module.forward]
         self.parameters = list(module.parameters())
         self.layers = [one for one in called if isinstance(one, GradientCheckpointingLayer)]
-        self._fields, self._kinds = list(map(vars, called)), set(map(type, called))
+        self._fields: list[Any] = list(map(vars, called))
+        self._kinds: set[Any] = set(map(type, called))
         self._children = list(filter(None, map(internals.children, (module, *inner.values()))))
         self._hooks = [hooks for one in (None, *called) for hooks in internals.hook_tables(one)]
         self._seen, self.obstacles = self._look(), {}
@@ -90,9 +91,7 @@ class Network:
                 [CHECKPOINTING], "FSDP shards parts of a layer, which recomputing gathers again. Wrap whole layers."
             )
         if shards:
-            self._deny(
-                [MICRO_BATCH_SIZE], "under FSDP each batch makes calls to the other ranks. Try other sizes by hand."
-            )
+            self._deny([MICRO_BATCH_SIZE], "under FSDP each batch makes calls to the other ranks.")
 
     def _deny(self, settings: Any, cause: str | None) -> None:
         self.obstacles = {**dict.fromkeys(settings, cause), **self.obstacles} if cause else self.obstacles
@@ -108,7 +107,7 @@ class Network:
                 f"{stranger or type(module).__module__} has changed {self.name}, and only transformers' own is known."
             )
         if self.row is table.DENIED:
-            return f"what {self.name} computes for a text depends on its batch. Nothing needs changing."
+            return f"what {self.name} computes for a text depends on its batch. Keep its batches as they are."
         if self.row is table.VOUCHED and not self._is_vouched:
             return f"leanburn does not know {self.name}. If it computes each text by itself, {_VOUCH}"
         devices = {one.device for one in self.parameters}

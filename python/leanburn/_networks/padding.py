@@ -141,7 +141,7 @@ class Layout:
         return made | texts.fields
 
     def _indices(self) -> tuple[Any, Any, Any, Any]:
-        """The position that each slot of the parts takes and whether as text, each position's slot, and each text's row.
+        """The position that each slot takes and whether as text, each position's slot, and each text's row.
 
         Both kinds of padding repeat the nearest token, since the config's padding token may be outside the table, and
         a loss may divide by an output's norm before it masks it.

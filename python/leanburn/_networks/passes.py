@@ -56,7 +56,7 @@ class Passes:
         self._mismatch: str | None = None
         self._random_states: set[bytes] = set()
         # The calls to other ranks before the first calls of the network, and whether it has made any.
-        self._collectives: int | None = None
+        self._collectives: Any = None
         self._calls_ranks = False
         self.is_cut_back = False
         """Whether memory has kept the last pass from being what was chosen."""
@@ -100,7 +100,7 @@ class Passes:
             self._mismatch = call.obstacles[CHECKPOINTING]
         is_deterministic = self._loop.framework.is_deterministic()
         causes = [
-            (EVERY_SETTING, self._calls_ranks and not self.network.is_sharded and _PARALLEL),
+            (EVERY_SETTING, self._calls_ranks and _PARALLEL),
             (EVERY_SETTING, internals.has_static_graph() and _STATIC),
             ([CHECKPOINTING], checkpointing.obstacle(layers, call, is_deterministic=is_deterministic)),
             (REGROUPING, (is_deterministic and DETERMINISM) or self._mismatch),
@@ -117,7 +117,8 @@ class Passes:
             real = texts[0].tokens if texts else call.mask.count_nonzero() if has_mask else call.shape.tokens
             self._loop.work.add_tokens(real, call.shape.tokens)
         before, self._collectives = self._collectives, None
-        self._calls_ranks |= before is not None and before != internals.collectives()
+        # FSDP gathers the weights in one group.
+        self._calls_ranks |= before is not None and len(internals.collectives() - before) > self.network.is_sharded
         self.network.has_cached |= getattr(output, "past_key_values", None) is not None
         tensors = [one for one in tensors_of(output) if one.requires_grad]
         self.padding.watch(texts[:1], [one for one in tensors if one.ndim == 3])
@@ -180,10 +181,8 @@ class Passes:
             return False
         parts = layout.shapes if layout else [call.shape]
         largest = max(Shape(one.rows * one.width, one.width) for one in layout.batches) if layout else call.shape
-        added = sum(
-            self._footprint.of(part) + (spared and self._layer and spared * self._layer.of(part) or 0) for part in parts
-        )
-        added -= self._footprint.of(largest)
+        added = sum(map(self._footprint.of, parts)) - self._footprint.of(largest)
+        added += spared * sum(map(self._layer.of, parts)) if self._layer else 0
         # A layer that recomputes needs room for the whole of a part.
         recomputes_all = not spared and checkpointing.recomputing(self.network.layers)
         growth = (max(largest, *parts) if recomputes_all else largest).tokens / self._most_tokens
@@ -248,13 +247,15 @@ class Passes:
                 torch.clear_autocast_cache()
             is_real, rounding = on_device(texts.is_real, call.device), self._rounding(call)
             real = [[(one[is_real] if one.ndim == 3 else one).double() for one in pair] for pair in pairs]
-            gap = torch.stack([(ours - own).norm() / own.norm().clamp(min=1e-30) for ours, own in real]).max().item()
+            gap: float = (
+                torch.stack([(ours - own).norm() / own.norm().clamp(min=1e-30) for ours, own in real]).max().item()
+            )
         if gap <= rounding:
             self._compared.add(kind)
         elif all(own.isfinite().all() for _, own in real):
             self._mismatch = (
-                f"{self.network.name}'s output differed by {gap:.2%} when its texts were regrouped, so nothing was trained "
-                "that way. A hook or a patch may mix them. If it has none, please report this."
+                f"{self.network.name}'s output differed by {gap:.2%} when its texts were regrouped, so nothing was "
+                "trained that way. A hook or a patch may mix them. If it has none, please report this."
             )
         return gap <= rounding
 

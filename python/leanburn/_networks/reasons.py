@@ -5,10 +5,15 @@ from __future__ import annotations
 import collections
 from collections.abc import Callable
 
-from .._client.settings import CHECKPOINTING, Settings
+from .._client.settings import CHECKPOINTING, MICRO_BATCH_SIZE, PADDING, Settings
 
 # A setting is kept once no call has allowed it in this many steps in a row.
 _DENIED_STEPS = 2
+# What the user can do where the cause has no remedy of its own.
+_BY_HAND = {
+    MICRO_BATCH_SIZE: " If the loss does not depend on its batch, try a larger one with less accumulation.",
+    PADDING: " To have less padding, group the texts by length and pad each batch to its longest.",
+}
 _ADVICE = " The steps leave over half of the memory free, so try turning gradient checkpointing off."
 
 
@@ -38,4 +43,6 @@ class Reasons:
             self._denied_steps[name] = self._denied_steps[name] + 1 if cause else 0
             if cause and self._denied_steps[name] == _DENIED_STEPS and name in self._settings.applied_by_us:
                 is_advised = name == CHECKPOINTING and "use_reentrant" not in cause and has_spare_memory()
-                self._settings.keep(name, cause=cause + _ADVICE * is_advised)
+                self._settings.keep(
+                    name, cause=cause + _BY_HAND.get(name, "") * (". " not in cause) + _ADVICE * is_advised
+                )

@@ -45,7 +45,7 @@ def _shape(fields: Fields) -> Any:
 
 def read(batches: list[tuple[Fields, Any]], network: Network) -> list[Texts]:
     """Takes each batch's inputs with its labels, if any. It waits for the device once."""
-    facts = []
+    facts: list[Fields] = []
     for fields, labels in batches:
         facts.append({name: fields[name] for name in ("attention_mask", "position_ids") if name in fields})
         if torch.is_tensor(labels) and labels.shape == _shape(fields):

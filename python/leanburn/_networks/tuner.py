@@ -110,7 +110,7 @@ class Tuner:
         with Contained() as attempt:
             self.begin_step(step)
             passes = self._passes_of(kind, native, module)
-            call = passes and Call(passes.network, native, module, arguments, options)
+            call = None if passes is None else Call(passes.network, native, module, arguments, options)
         self._note_fault(attempt)
         # The labels that a head is given show whether its loss may read the padding.
         outer, self._labels = self._labels, options.get("labels", self._labels)
@@ -224,6 +224,6 @@ class Tuner:
                 self._settings.keep(name, cause=attempt.fault)
 
 
-def _subclasses(kind: type) -> Iterator[type]:
+def _subclasses(kind: Any) -> Iterator[type]:
     for subclass in kind.__subclasses__():
         yield from (subclass, *_subclasses(subclass))

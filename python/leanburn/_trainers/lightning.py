@@ -12,8 +12,8 @@ from . import follower
 from .follower import Follower, Training
 
 _NO_FORESIGHT = (
-    "Lightning does not show a step's batches ahead. To have it tuned, take whole batches with manual optimization, and "
-    "call `run.accumulate`."
+    "Lightning does not show a step's batches ahead. To have it tuned, take whole batches with manual optimization, "
+    "and call `run.accumulate`."
 )
 
 

@@ -12,6 +12,7 @@ from transformers import Trainer
 from .._attach import watchers
 from .._client.errors import Contained
 from .._client.patches import wrapped
+from .._client.settings import MICRO_BATCH_SIZE
 from . import follower
 from .follower import Follower, Training
 
@@ -55,10 +56,12 @@ class TrainerFollower(Follower):
         self.stack.enter_context(watchers.saves(self.loop.checkpoint, (Trainer, "_save_checkpoint")))
         for name in [_WHOLE_LOOP] if hasattr(Trainer, _WHOLE_LOOP) else _PARTS_OF_LOOP:
             self.stack.enter_context(wrapped(Trainer, name, self._ending_at_errors))
-        with Contained():
+        with Contained() as attempt:
             from .transformers_batches import Batches
 
             self._on_step = Batches(self.loop, self._trainer, self._part, self.stack).begin_step
+        if attempt.fault:
+            self.loop.settings.keep(MICRO_BATCH_SIZE, cause="it needs torch 2.6 and transformers 4.56, or later ones.")
 
     def _ending_at_errors(self, native: Any, trainer: Any, /, *arguments: Any, **options: Any) -> Any:
         """The Trainer tells no callback of an error."""

@@ -22,7 +22,6 @@ _KNOWN = (*LIBRARIES, "trl", "llamafactory", "swift", "axolotl", "sentence_trans
 _BETWEEN_BATCHES = ("training_step", "get_batch_samples", "_prepare_inputs", "compute_loss_context_manager")
 # In this many first steps, a loss that is not known is watched for changes to the weights and their gradients.
 _WATCHED_STEPS = 2
-_BY_HAND = "If the loss allows, try a larger batch with less accumulation."
 
 
 class Batches:
@@ -81,7 +80,7 @@ class Batches:
     def _check_norms(self, foresight: Foresight, before: Any) -> None:
         with Contained():
             if not torch.equal(before.nan_to_num(), self._norms().nan_to_num()):
-                foresight.veto = f"the loss changes the weights or their gradients between the batches. {_BY_HAND}"
+                foresight.veto = "the loss changes the weights or their gradients between the batches."
 
 
 def _versions(trainer: Any, name: str) -> list[Any]:
@@ -105,12 +104,10 @@ def _obstacle(trainer: Any) -> str | None:
         trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled or getattr(accelerator, "parallelism_config", None)
     )
     if is_sharded or accelerator.gradient_state.plugin_kwargs.get("sync_each_batch"):
-        return f"each batch makes calls to the other ranks, as under FSDP and DeepSpeed. {_BY_HAND}"
+        return "each batch makes calls to the other ranks, as under FSDP and DeepSpeed."
     between = [(name, one) for name in _BETWEEN_BATCHES for one in _versions(trainer, name)]
     between += [("on_substep_end", one.on_substep_end) for one in trainer.callback_handler.callbacks]
     for name, function in between:
         if (stranger := internals.stranger(function, _KNOWN)) is not None:
-            return (
-                f"the `{name}` from {stranger} runs between a step's batches, and may use their gradients. {_BY_HAND}"
-            )
+            return f"the `{name}` from {stranger} runs between a step's batches, and may use their gradients."
     return None
