@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
-use super::common::site::{Runs, Site, children_of, left_out, signal, wait_for};
+use super::common::site::{Runs, Site, children_of, signal, wait_for};
 use super::common::{assert_says, column};
 use super::python::{installed, plain};
 

@@ -1,5 +1,5 @@
-use super::common::site::{Runs, Site, left_out, signal, wait_for};
-use super::common::{assert_close, assert_says, column};
+use super::common::site::{Runs, Site, signal, wait_for};
+use super::common::{assert_says, column};
 
 const RAW: &str = "
 import json, os, socket, sys

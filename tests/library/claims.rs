@@ -11,6 +11,11 @@ use std::sync::LazyLock;
 
 use jobs::settings::{self, LONG, Length, SHORT};
 use jobs::{limit, mean};
+use leanburn::unstable::{Declaration, Machine, Past, declaration, drive};
+use leanburn::{Job, Joules, Seconds, Watts};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
 use rayon::prelude::*;
 
 const SEEDS: Range<u64> = 50_000..50_150;
@@ -75,5 +80,69 @@ fn tuning_is_hardly_ever_dearer_than_not_tuning_and_takes_most_of_the_gain() {
             dearer <= 4 && gain >= least_gain,
             "{dearer} are dearer, and {gain} of the gain is taken"
         );
+    }
+}
+
+/// Each batch is padded to its longest text, so the user's own steps are far more uneven than trimmed ones.
+struct Padded {
+    random: Xoshiro256PlusPlus,
+    is_trimmed: bool,
+    tuned: Seconds,
+    untuned: Seconds,
+}
+
+impl Machine for Padded {
+    fn limits(&self) -> (Watts, Watts) {
+        (Watts(250.0), Watts(250.0))
+    }
+
+    fn settings(&self) -> Vec<Declaration> {
+        let mut trimmed = declaration("trimmed", vec!["no".into(), "yes".into()]).unwrap();
+        // The package guesses the gain from the first step's texts.
+        trimmed.values[1].log_time = -0.7;
+        vec![trimmed]
+    }
+
+    fn configure(&mut self, levels: &[u8]) -> bool {
+        self.is_trimmed = levels[0] == 1;
+        true
+    }
+
+    fn step(&mut self, _: Watts) {
+        let [texts, longest] = [0.05, 0.5]
+            .map(|deviation| (deviation * self.random.sample::<f64, _>(StandardNormal)).exp());
+        let (trimmed, padded) = (Seconds(2.0 * texts), Seconds(6.0 * texts * longest));
+        self.tuned += if self.is_trimmed { trimmed } else { padded };
+        self.untuned += padded;
+    }
+
+    fn validate(&mut self, _: Watts) {}
+
+    fn read(&mut self) -> (Seconds, Joules) {
+        (self.tuned, Watts(200.0) * self.tuned)
+    }
+}
+
+/// A few of such steps seldom show the longest ones, so an interval that misses understates the saving.
+#[test]
+fn a_saving_is_not_overstated_where_only_the_users_own_steps_are_uneven() {
+    for steps in [60, 400] {
+        let claims = SEEDS.map(|seed| {
+            let (random, zero) = (Xoshiro256PlusPlus::seed_from_u64(seed), Seconds(0.0));
+            let mut padded = Padded { random, is_trimmed: false, tuned: zero, untuned: zero };
+            let job = Job::new("job").start_at(8).max_epochs(1).seed(seed);
+            let summary = drive(job, steps, &mut padded, &mut Past::default()).unwrap().unwrap();
+            (summary.net_time_change().unwrap(), padded.tuned / padded.untuned - 1.0)
+        });
+        let claims = Vec::from_iter(claims);
+        let share = |is_so: fn(f64, f64, f64) -> bool| {
+            mean(
+                claims.iter().map(|(claim, truth)| is_so(claim.low(), claim.high(), *truth).into()),
+            )
+        };
+        let held = share(|low, high, truth| (low - 1e-9..=high + 1e-9).contains(&truth));
+        let overstated = share(|_, high, truth| truth > high + 1e-9);
+        let shown = share(|_, high, _| high < 0.0);
+        assert!(overstated <= 0.04 && held >= 0.8 && shown >= 0.9, "{overstated}, {held}, {shown}");
     }
 }

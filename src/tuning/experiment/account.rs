@@ -219,7 +219,7 @@ impl SavingAccount {
                 (noise.0 + change_variances.0 + of_drift, noise.1 + change_variances.1);
             // The half variances make exp(-x) unbiased.
             let measured = Effect {
-                log_time: comparison.log_time + noise.0 / 2.0,
+                log_time: surface.noise.log_time_of(comparison) + noise.0 / 2.0,
                 log_draw: comparison.log_draw + noise.1 / 2.0,
             };
             let (shortfall, mut converted) =

@@ -97,11 +97,7 @@ fn compare(mut visits: [&[Observation]; 2]) -> Option<Comparison> {
     let steps =
         visits.map(|visit| visit.iter().map(|one| one.window.profile_steps as f64).sum::<f64>());
     let (pace, draw) = (visits.map(mean_pace), visits.map(|visit| mean_draw(visit.iter())));
-    let jumps = visits
-        .iter()
-        .flat_map(|visit| visit.array_windows())
-        .map(|[a, b]| (a.pace() / b.pace()).ln().powi(2));
-    let jumps = Vec::from_iter(jumps);
+    let jumps = Vec::from_iter(visits.into_iter().flat_map(squared_jumps));
     let of_oddness = |visit: &[Observation]| {
         let is_early = visit[0].window.epoch <= 1 && visit[0].window.first_step < EARLY.0;
         visit.iter().map(|one| one.amount_variance).sum::<f64>() / visit.len() as f64
@@ -127,6 +123,11 @@ fn compare(mut visits: [&[Observation]; 2]) -> Option<Comparison> {
     (comparison.log_time + comparison.log_draw + comparison.roughness + comparison.of_oddness)
         .is_finite()
         .then_some(comparison)
+}
+
+/// The squared log ratios of the paces of a visit's neighbouring windows.
+pub fn squared_jumps(visit: &[Observation]) -> impl Iterator<Item = f64> {
+    visit.array_windows().map(|[a, b]| (a.pace() / b.pace()).ln().powi(2))
 }
 
 /// The time for a usual sample, over several windows.

@@ -1,9 +1,12 @@
 //! How much the windows vary by themselves, and which of them hold a pause.
 
-use super::comparison::{Comparison, Observation};
+use std::collections::BTreeMap;
+
+use super::comparison::{self, Comparison, Observation};
 use super::effect::Effect;
 use super::space::Point;
 use crate::types::record::{Disturbance, WindowRecord};
+use crate::types::setting::Levels;
 use crate::types::units::{Seconds, Usage};
 
 /// A window is paused if its log time passes its neighbours' by this, and by this many sd.
@@ -14,6 +17,8 @@ pub const PRIOR_VARIANCE: f64 = 0.04 * 0.04;
 /// No comparison is more exact than this, for the meter's sake.
 pub const LEAST_VARIANCE: f64 = 0.004 * 0.004;
 
+/// As for Student's t, a variance from n pairs may well be too low, and is raised by this over n.
+const FEW_PAIRS: f64 = 3.0;
 /// Lengths of 1, 2, 4 and so on windows.
 const SCALES: usize = 6;
 
@@ -26,6 +31,8 @@ pub struct Noise {
     window_steps: f64,
     time: [f64; SCALES],
     draw: [f64; SCALES],
+    /// How much more a window's log time varies at each set of values than at all. Padding makes steps uneven.
+    unevenness: BTreeMap<Levels, f64>,
 }
 
 /// Sums over the windows before one, with each configuration's effect taken out.
@@ -50,7 +57,8 @@ impl Noise {
             observations.iter().map(|one| one.window.end_step()).max().unwrap_or(0) as f64;
         let sums = cumulate(observations, effect);
 
-        let mut noise = Noise { window_steps, time: [0.0; SCALES], draw: [0.0; SCALES] };
+        let (time, draw, unevenness) = ([0.0; SCALES], [0.0; SCALES], unevenness(observations));
+        let mut noise = Noise { window_steps, time, draw, unevenness };
         let (mut prior, mut prior_weight) = ([PRIOR_VARIANCE; 2], 1.0);
         for scale in 0..SCALES {
             let steps = window_steps * f64::from(1 << scale);
@@ -68,8 +76,8 @@ impl Noise {
                 (count * mean_square + prior_weight * prior[part]) / (count + prior_weight)
             };
             let variances = [blend(0), blend(1)];
-            // As for Student's t, a variance from few pairs may well be too low.
-            let inflation = 1.0 + 3.0 / (count + prior_weight).max(observations.len() as f64 / 8.0);
+            let inflation =
+                1.0 + FEW_PAIRS / (count + prior_weight).max(observations.len() as f64 / 8.0);
             [noise.time[scale], noise.draw[scale]] =
                 variances.map(|one| one * inflation + LEAST_VARIANCE);
             (prior, prior_weight) = (variances.map(|variance| variance / 2.0), 2.0);
@@ -96,14 +104,41 @@ impl Noise {
         self.time[0]
     }
 
-    /// The variances of a comparison. They are as `at` gives, and more for a comparison that was far rougher than the rest, as at a slow start.
+    /// The variances of a comparison. They are as `at` gives, and more at values whose steps are more uneven
+    /// than the rest, or for a comparison that was far rougher, as at a slow start.
     pub fn of_comparison(&self, comparison: &Comparison) -> (f64, f64) {
         let (time, draw) = self.at(comparison.steps);
-        (
-            time * (comparison.roughness / (3.0 * self.time[0])).max(1.0) + comparison.of_oddness,
-            draw,
-        )
+        let roughness = (comparison.roughness / (3.0 * self.time[0])).max(1.0);
+        let of_values: f64 = self.of_values(comparison).iter().sum();
+        (time * roughness + of_values + comparison.of_oddness, draw)
     }
+
+    /// A comparison's log time with no bias. The log of a mean is too low by half its variance.
+    pub fn log_time_of(&self, comparison: &Comparison) -> f64 {
+        let [base, other] = self.of_values(comparison);
+        comparison.log_time + (other - base) / 2.0
+    }
+
+    fn of_values(&self, comparison: &Comparison) -> [f64; 2] {
+        let of_window = |point: Point| self.unevenness.get(&point.levels).copied().unwrap_or(0.0);
+        [comparison.base, comparison.other]
+            .map(|point| of_window(point) * self.window_steps / comparison.steps)
+    }
+}
+
+fn unevenness(observations: &[Observation]) -> BTreeMap<Levels, f64> {
+    let mut sums = BTreeMap::<Levels, (f64, f64)>::new();
+    for visit in comparison::blocks(observations).flat_map(comparison::visits) {
+        for jump in comparison::squared_jumps(visit) {
+            let sum = sums.entry(visit[0].point.levels).or_default();
+            *sum = (sum.0 + jump, sum.1 + 1.0);
+        }
+    }
+    let all = sums.values().fold((0.0, 0.0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
+    let excess = |(squares, count): (f64, f64)| {
+        (squares / count - all.0 / all.1).max(0.0) / 2.0 * (1.0 + FEW_PAIRS / count)
+    };
+    sums.into_iter().map(|(levels, sum)| (levels, excess(sum))).collect()
 }
 
 /// Warm-ups and random lengths make a block up to this much longer than its profiled steps.
@@ -187,7 +222,7 @@ pub fn set_aside_pauses(
 }
 
 /// The windows of `visit` that took far longer than their neighbours in it, each with its slower
-/// neighbour. The rule is the same in every configuration, so leaving them out favours none.
+/// neighbour. More is allowed at values whose steps are uneven, so that leaving them out favours none.
 fn pauses(
     earlier: &[WindowRecord],
     visit: &[WindowRecord],
@@ -196,11 +231,18 @@ fn pauses(
     let is_one_visit = |[a, b]: &&[WindowRecord; 2]| {
         (a.run, a.block, &a.configuration) == (b.run, b.block, &b.configuration)
     };
-    let pairs = earlier.array_windows().chain(visit.array_windows()).filter(is_one_visit);
-    let mut jumps: Vec<f64> = pairs.map(|[a, b]| (pace(a) / pace(b)).ln().abs()).collect();
-    jumps.sort_by(f64::total_cmp);
     // Pauses can spoil most pairs, so the sd is taken from the lower quartile, which is 0.32 sd.
-    let deviation = jumps.get(jumps.len() / 4).map_or(0.0, |quartile| quartile / 0.32);
+    let deviation = |pairs: &mut dyn Iterator<Item = &[WindowRecord; 2]>| {
+        let jumps = pairs.filter(is_one_visit).map(|[a, b]| (pace(a) / pace(b)).ln().abs());
+        let mut jumps = Vec::from_iter(jumps);
+        jumps.sort_by(f64::total_cmp);
+        jumps.get(jumps.len() / 4).map_or(0.0, |quartile| quartile / 0.32)
+    };
+    let has_its_values = |[a, _]: &&[WindowRecord; 2]| {
+        visit.first().is_some_and(|first| first.configuration.values == a.configuration.values)
+    };
+    let deviation = deviation(&mut earlier.array_windows().chain(visit.array_windows()))
+        .max(deviation(&mut earlier.array_windows().filter(has_its_values)));
     let threshold = (PAUSE_SDS * deviation).max(LEAST_PAUSE).exp();
     let with_neighbour = |index: usize| {
         let neighbours =

@@ -79,7 +79,7 @@ impl Surface {
         let confirmed =
             comparisons.iter().rfind(|one| one.base == Point::OWN).map_or(0.0, |one| one.log_time);
         let given = |noise: Noise| {
-            let readings = |part: fn(&Comparison, (f64, f64)) -> (f64, f64)| {
+            let readings = |part: &dyn Fn(&Comparison, (f64, f64)) -> (f64, f64)| {
                 pooled(comparisons.iter().map(|one| (one, part(one, noise.of_comparison(one)))))
             };
             let sites = tried.iter().map(|&point| prior.site(point)).collect();
@@ -87,14 +87,14 @@ impl Surface {
                 &prior,
                 Quantity::Draw,
                 sites,
-                readings(|one, v| (one.log_draw, v.1)),
+                readings(&|one, v| (one.log_draw, v.1)),
             )?;
             let sites = tried.iter().map(|&point| with_fall(&prior, &draw, point)).collect();
             let time = Process::fit(
                 &prior,
                 Quantity::Time,
                 sites,
-                readings(|one, v| (one.log_time, v.0)),
+                readings(&|one, v| (noise.log_time_of(one), v.0)),
             )?;
             let (tried, limits, prior) = (tried.clone(), space.limits.clone(), prior.clone());
             let (devices, beliefs) = (devices as f64, RefCell::default());
