@@ -79,23 +79,13 @@ impl Surface {
         let confirmed =
             comparisons.iter().rfind(|one| one.base == Point::OWN).map_or(0.0, |one| one.log_time);
         let given = |noise: Noise| {
-            let readings = |part: &dyn Fn(&Comparison, (f64, f64)) -> (f64, f64)| {
-                pooled(comparisons.iter().map(|one| (one, part(one, noise.of_comparison(one)))))
-            };
+            let draws = pooled(&comparisons, |one| (one.log_draw, noise.of_comparison(one).1));
             let sites = tried.iter().map(|&point| prior.site(point)).collect();
-            let draw = Process::fit(
-                &prior,
-                Quantity::Draw,
-                sites,
-                readings(&|one, v| (one.log_draw, v.1)),
-            )?;
+            let draw = Process::fit(&prior, Quantity::Draw, sites, draws)?;
+            let times =
+                pooled(&comparisons, |one| (noise.log_time_of(one), noise.of_comparison(one).0));
             let sites = tried.iter().map(|&point| with_fall(&prior, &draw, point)).collect();
-            let time = Process::fit(
-                &prior,
-                Quantity::Time,
-                sites,
-                readings(&|one, v| (noise.log_time_of(one), v.0)),
-            )?;
+            let time = Process::fit(&prior, Quantity::Time, sites, times)?;
             let (tried, limits, prior) = (tried.clone(), space.limits.clone(), prior.clone());
             let (devices, beliefs) = (devices as f64, RefCell::default());
             Some(Surface {
@@ -220,9 +210,10 @@ impl Surface {
 /// By the two points that were compared, a difference and its variance.
 type Readings = BTreeMap<(Point, Point), (f64, f64)>;
 
-fn pooled<'a>(readings: impl Iterator<Item = (&'a Comparison, (f64, f64))>) -> Readings {
+fn pooled(comparisons: &[Comparison], reading: impl Fn(&Comparison) -> (f64, f64)) -> Readings {
     let mut sums = Readings::new();
-    for (comparison, (value, variance)) in readings {
+    for comparison in comparisons {
+        let (value, variance) = reading(comparison);
         let (sum, precision) = sums.entry((comparison.other, comparison.base)).or_default();
         (*sum, *precision) = (*sum + value / variance, *precision + 1.0 / variance);
     }
