@@ -196,7 +196,7 @@ def prove_texts(network, rounding=ROUNDING):
     assert {one["batches"] for one in passes["uneven"]} == {1, 3} and max(one["parts"] for one in passes["uneven"]) > 2
     assert any(one["is_packed"] for one in passes["uneven"]) == packs
     left_alone = {name for name, taken in passes.items() if not any(one["parts"] for one in taken)}
-    assert left_alone <= {"positions that restart under a mask", "packed, with a cache"}
+    assert left_alone <= {"positions that restart under a mask", "packed, with a cache", "every layer's output"}
 
 
 def rows_of(*rows):

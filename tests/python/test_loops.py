@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 
 import leanburn
 import pytest
@@ -82,13 +83,60 @@ def test_a_head_that_starts_at_zero_shows_nothing_of_the_padding():
     assert not same(looped(loss)).regrouped()
 
 
-def test_padding_that_is_read_with_no_gradient_is_kept():
-    def loss(network, batch, _):
-        target = network(**batch | {"input_ids": batch["input_ids"] // 2 + 1})[0].detach().mean(1)
+@pytest.mark.parametrize("first", [0, LATE])
+def test_a_call_that_gets_no_gradient_keeps_its_padding(first):
+    def loss(network, batch, step):
+        target = 0 if step < first else network(**batch)[0].detach().mean(1)
         return (pooled(network(**batch)[0], batch) - target).square().mean()
 
-    seen = same(looped(loss))
-    assert not seen.regrouped() and "no gradient" in seen.kept["padding"]
+    assert 0 < same(looped(loss), configurations=[(1, "sorted in 2", 1)]).regrouped() <= STEPS - 2
+
+
+def test_an_evaluation_that_leaves_gradients_on_keeps_its_padding():
+    def loss(network, batch, step):
+        states = network.train(step != LATE)(**batch)[0]
+        return states.detach().mean() if step == LATE else negatives(pooled(states, batch))
+
+    assert same(looped(loss), configurations=[(1, "sorted in 2", 1)]).regrouped() > LATE
+
+
+def test_a_gradient_may_be_taken_with_respect_to_any_output():
+    def of_embeddings(network, batch, _):
+        output = network(**batch, output_hidden_states=True)
+        first = negatives(pooled(output[0], batch))
+        return first * torch.autograd.grad(first, output.hidden_states[0], retain_graph=True)[0].norm()
+
+    def of_states(network, batch, _):
+        states, pooler_output = network(**batch, return_dict=False)
+        first = negatives(pooler_output)
+        return first * torch.autograd.grad(first, states, retain_graph=True)[0].norm()
+
+    same(looped(of_embeddings)).expect_kept("padding", "output_hidden_states")
+    for name in ("BertModel", "AlbertModel"):
+        assert same(looped(of_states, functools.partial(model, name))).regrouped()
+
+
+def test_an_output_can_be_saved_with_its_cache():
+    def loss(network, batch, step):
+        output, file = network(**batch), io.BytesIO()
+        if step < LATE:
+            return negatives(pooled(output[0], batch))
+        torch.save(output, file)
+        assert b"leanburn" not in file.getvalue()
+        keys = torch.load(io.BytesIO(file.getvalue()), weights_only=False)[1].layers[0].keys
+        return negatives(pooled(output[0], batch)) * keys.detach().abs().mean()
+
+    seen = same(looped(loss, lambda: model("LlamaModel")), configurations=[(1, "packed", 1)])
+    assert seen.regrouped() == LATE - 1 and "reads the cache" in seen.kept["padding"]
+
+
+def test_a_change_of_the_config_is_seen_in_that_call():
+    def loss(network, batch, step):
+        network.config.is_causal = step < LATE
+        return in_batch_negatives(network, batch, step)
+
+    seen = same(looped(loss, lambda: model("LlamaModel")), configurations=[(1, "packed", 1)])
+    assert seen.regrouped() == LATE - 2 and "direction" in seen.kept["padding"]
 
 
 def test_a_loss_that_comes_to_read_the_padding_is_told_of_after_one_step():

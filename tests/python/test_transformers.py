@@ -324,6 +324,17 @@ def clamps_a_weight(_, network, inputs):
     return network(**inputs).loss
 
 
+def adds_noise_late(trainer, network, inputs):
+    if trainer.state.global_step >= LATE:
+        network.model.norm.weight.data += 0.05 * torch.sin(inputs["input_ids"].sum() + network.model.norm.weight.data)
+    return network(**inputs).loss
+
+
+def varies_the_depth(_, network, inputs):
+    network.config.num_hidden_layers = 1 + int(inputs["input_ids"].sum() % 2)
+    return network(**inputs).loss
+
+
 def clips_in_a_helper(_, network, inputs):
     for parameter in network.parameters():
         parameter.grad is None or parameter.grad.data.clamp_(-0.001, 0.001)
@@ -331,7 +342,7 @@ def clips_in_a_helper(_, network, inputs):
 
 
 ODD_LOSSES = [skips_a_batch, masks_its_inputs, calls_twice, weighs_by_the_gradient, penalises_the_gradient]
-ODD_LOSSES += [trains_adversarially, freezes_a_layer_for_some_batches, clamps_a_weight]
+ODD_LOSSES += [trains_adversarially, freezes_a_layer_for_some_batches, clamps_a_weight, varies_the_depth]
 
 
 @pytest.mark.parametrize("loss", ODD_LOSSES)
@@ -347,6 +358,11 @@ def test_a_loss_that_turns_odd_while_batches_are_joined_gives_the_same_weights(l
 
     calls = None
     assert same(train, configurations=JOINED).has(batches=4)
+
+
+def test_weights_that_a_loss_comes_to_write_are_seen_before_its_batches_are_joined():
+    seen = same(with_loss(adds_noise_late), configurations=JOINED)
+    assert seen.has(batches=4) and "changes the weights" in seen.kept["micro_batch_size"]
 
 
 @pytest.mark.parametrize("loss", [clips_in_a_helper, masks_its_inputs, calls_twice])

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any, NamedTuple
 
 import torch
-from transformers import DynamicCache
+from transformers import Cache, DynamicCache
 
+from .._client.errors import warn
 from . import internals, table
 from .network import EVERY_SETTING, REGROUPING, Network
 
@@ -17,11 +19,16 @@ _UNREAD = ("num_items_in_batch", "labels", "shift_labels", "modality", "return_l
 # A packed row may come with these, which say no more than its positions do.
 _OF_POSITIONS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "seq_idx")
 _FLAGS = ("use_cache", "return_dict", "output_hidden_states", "output_attentions", "output_router_logits")
+_TORCH = torch.nn.__path__[0]
 _CACHE_FIELDS = set(vars(DynamicCache()))
 _REMARKS = {
     "output_router_logits": " The loss then balances the experts over a batch.",
-    "past_key_values": " That is a cache, as in prefix tuning.",
+    "output_hidden_states": " A gradient may be taken with respect to those.",
+    **dict.fromkeys(("past_key_values", "cache"), " That is a cache, as in prefix tuning."),
 }
+_STALE_CACHE = (
+    "a cache was first read after the weights had changed, and is of the new ones. Later calls run as written."
+)
 
 
 class Shape(NamedTuple):
@@ -36,6 +43,8 @@ class Call:
         self, network: Network, forward: Any, module: Any, arguments: tuple[Any, ...], options: Fields
     ) -> None:
         self.module, self._forward, self._has_cache = module, forward, "use_cache" in network.argument_names
+        self.network, self.site = network, (module.training, *_stack())
+        """The place in the script that calls, and in which mode. Another place may do other things with the output."""
         self.as_written = functools.partial(forward, module, *arguments, **options)
         named = (*zip(network.argument_names, arguments), *options.items())
         inputs = {name: value for name, value in named if value is not None and name not in _UNREAD}
@@ -64,7 +73,7 @@ class Call:
             if value.shape[: 2 if name == "inputs_embeds" else None] == (rows, width)
         }
         others = [name for name in inputs if name not in self.fields]
-        others += [name for name, flag in self.flags.items() if flag and (flag is not True or name in _FLAGS[3:])]
+        others += [name for name, flag in self.flags.items() if flag and (flag is not True or name in _FLAGS[2:])]
         self.takes_cache = any("past_key" in name or name.endswith(("cache", "cache_params")) for name in others)
         self.obstacles: dict[str, str] = {}
         for name in others:
@@ -75,19 +84,23 @@ class Call:
             self.obstacles = dict.fromkeys(EVERY_SETTING, f"{cause} Such a call has to take the same course each time.")
 
     def forward(self, fields: Fields) -> list[Any]:
-        """The tensors that the network gives for other inputs, with this call's flags."""
-        flags = {"output_hidden_states": self.flags["output_hidden_states"], "return_dict": True}
+        """The tensors that the network gives for other inputs."""
+        flags = {"output_hidden_states": False, "return_dict": True}
         output = self._forward(self.module, **fields, **flags, **({"use_cache": False} if self._has_cache else {}))
-        self.form = type(output), {name: len(one) if isinstance(one, tuple) else 0 for name, one in output.items()}
+        self.form = type(output), list(output)
         return tensors_of(output)
 
-    def output_of(self, tensors: Any, form: tuple[type, dict[str, int]]) -> Any:
+    def output_of(self, tensors: Any, form: tuple[Any, list[str]]) -> Any:
         """What the caller expects, from tensors as `forward` gives them."""
-        rest = iter(tensors)
-        fields = {
-            name: tuple(next(rest) for _ in range(count)) if count else next(rest) for name, count in form[1].items()
-        }
-        output = form[0](**fields, **({"past_key_values": _LateCache(self)} if self.makes_cache else {}))
+        fields = dict(zip(form[1], tensors))
+        if "pooler_output" in fields and self.network.row is table.ENCODER:
+            # A gradient with respect to the states has to hold what comes through the pooler.
+            pooler, states = self.module.pooler, fields["last_hidden_state"]
+            activation = getattr(self.module, "pooler_activation", None)
+            fields["pooler_output"] = activation(pooler(states[:, 0])) if activation else pooler(states)
+        if self.makes_cache:
+            fields["cache" if "cache" in form[0].__dataclass_fields__ else "past_key_values"] = _LateCache(self)
+        output = form[0](**fields)
         return output if self.flags["return_dict"] else output.to_tuple()
 
     def again(self) -> Any:
@@ -96,21 +109,49 @@ class Call:
             return self.as_written()
 
 
+def _stack() -> list[tuple[str, int]]:
+    """The lines that have led here. Torch's own differ with the hooks that are in place."""
+    frame: Any = sys._getframe(2)
+    lines = []
+    while frame is not None:
+        if not frame.f_code.co_filename.startswith(_TORCH):
+            lines.append((frame.f_code.co_filename, frame.f_lineno))
+        frame = frame.f_back
+    return lines
+
+
+def _values(output: Any) -> Any:
+    return output.values() if isinstance(output, dict) else output
+
+
 def tensors_of(output: Any) -> list[Any]:
-    values = output.values() if isinstance(output, dict) else output
+    values = _values(output)
     return [one for value in values for one in (value if isinstance(value, tuple) else [value]) if torch.is_tensor(one)]
+
+
+def cache_of(output: Any) -> Any:
+    return next((one for one in _values(output) if isinstance(one, Cache)), None)
 
 
 class _LateCache(DynamicCache):  # type: ignore[misc]
     """A network returns a cache by default, and few trainings read it. This one is computed if one does."""
 
     def __init__(self, call: Call) -> None:
-        self.call = call
+        self.call, self.versions = call, call.network.versions()
 
     def __getattr__(self, name: str) -> Any:
         if name not in _CACHE_FIELDS or "call" not in vars(self):
             raise AttributeError(name)
-        output = self.__dict__.pop("call").again()
-        cache = output["past_key_values"] if isinstance(output, dict) else output[1]
+        return getattr(self._computed(), name)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._computed().__reduce_ex__(protocol)
+
+    def _computed(self) -> Any:
+        call = self.__dict__.pop("call")
+        call.network.is_cache_read = True
+        if self.versions != call.network.versions():
+            warn(_STALE_CACHE)
+        cache = cache_of(call.again())
         self.__class__, self.__dict__ = type(cache), cache.__dict__
-        return getattr(self, name)
+        return self

@@ -48,6 +48,13 @@ def version(tensor: Any) -> int:
     return int(tensor._version)
 
 
+def norms(tensors: list[Any]) -> Any:
+    """Their norms in one tensor, in few kernels and in at least 32 bits."""
+    kind = torch.float64 if any(one.dtype == torch.float64 for one in tensors) else torch.float32
+    with torch.no_grad():
+        return torch.stack([one.to(tensors[0].device) for one in torch._foreach_norm(tensors, 2, kind)]).nan_to_num()
+
+
 def is_compiled(module: Any) -> bool:
     forward = vars(module).get("forward")
     is_wrapped = forward is not None and "torch._dynamo.eval_frame" in origins(forward)

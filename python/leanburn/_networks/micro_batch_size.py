@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -15,9 +15,10 @@ from .network import Network
 from .texts import Texts, read
 
 _UNFORESEEN = (
-    "the network is not called once on each batch that the trainer has fetched, with one backward pass after that, so "
-    "it cannot be computed ahead."
+    "the network is not given each batch as the trainer has fetched it, in one call with one backward pass, so it "
+    "cannot be computed ahead."
 )
+WRITES_WEIGHTS = "the loss changes the weights or their gradients between the batches."
 
 
 class Foresight:
@@ -28,6 +29,8 @@ class Foresight:
         self.index, self.is_in_loss = 0, False
         self.veto: str | None = None
         """What this step has shown against computing ahead."""
+        self.are_weights_written: Callable[[], bool] = lambda: False
+        """Whether they have changed since the step's first loss began. A write through `data` shows only here."""
         self._batches = [one if isinstance(one, Mapping) else {} for one in batches]
         # Each tensor with its version and a copy, since the loss may change it in place.
         self._inputs = [
@@ -49,7 +52,7 @@ class Foresight:
         if group is None or self._calls[network] > 1:
             return None
         with Contained():
-            if group.is_for(call) and self._is_foreseen(call):
+            if group.is_for(call) and self._is_foreseen(call) and not self.are_weights_written():
                 return group.share(call)
         self._settle(network)
         return None
@@ -58,6 +61,9 @@ class Foresight:
         """Those of this call and of the network's later ones, as far as they can be foreseen."""
         if self._calls[network] > 1 or not self._is_foreseen(call):
             self.veto = _UNFORESEEN if is_wanted else self.veto
+            return []
+        if is_wanted and self.are_weights_written():
+            self.veto = WRITES_WEIGHTS
             return []
         known = self._texts.get(network, {})
         if self.index not in known or known[self.index].fields.keys() != call.fields.keys():
@@ -88,7 +94,7 @@ class Foresight:
 
     def _settle(self, network: Network) -> None:
         group = self._groups.pop(network)
-        self.veto = self.veto if group.is_released else _UNFORESEEN
+        self.veto = self.veto or (None if group.is_released else _UNFORESEEN)
         group.settle()
 
     def _is_foreseen(self, call: Call) -> bool:
@@ -117,7 +123,7 @@ class Group:
 
     def _state_at(self, call: Call) -> list[Any]:
         is_users = self._foresight.is_users
-        return [set(call.fields), call.flags, call.autocast, call.module.training, is_users and self._network.state()]
+        return [set(call.fields), call.flags, call.autocast, call.site, is_users and self._network.state()]
 
     def is_for(self, call: Call) -> bool:
         return self._is_open and not call.obstacles and self._state == self._state_at(call)

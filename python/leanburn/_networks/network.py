@@ -1,4 +1,4 @@
-"""Holds a network against its row of the table, again whenever a layer or a hook has changed."""
+"""Holds a network against its row of the table, again whenever a layer, a hook or its config has changed."""
 
 from __future__ import annotations
 
@@ -30,10 +30,11 @@ class Network:
         self.argument_names = list(inspect.signature(forward).parameters)[1:]
         self.obstacles: dict[str, str] = {}
         """For each setting that it does not allow, the cause and the remedy."""
-        self.has_cached = False
+        self.has_cached = self.is_cache_read = False
         self._seen: list[Any] | None = None
 
     def refresh(self, module: Any) -> None:
+        self._config = module.config
         if self._seen is None or self._seen != self._look():
             self._inspect(module)
         self.is_trained = any(one.requires_grad for one in self.parameters)
@@ -42,15 +43,19 @@ class Network:
     def state(self) -> list[Any]:
         """All that a loss could change between two calls, such as the mode, the adapter and the weights."""
         scalings = [list(one["scaling"].items()) for one in self._fields if isinstance(one.get("scaling"), dict)]
-        weights = [(one.requires_grad, internals.version(one)) for one in self.parameters]
-        return [self._look(), [list(one.values()) for one in self._fields], scalings, weights]
+        trained = [one.requires_grad for one in self.parameters]
+        return [self._look(), [list(one.values()) for one in self._fields], scalings, trained, self.versions()]
+
+    def versions(self) -> list[int]:
+        return list(map(internals.version, self.parameters))
 
     def _look(self) -> list[Any]:
         # These run in C, since a network may have thousands of modules.
         replaced = [list(map(dict.get, self._fields, repeat(name))) for name in ("forward", "_compiled_call_impl")]
         inner = list(chain.from_iterable(map(dict.values, self._children)))
         forwards = [kind.forward for kind in self._kinds]
-        return [list(map(list, filter(None, self._hooks))), inner, list(map(type, inner)), replaced, forwards]
+        hooks, config = list(map(list, filter(None, self._hooks))), dict(vars(self._config))
+        return [hooks, inner, list(map(type, inner)), replaced, forwards, config]
 
     def _inspect(self, module: Any) -> None:
         inner = dict(list(module.named_modules())[1:])
@@ -124,7 +129,8 @@ class Network:
     def _hook_obstacle(self, name: str, module: Any) -> str | None:
         for hook in (hook for hooks in internals.hook_tables(module) for hook in hooks.values()):
             origin = internals.origins(hook)[-1]
-            words = f"{name} has the hook {origin}.{getattr(hook, '__name__', '')}, which would see other calls."
+            own_name = getattr(hook, "__name__", type(hook).__name__)
+            words = f"{name} has the hook {origin}.{own_name}, which would see other calls."
             if origin.startswith((*table.HOOKS, *_SHARDING, "leanburn.")):
                 continue
             if origin.partition(".")[0] in (*LIBRARIES, "trl", "deepspeed"):

@@ -12,7 +12,7 @@ from .._client.errors import Contained
 from .._client.loop import Loop
 from .._client.settings import CHECKPOINTING, DETERMINISM, MICRO_BATCH_SIZE
 from . import checkpointing, internals
-from .call import Call, Shape, tensors_of
+from .call import Call, Shape, cache_of, tensors_of
 from .memory import Footprint, Memory
 from .micro_batch_size import Foresight
 from .network import EVERY_SETTING, REGROUPING, Network
@@ -27,14 +27,13 @@ _RETREAT = 0.8
 _GUESSED_BYTES = 256
 _MOST_BLIND_STEPS = 6
 
-_READS_PADDING = "the loss reads the network's output at padded positions. Mask them there, as labels of -100 do."
+_READS_PADDING = "the loss reads the network's output at padded positions, so it may depend on how many there are."
 _HAS_READ_PADDING = (
     "the loss has begun to read the network's output at padded positions, which in one step held that of the nearest "
     "token. Later steps run as written. To train without that step's error, keep `padding` and `micro_batch_size`."
 )
-_BLIND = (
-    "some calls of the network get no gradient, so it is not known whether their padding is read. Use `no_grad` there."
-)
+_BLIND = "the network's calls get no gradient, so it is not known whether their padding is read."
+_READS_CACHE = "the script reads the cache that the network returns. If it need not, pass `use_cache=False`."
 _REPLAYS_DROPOUT = "the network is called again with the same random numbers, so its dropout has to stay as it is."
 _PARALLEL = "the network calls other ranks, as under tensor or sequence parallelism, so all must take the same course."
 _STATIC = "DDP has `static_graph`, and so expects the same graph in every step. Turn that off to have it tuned."
@@ -104,6 +103,7 @@ class Passes:
             (EVERY_SETTING, internals.has_static_graph() and _STATIC),
             ([CHECKPOINTING], checkpointing.obstacle(layers, call, is_deterministic=is_deterministic)),
             (REGROUPING, (is_deterministic and DETERMINISM) or self._mismatch),
+            (REGROUPING, self.network.is_cache_read and call.makes_cache and _READS_CACHE),
             (REGROUPING, self.network.is_sharded and call.makes_cache and "under FSDP it needs `use_cache=False`."),
             ([MICRO_BATCH_SIZE], (foresight and foresight.obstacle) or (has_hooks and _HOOKED)),
         ]
@@ -119,9 +119,9 @@ class Passes:
         before, self._collectives = self._collectives, None
         # FSDP gathers the weights in one group.
         self._calls_ranks |= before is not None and len(internals.collectives() - before) > self.network.is_sharded
-        self.network.has_cached |= getattr(output, "past_key_values", None) is not None
+        self.network.has_cached |= cache_of(output) is not None
         tensors = [one for one in tensors_of(output) if one.requires_grad]
-        self.padding.watch(texts[:1], [one for one in tensors if one.ndim == 3])
+        self.padding.watch(call.site, texts[:1], [one for one in tensors if one.ndim == 3])
         if tensors and self._is_seen and self.memory.is_learning:
             tensors[0].register_hook(self._learn)
 
@@ -225,7 +225,7 @@ class Passes:
         # It may also leave out a batch that has overflowed, whose activations would spoil the others' gradients.
         if is_users and not wholes[0].isfinite().all():
             return None
-        self.padding.watch(layout.batches, wholes)
+        self.padding.watch(call.site, layout.batches, wholes)
         self._loop.work.add_tokens(sum(one.tokens for one in layout.batches), layout.tokens)
         self._has_regrouped = True
         if foresight is None or len(outputs) == 1:

@@ -62,7 +62,7 @@ def on_device(array: Any, device: Any) -> Any:
 
 
 class PaddingWatch:
-    """Sees in the gradients whether the loss reads a network's output at padded positions."""
+    """Sees in the gradients whether a network's output is read at padded positions, for each place that calls it."""
 
     def __init__(self) -> None:
         self._clean_steps: collections.Counter[Any] = collections.Counter()
@@ -70,12 +70,12 @@ class PaddingWatch:
         self.blind_steps = 0
         """The steps in a row that have shown nothing, while no padding is known to be unread."""
 
-    def is_unread(self, texts: Texts) -> bool:
-        return texts.padding is None or self._clean_steps[texts.padding] >= _CLEAN_STEPS
+    def is_unread(self, site: Any, texts: Texts) -> bool:
+        return texts.padding is None or self._clean_steps[site, texts.padding] >= _CLEAN_STEPS
 
-    def watch(self, batches: list[Texts], outputs: list[Any]) -> None:
+    def watch(self, site: Any, batches: list[Texts], outputs: list[Any]) -> None:
         """Each output has these batches' positions, in their order."""
-        kinds, found = {texts.padding for texts in batches} - {None}, []
+        kinds, found = {(site, texts.padding) for texts in batches if texts.padding}, []
         if not kinds or not outputs:
             return
         is_real = on_device(np.concatenate([texts.is_real.ravel() for texts in batches]), outputs[0].device)
@@ -92,11 +92,13 @@ class PaddingWatch:
                 output.register_hook(note)
 
     def end_step(self) -> bool:
-        """Returns whether the step's loss has read any. A call whose output got no gradient shows nothing."""
+        """Returns whether the step's loss has read any. A call that got no gradient may have read all."""
         calls, self._calls = self._calls, []
         seen = [torch.stack(found).any(0) for _, found in calls if found]
         is_read, is_used = torch.stack(seen).any(0).tolist() if seen else (False, False)
+        if is_used and not is_read:
+            self._clean_steps.update({kind for kinds, found in calls if found for kind in kinds})
+        for kind in {kind for kinds, found in calls if not found for kind in kinds}:
+            del self._clean_steps[kind]
         self.blind_steps = (self.blind_steps + 1) * (len(seen) < len(calls) and not self._clean_steps)
-        if is_used and not is_read and len(seen) == len(calls):
-            self._clean_steps.update(set().union(*(kinds for kinds, _ in calls)))
         return bool(is_read)

@@ -31,7 +31,10 @@ from .texts import Texts, read
 _CUT_PASSES = 3
 # After this many steps, a call in the user's own configuration is not looked at.
 _WATCHED_STEPS = 10
-_UNSEEN = "the model calls none of the networks that leanburn knows. In a loop of your own, `run.accumulate` takes any."
+_UNSEEN = (
+    "the first steps train none of the networks that leanburn knows, or have them frozen. In a loop of your own, "
+    "`run.accumulate` takes any model."
+)
 _RECOMPUTES = "the trainer has a loss of its own, and its batches are then joined only where no layer recomputes."
 _ODD_TEXTS = (
     "the texts have positions that start again under a mask, a mask with other values than 0 and 1, or no token."
@@ -174,7 +177,7 @@ class Tuner:
         # The second step is the user's own too, and measures the memory.
         if not allowed or (choice == Choice() and self._steps > 2):
             return texts, None
-        usable = list(itertools.takewhile(passes.padding.is_unread, usable))
+        usable = list(itertools.takewhile(lambda one: passes.padding.is_unread(call.site, one), usable))
         output = passes.compute(call, texts, usable, choice, layers * (CHECKPOINTING in allowed), foresight)
         self._cuts[choice] += 1 if passes.is_cut_back else -1
         if self._cuts[choice] >= _CUT_PASSES and choice != Choice():

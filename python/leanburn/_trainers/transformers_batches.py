@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,15 +13,16 @@ from transformers import Trainer
 from .._client.errors import Contained
 from .._client.loop import Loop
 from .._client.patches import wrapped
+from .._client.settings import MICRO_BATCH_SIZE
 from .._networks import internals
-from .._networks.micro_batch_size import Foresight
+from .._networks.micro_batch_size import WRITES_WEIGHTS, Foresight
 from .._networks.network import LIBRARIES
 from .._networks.tuner import Tuner
 
 # Their trainers and callbacks do nothing to the weights or the gradients between the batches of a step.
 _KNOWN = (*LIBRARIES, "trl", "llamafactory", "swift", "axolotl", "sentence_transformers", "contextlib")
 _BETWEEN_BATCHES = ("training_step", "get_batch_samples", "_prepare_inputs", "compute_loss_context_manager")
-# In this many first steps, a loss that is not known is watched for changes to the weights and their gradients.
+# In this many first steps, a loss that is not known is watched for changes to the gradients.
 _WATCHED_STEPS = 2
 
 
@@ -67,20 +69,28 @@ class Batches:
             if foresight is not None and self._is_users:
                 context.callback(setattr, foresight, "is_in_loss", False)
                 foresight.is_in_loss = True
-                if self._steps <= _WATCHED_STEPS and foresight.index == 1 and foresight.obstacle is None:
-                    context.callback(self._check_norms, foresight, self._norms())
+                if foresight.obstacle is None and self._loop.settings.is_tuned(MICRO_BATCH_SIZE):
+                    self._watch(foresight, context)
         return context
 
-    def _norms(self) -> Any:
+    def _watch(self, foresight: Foresight, context: Any) -> None:
         trained = [one for one in self._trainer.model.parameters() if one.requires_grad]
-        return torch.stack(
-            [one.detach().norm().float() for one in (*trained, *(one.grad for one in trained)) if one is not None]
-        )
+        if foresight.index == 0:
+            foresight.are_weights_written = _watching(lambda: trained)
+        elif foresight.index == 1 and self._steps <= _WATCHED_STEPS:
+            have_changed = _watching(lambda: [*trained, *(one.grad for one in trained if one.grad is not None)])
 
-    def _check_norms(self, foresight: Foresight, before: Any) -> None:
-        with Contained():
-            if not torch.equal(before.nan_to_num(), self._norms().nan_to_num()):
-                foresight.veto = "the loss changes the weights or their gradients between the batches."
+            def check() -> None:
+                with Contained():
+                    foresight.veto = WRITES_WEIGHTS if have_changed() else foresight.veto
+
+            context.callback(check)
+
+
+def _watching(tensors: Callable[[], list[Any]]) -> Callable[[], bool]:
+    """Gives a test of whether their values have changed since this call."""
+    before = internals.norms(tensors())
+    return lambda: not torch.equal(before, internals.norms(tensors()))
 
 
 def _versions(trainer: Any, name: str) -> list[Any]:
