@@ -244,7 +244,9 @@ def test_a_hook_keeps_the_settings_unless_it_is_vouched_for_and_is_then_compared
     seen = same(training(lambda: build(0)))
     assert not seen.passes and "`micro_batch_size=`" in seen.kept["padding"]
     seen.expect_kept("checkpointing", "try turning gradient checkpointing off")
-    same(training(lambda: build(0), micro_batch_size=2)).expect_all_tuned()
+    seen = same(training(lambda: build(0), micro_batch_size=2))
+    seen.expect_all_tuned()
+    assert seen.has(batches=2), "they are joined while layers recompute"
     same(training(lambda: build(0.01), micro_batch_size=2)).expect_kept("padding", "differed by")
 
 

@@ -14,7 +14,7 @@ from .._client.errors import Contained
 from .._client.loop import Loop
 from .._client.patches import wrapped
 from .._client.settings import MICRO_BATCH_SIZE
-from .._networks import internals
+from .._networks import internals, table
 from .._networks.micro_batch_size import WRITES_WEIGHTS, Foresight
 from .._networks.network import LIBRARIES
 from .._networks.tuner import Tuner
@@ -32,7 +32,8 @@ class Batches:
         if tuner is None or tuner.loop is not loop:
             raise LookupError("the run's networks are not watched")
         self._loop, self._tuner, self._trainer, self._own_size, self._steps = loop, tuner, trainer, own_size, 0
-        self._is_users = any(internals.stranger(one, _KNOWN) for one in _loss_code(trainer))
+        code = _loss_code(trainer, is_vouched=loop.plan.micro_batch_size is not None)
+        self._is_users = any(internals.stranger(one, _KNOWN) for one in code)
         tuner.expect(trainer.model_wrapped)
         for name in ("get_batch_samples", "training_step", "compute_loss_context_manager"):
             stack.enter_context(wrapped(Trainer, name, functools.partial(self._around, getattr(self, f"_{name}"))))
@@ -98,10 +99,13 @@ def _versions(trainer: Any, name: str) -> list[Any]:
     return [vars(owner)[name] for owner in (trainer, *type(trainer).__mro__) if name in vars(owner)]
 
 
-def _loss_code(trainer: Any) -> list[Any]:
-    """The functions that run between a batch and its loss."""
+def _loss_code(trainer: Any, *, is_vouched: bool) -> list[Any]:
+    """The functions that run between a batch and its loss, but for hooks inside a network that are vouched for."""
     modules = list(trainer.model_wrapped.modules())
-    hooks = [hook for one in (None, *modules) for hooks in internals.hook_tables(one) for hook in hooks.values()]
+    networks = [one for one in modules if is_vouched and table.row_of(type(one))]
+    inside = {layer for one in networks for child in one.children() for layer in child.modules()}
+    hooked = [one for one in (None, *modules) if one not in inside]
+    hooks = [hook for one in hooked for hooks in internals.hook_tables(one) for hook in hooks.values()]
     losses = [*_versions(trainer, "compute_loss"), *_versions(trainer, "_compute_loss"), trainer.compute_loss_func]
     losses += (vars(one).get("_loss_function") for one in modules)
     return [*filter(None, losses), *hooks, *(one.forward for one in modules)]
