@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+import transformers
 from safetensors.torch import load_file
 
 HERE = Path(__file__).parent
@@ -107,10 +108,17 @@ def main() -> None:
     parser.add_argument("cases", nargs="+", choices=CASES)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M", help="a name on the hub, or an absolute path")
     parser.add_argument("--steps", type=int, default=60)
+    parser.add_argument("--layers", type=int, help="keep only the model's first layers, for a quicker run")
     args, holds = parser.parse_args(), []
-    for name in args.cases:
-        with tempfile.TemporaryDirectory() as folder:
-            holds.append(compare(name, args, Path(folder)))
+    with tempfile.TemporaryDirectory() as copy:
+        # LLaMA-Factory computes in the type of the saved weights, and bf16 is many times slower on most CPUs.
+        layers = {"num_hidden_layers": args.layers} if args.layers else {}
+        transformers.AutoModelForCausalLM.from_pretrained(args.model, **layers).float().save_pretrained(copy)
+        transformers.AutoTokenizer.from_pretrained(args.model).save_pretrained(copy)
+        args.model = copy
+        for name in args.cases:
+            with tempfile.TemporaryDirectory() as folder:
+                holds.append(compare(name, args, Path(folder)))
     if not all(holds):
         sys.exit("the tuner missed a target")
 
