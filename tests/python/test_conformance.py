@@ -386,8 +386,10 @@ def test_the_proof_fails_for_a_trap_that_is_not_guarded(trap):
             prove(network, {step: steps[step]})
 
     attempt()
-    # BigBird crashes once it has swapped its attention.
-    failure = pytest.raises(TypeError) if trap == "BigBird" else pytest.raises(AssertionError, match=step)
+    # BigBird swaps its attention, and on some versions then crashes.
+    failure = (
+        pytest.raises((AssertionError, TypeError)) if trap == "BigBird" else pytest.raises(AssertionError, match=step)
+    )
     with without_guard(), failure:
         attempt()
 
