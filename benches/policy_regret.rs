@@ -1,6 +1,8 @@
 //! The regret of each policy over 30 recurrences, on generated tasks. Fails if leanburn's is over a
 //! third of Zeus's. Takes the first task's seed and the number of tasks as optional arguments.
 
+#[path = "jobs/dice.rs"]
+mod dice;
 #[path = "jobs/tasks.rs"]
 mod tasks;
 

@@ -91,6 +91,7 @@ pub mod unstable {
     pub use crate::device::simulated::model::{Workload, exact_step, with_workload};
     pub use crate::device::training_device::{Location, PciAddress, located};
     pub use crate::replay::Replay;
+    pub use crate::replay::curves::{Player, Stretch};
     pub use crate::replay::driver::{Machine, Past, drive};
     pub use crate::replay::exact;
     pub use crate::report::{Rates, Report};

@@ -4,13 +4,14 @@
 //! stall at random.
 
 use rand::RngExt;
-use rand_distr::StandardNormal;
 
 use leanburn::unstable::exact::{power_curve, run_of};
 use leanburn::unstable::{
-    Purpose, Random, RecordedSize, Recording, Workload, random_stream, with_workload,
+    Purpose, RecordedSize, Recording, Workload, random_stream, with_workload,
 };
 use leanburn::{Job, Seconds, SimulatedGpu, Target};
+
+use super::dice::Dice;
 
 const CLOSE_SIZES: [usize; 17] =
     [8, 12, 16, 24, 32, 40, 48, 56, 64, 72, 80, 96, 112, 128, 144, 156, 192];
@@ -147,22 +148,5 @@ impl Need {
             * (1.0 + (self.small_knee / size).powf(1.5));
         let jumped = if size > self.jump.0 { smooth * self.jump.1 } else { smooth };
         (if size < self.cliff { f64::INFINITY } else { jumped }, smooth)
-    }
-}
-
-struct Dice(Random);
-
-impl Dice {
-    fn chance(&mut self, chance: f64) -> bool {
-        self.0.random_bool(chance)
-    }
-
-    /// Uniform in the log.
-    fn between(&mut self, low: f64, high: f64) -> f64 {
-        low * (high / low).powf(self.0.random())
-    }
-
-    fn jitter(&mut self, deviation: f64) -> f64 {
-        (deviation * self.0.sample::<f64, _>(StandardNormal)).exp()
     }
 }

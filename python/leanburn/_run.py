@@ -120,6 +120,10 @@ class Run:
         """`base`, the rate that suits --batch-size, scaled to this run's size."""
         return base * self._loop.plan.learning_rate_factor
 
+    def steps(self, base: int) -> int:
+        """`base`, a count of steps that suits --batch-size, scaled to take the same samples at this run's size."""
+        return self._loop.plan.steps(base)
+
     def epochs(self) -> Iterator[Epoch]:
         """Each epoch, until the run is over. All ranks get the same ones."""
         return (Epoch(self._loop, number) for number in self._loop.epochs())

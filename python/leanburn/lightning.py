@@ -19,7 +19,7 @@ _PACKAGES = [name for name in ("lightning.pytorch", "pytorch_lightning") if name
 
 
 class LeanburnCallback(Keywords, *(importlib.import_module(name).Callback for name in _PACKAGES)):  # type: ignore[misc]
-    """Takes the arguments of `leanburn.tune`. The metric is the checkpoint's `monitor`, or else `val_loss`."""
+    """Takes the arguments of `leanburn.tune`. The default metric is the checkpoint's `monitor`, or else `val_loss`."""
 
     def _take(self, event: str, trainer: Any, _module: Any, /, *arguments: Any) -> None:
         take(self, self._job, self._flags, event, trainer, *arguments)

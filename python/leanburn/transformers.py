@@ -14,7 +14,7 @@ __all__ = ["LeanburnCallback"]
 
 
 class LeanburnCallback(Keywords, TrainerCallback):  # type: ignore[misc]
-    """Takes the arguments of `leanburn.tune`. The metric is `metric_for_best_model`, or else the loss."""
+    """Takes the arguments of `leanburn.tune`. The default metric is `metric_for_best_model`, or else the loss."""
 
     def _take(self, event: str, /, *arguments: Any, **options: Any) -> None:
         take(self, self._job, self._flags, event, *arguments, **options)

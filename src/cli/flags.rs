@@ -211,6 +211,10 @@ impl Flags {
         Ok(tuner.gpu(self.gpu.clone().unwrap_or_default()).power_control(self.power_control))
     }
 
+    pub(super) fn lower_is_better(&self) -> bool {
+        self.lower_is_better
+    }
+
     pub(super) fn has_batch_size(&self) -> bool {
         self.batch_size.is_some() || self.batch_sizes.is_some()
     }

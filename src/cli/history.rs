@@ -59,7 +59,7 @@ fn show(
     let aim = if series.goal.is_none() { ", with no target" } else { "" };
     let (probes, models) =
         (runs.iter().filter(|run| run.is_probe).count(), baseline::models(&runs).len());
-    say(format_args!("{} {}{aim}", series.job, quality::subject(series)));
+    say(format_args!("{} {}{aim}", series.job, quality::subject(latest)));
     say(format_args!(
         "{} from {} and {}",
         count(models, "model"),

@@ -11,15 +11,18 @@ use super::flags::{Flags, one_of};
 use super::output::{complain, say, warn};
 use crate::launcher::child::{self, Ended};
 use crate::launcher::parent::Parent;
-use crate::launcher::script::{BATCH_SIZE, LEARNING_RATE, Script};
+use crate::launcher::script::{BATCH_SIZE, LEARNING_RATE, LOCAL_BATCH_SIZE, Script};
 use crate::launcher::{Launcher, ScriptEnd};
 use crate::types::job::check_name;
+use crate::types::metric;
 use crate::types::text::printable;
 use crate::{Error, Job, LrScaling, Outcome, Policy, Result, Tuner};
 
+const LONGEST_METRIC: usize = 200;
+
 #[derive(clap::Args)]
 #[command(after_help = "\
-In the command's arguments, {batch_size}, {learning_rate} and {seed} are filled in. No shell reads \
+In the command's arguments, {batch_size}, {local_batch_size}, {learning_rate} and {seed} are filled in. No shell reads \
 them. A PyTorch training is tuned as it is, and a Python script can `import leanburn` with nothing installed.
 
 The defaults are the script's name as --job, --gpu auto, --max-epochs 100, --eta 0.5, \
@@ -31,6 +34,14 @@ Example:
 pub struct Args {
     #[command(flatten)]
     pub flags: Flags,
+
+    /// The name under which the training logs or prints the metric of its goal
+    #[arg(long, value_name = "NAME")]
+    metric: Option<String>,
+
+    /// The metric rises as the model improves, where its name does not show that
+    #[arg(long, conflicts_with = "leanburn_lower_is_better")]
+    higher_is_better: bool,
 
     /// The learning rate that suits --batch-size, for {learning_rate}
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
@@ -88,12 +99,15 @@ impl Args {
                  there, or leave the flag out and call `run.learning_rate` in the script."
             )));
         }
-        if uses(BATCH_SIZE) && !self.flags.has_batch_size() {
+        let of_size = [BATCH_SIZE, LOCAL_BATCH_SIZE].into_iter().find(|name| uses(name));
+        if let Some(name) = of_size.filter(|_| !self.flags.has_batch_size()) {
             return Err(Error::input(format!(
-                "the command has {BATCH_SIZE}. Give --batch-size the one that you train with."
+                "the command has {name}. Give --batch-size the one that you train with."
             )));
         }
-        if let Some(slip) = ["{batch-size}", "{learning-rate}"].into_iter().find(|slip| uses(slip))
+        if let Some(slip) = ["{batch-size}", "{local-batch-size}", "{learning-rate}"]
+            .into_iter()
+            .find(|slip| uses(slip))
         {
             return Err(Error::input(format!(
                 "the command has {slip}. Write it as {}.",
@@ -116,6 +130,29 @@ impl Args {
             return Err(Error::input(
                 "--probes serves the search for a target. Add --target, or leave the flag out.",
             ));
+        }
+        if uses(LOCAL_BATCH_SIZE)
+            && let Some(part) = job.micro_batch_size.take()
+        {
+            job.parts = (job.starting_size() / part.max(1)).max(1);
+        }
+        job.stated_direction =
+            [(self.flags.lower_is_better(), true), (self.higher_is_better, false)]
+                .into_iter()
+                .find_map(|(is_given, falls)| is_given.then_some(falls));
+        if let Some(name) = &self.metric {
+            if name.trim().is_empty() || name.len() > LONGEST_METRIC || printable(name) != *name {
+                return Err(Error::input(format!(
+                    "--metric is {name:?}. Give the name that stands before the number, in up to {LONGEST_METRIC} bytes."
+                )));
+            }
+            let falls = metric::falls(name, job.stated_direction, None);
+            let falls = if job.has_goal() {
+                falls.map_err(|doubt| Error::input(doubt + "."))?
+            } else {
+                false
+            };
+            job = job.with_metric(name, falls);
         }
         job.has_one_try = self.for_parent.as_deref() == Some("once");
         job.check().map(|()| job)
@@ -161,7 +198,6 @@ fn train(args: &Args, is_invited: Rc<Cell<bool>>) -> Result<ExitCode> {
     if let Some(Err(missing)) = args.command.first().map(|program| child::check_exists(program)) {
         return Ok(exit_as(&missing));
     }
-    let must_reach = job.target.filter(|_| job.policy != Policy::Sweep);
     let has_budget = job.budget.is_some();
     // `leanburn.train` returns the closest model, as the Rust library does.
     let takes_closest = has_budget && args.for_parent.as_deref() == Some("again");
@@ -190,6 +226,7 @@ fn train(args: &Args, is_invited: Rc<Cell<bool>>) -> Result<ExitCode> {
         learning_rate: args.learning_rate.unwrap_or(1.0),
         has_batch_size: args.flags.has_batch_size(),
         attaches: !args.no_attach,
+        metric: args.metric.clone(),
     };
     let invite = move |invitation| {
         is_invited.set(true);
@@ -200,6 +237,12 @@ fn train(args: &Args, is_invited: Rc<Cell<bool>>) -> Result<ExitCode> {
         None => (Launcher::open(script)?, args.flags.recurrences().unwrap_or(1)),
     };
     drop(starting);
+    // Only a job that chooses its size has a use for what a trainer has told.
+    let recall = |launcher: &Launcher, tuner: &Tuner| {
+        let earlier = (job.varies_size() && parent.is_none()).then(|| tuner.latest_described());
+        launcher.recall(job.clone(), earlier.flatten().as_ref())
+    };
+    tuner.set_job(recall(&launcher, &tuner));
     while launches > 0 && parent.is_none_or(Parent::is_alive) {
         if let Err(cancelled) = launcher.check_cancelled() {
             return Ok(exit_as(&cancelled));
@@ -207,7 +250,10 @@ fn train(args: &Args, is_invited: Rc<Cell<bool>>) -> Result<ExitCode> {
         let trained = tuner.train(|run| launcher.launch(run));
         // The script knows of its own failures, and of signals.
         let refusal = trained.as_ref().err().filter(|error| error.training_error().is_none());
-        match launcher.next_job(&job, refusal.map(ToString::to_string)) {
+        let known = recall(&launcher, &tuner);
+        let must_reach = known.target.filter(|_| job.policy != Policy::Sweep);
+        let name = known.metric.clone().unwrap_or("metric".into());
+        match launcher.next_job(&known, refusal.map(ToString::to_string)) {
             Ok(Some(next)) => {
                 tuner.set_job(next);
                 continue;
@@ -215,11 +261,11 @@ fn train(args: &Args, is_invited: Rc<Cell<bool>>) -> Result<ExitCode> {
             Err(ended) if trained.is_ok() => return Ok(exit_as(&ended)),
             _ => launches -= 1,
         }
-        tuner.set_job(job.clone());
+        tuner.set_job(known);
         match (trained, must_reach) {
             (Ok(ScriptEnd::Followed(None)), Some(target)) => {
                 return Err(Error::not_reached(format!(
-                    "the script ended before it reported a metric of {target}. Train for longer, \
+                    "the script ended before it reported a {name} of {target}. Train for longer, \
                      report the metric after each evaluation, or leave the target out."
                 )));
             }
@@ -230,7 +276,7 @@ fn train(args: &Args, is_invited: Rc<Cell<bool>>) -> Result<ExitCode> {
                 let bound =
                     if has_budget { "the budget" } else { "its maximum of epochs or steps" };
                 return Err(Error::not_reached(format!(
-                    "no run reached a metric of {target} within {bound}. Raise it, or ease the target."
+                    "no run reached a {name} of {target} within {bound}. Raise it, or ease the target."
                 )));
             }
             (Ok(_), _) => {}

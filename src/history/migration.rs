@@ -10,8 +10,12 @@ use crate::types::record::{EpochRecord, RunRecord, WindowRecord};
 use crate::types::tables::Table;
 
 /// What each format adds to the one before it, apart from new columns of records.
-const SCRIPTS: [&str; 3] =
-    [include_str!("formats/1.sql"), include_str!("formats/2.sql"), include_str!("formats/3.sql")];
+const SCRIPTS: [&str; 4] = [
+    include_str!("formats/1.sql"),
+    include_str!("formats/2.sql"),
+    include_str!("formats/3.sql"),
+    include_str!("formats/4.sql"),
+];
 pub const LATEST: i64 = SCRIPTS.len() as i64;
 
 /// The statements that migrate a history, in SQLite's dialect, for one transaction. An empty database has format 0.

@@ -35,16 +35,25 @@ impl History {
         let key = [series.job.as_str().into(), series.hardware.as_str().into(), series.goal.into()];
         let latest = self.all(query, &[&key[..], &[after.into()]].concat(), |row| row.record())?;
         runs.splice(kept.., latest);
-        runs.iter_mut().for_each(|run| run.curve = Vec::new());
+        runs.iter_mut().for_each(|run| (run.curve, run.step_times) = Default::default());
         let Some(first) = runs.get(runs.len().saturating_sub(CURVES_KEPT)) else { return Ok(()) };
-        let query = "SELECT run, epoch, metric FROM epochs WHERE job = ?1 AND run >= ?2 AND \
+        let query = "SELECT run, epoch, metric, steps_time_s FROM epochs WHERE job = ?1 AND run >= ?2 AND \
                      metric IS NOT NULL ORDER BY run, epoch";
         self.db.each(query, &[series.job.as_str().into(), first.number.into()], &mut |row| {
             if let Ok(place) = runs.binary_search_by_key(&row.get("run")?, |run| run.number) {
                 runs[place].curve.push((row.get("epoch")?, row.get("metric")?));
+                runs[place].step_times.push(row.get("steps_time_s")?);
             }
             Ok(())
         })
+    }
+
+    /// The job's latest run that a trainer has described.
+    #[cfg(feature = "cli")]
+    pub fn latest_described(&self, job: &str) -> Result<Option<RunRecord>> {
+        let query =
+            "SELECT * FROM runs WHERE job = ?1 AND trainer IS NOT NULL ORDER BY run DESC LIMIT 1";
+        self.one(query, &[job.into()], |row| row.record())
     }
 
     /// One for each series, in order of job.

@@ -27,6 +27,8 @@ pub enum Message {
     Line(u64, Result<Line, String>),
     Left(u64),
     Signal(Signal),
+    /// The command has printed its metric.
+    Printed,
 }
 
 pub struct Inbox {
@@ -64,6 +66,12 @@ impl Inbox {
     /// Where the Python package is, if it has been written.
     pub fn folder(&self) -> Option<&Path> {
         self.folder.as_ref().map(Folder::path)
+    }
+
+    /// Gives a function that tells of a printed metric. A full queue needs no further word.
+    pub fn bell(&self) -> impl Fn() + Clone + Send + 'static {
+        let sender = self.sender.clone();
+        move || drop(sender.try_send(Message::Printed))
     }
 
     pub fn address(&self) -> &OsString {

@@ -5,7 +5,9 @@ pub mod conversation;
 mod folder;
 mod inbox;
 mod leftovers;
+mod output;
 pub mod parent;
+mod printed;
 #[doc(hidden)]
 pub mod protocol;
 mod ranks;
@@ -22,6 +24,7 @@ use std::time::{Duration, Instant};
 use child::{ENDING_SIGNALS, Ended};
 use conversation::Conversation;
 use inbox::{Inbox, Message};
+use output::Output;
 use parent::Parent;
 use protocol::{NextRun, Request};
 use ranks::{Ranks, Role};
@@ -33,9 +36,13 @@ use crate::tuner::run::Run;
 use crate::types::error::{BoxError, Error, Result};
 use crate::types::job::Job;
 use crate::types::options::Policy;
-use crate::types::record::Outcome;
+use crate::types::record::{Outcome, RunRecord};
 use crate::types::warning::{Warning, WarningKind};
 
+/// A command whose metric is read from its output is held to its ceiling this often.
+const OUTPUT_PERIOD: Duration = Duration::from_millis(250);
+/// A command is launched again at most this often for one run, when its trainer has corrected the job.
+const MOST_RESTARTS: usize = 2;
 /// After the command's end, its last lines get this long to arrive.
 const LAST_WORDS: Duration = Duration::from_millis(200);
 
@@ -51,6 +58,8 @@ pub struct Launcher {
     invite: Option<Box<dyn FnOnce(Value)>>,
     /// A script that is running and has no run, since it has asked for another.
     waiting: Option<Waiting>,
+    /// The latest launch's, if a metric is read from it.
+    output: Option<Output>,
 }
 
 struct Launch {
@@ -113,6 +122,7 @@ impl Launcher {
             parent,
             invite: None,
             waiting: None,
+            output: None,
         })
     }
 
@@ -163,7 +173,7 @@ impl Launcher {
                         break;
                     }
                 }
-                Some(Message::Left(_)) => {}
+                Some(Message::Left(_) | Message::Printed) => {}
                 None => break,
             }
         }
@@ -180,12 +190,23 @@ impl Launcher {
 
     /// Answers the script until it ends or asks for another run.
     pub fn launch(&mut self, run: &Run) -> Result<ScriptEnd, BoxError> {
-        let (mut conversation, mut child) = self.start(run)?;
-        let mut code = None;
-        if child.is_some() || self.parent.is_some() {
-            let status = self.serve(child.as_mut(), &mut conversation, run);
-            run.handle().with(Driver::restore_limit);
-            code = status?.map(child::exit_code);
+        let mut restarts = 0;
+        let (mut conversation, child, code) = loop {
+            let (mut conversation, mut child) = self.start(run)?;
+            let mut code = None;
+            if child.is_some() || self.parent.is_some() {
+                let status = self.serve(child.as_mut(), &mut conversation, run);
+                run.handle().with(Driver::restore_limit);
+                code =
+                    status?.map(child::exit_code).filter(|_| !conversation.ending().is_cut_off());
+            }
+            if !conversation.ending().must_restart || restarts == MOST_RESTARTS {
+                break (conversation, child, code);
+            }
+            restarts += 1;
+        };
+        if code == Some(0) && !conversation.is_probe() && self.cancelled_by.is_none() {
+            self.take_last_metric(&mut conversation, run);
         }
         // A scheduler signals every process of a task, and may have reached the script first.
         let fatal_signal = code.map(|code| i32::from(code) - 128);
@@ -207,7 +228,7 @@ impl Launcher {
         let mut ranks = conversation.into_ranks();
         match next_run {
             Some(next) => {
-                let settings = (run.batch_size(), run.seed());
+                let settings = (settings::current(run).1, run.seed());
                 self.waiting = Some(Waiting { ranks, child, asked: Some(next), settings })
             }
             None => ranks.dismiss_all("the launched command has ended"),
@@ -215,14 +236,38 @@ impl Launcher {
         Ok(end?)
     }
 
+    fn take_last_metric(&self, conversation: &mut Conversation, run: &Run) {
+        if !conversation.has_connected() && !self.script.size_source().is_in_arguments() {
+            run.handle().with(|driver| driver.fix_batch_size(driver.job().starting_size()));
+        }
+        if let Some((names, wanted)) = conversation.finish_output().zip(self.script.metric.as_ref())
+        {
+            let others = match &names[..] {
+                [] => "No name came with a number, so have the command print its metric".to_owned(),
+                names => format!("Give --metric one of the names that did: {}", names.join(", ")),
+            };
+            let message =
+                format!("`{wanted}` never came with a number in the logs or the output. {others}.");
+            run.events().warn(Warning::new(WarningKind::NoMetric, message));
+        }
+    }
+
+    /// `job` with what its trainer told in an earlier run.
+    pub fn recall(&self, job: Job, earlier: Option<&RunRecord>) -> Job {
+        self.script.recall(job, earlier)
+    }
+
     /// Gives the run to the script that is waiting for one, or else launches the command.
     fn start<'a>(&mut self, run: &'a Run) -> Result<(Conversation<'a>, Option<Child>), Ended> {
         if let Some(Waiting { ranks, child, .. }) = self.waiting.take() {
             let mut conversation = Conversation::with(ranks, run, self.script.size_source());
+            conversation.names_metric = self.script.metric.is_some();
+            self.output.iter().for_each(|output| conversation.read(output.clone()));
             conversation.hand_over();
             return Ok((conversation, child));
         }
-        let conversation = Conversation::new(run, self.script.size_source());
+        let mut conversation = Conversation::new(run, self.script.size_source());
+        conversation.names_metric = self.script.metric.is_some();
         if let Some(invite) = self.invite.take() {
             let socket = self.inbox.address().to_string_lossy();
             invite(
@@ -232,7 +277,13 @@ impl Launcher {
         }
         self.end_leftovers(run, conversation.token());
         self.note_signals();
-        let spawn = || self.script.command(run, &self.inbox, &conversation).spawn();
+        let spawn = || {
+            let mut command = self.script.command(run, &self.inbox, &conversation);
+            let read = |name: &String| Output::of(&mut command, name, self.inbox.bell());
+            self.output = self.script.metric.as_ref().map(read).transpose()?;
+            self.output.iter().for_each(|output| conversation.read(output.clone()));
+            command.spawn()
+        };
         let child = self.cancelled_by.is_none().then(spawn).transpose();
         Ok((
             conversation,
@@ -252,6 +303,9 @@ impl Launcher {
             && (child.is_some() || !conversation.ending().has_leader_left)
         {
             let news = match ended {
+                None if self.output.is_some() => {
+                    self.inbox.next(OUTPUT_PERIOD).or(Some(Message::Printed))
+                }
                 None => self.next_message(),
                 Some(at) if conversation.has_peers() => {
                     LAST_WORDS.checked_sub(at.elapsed()).and_then(|left| self.inbox.next(left))
@@ -263,6 +317,7 @@ impl Launcher {
                 Some(Message::Joined(peer, stream)) => conversation.join(peer, stream),
                 Some(Message::Line(peer, line)) => conversation.hear(peer, line),
                 Some(Message::Left(peer)) => conversation.leave(peer),
+                Some(Message::Printed) => conversation.follow_output(),
                 Some(Message::Signal(signal)) => {
                     if let Some(child) = &mut child {
                         ended = ended.or(signal.pass_to(child)?.map(|_| Instant::now()));
@@ -273,9 +328,11 @@ impl Launcher {
                     }
                 }
             }
-            if let Some(child) = child.as_mut().filter(|_| conversation.ending().has_probed) {
-                leftovers::kill(conversation.token());
-                return child.kill().and_then(|()| child.wait()).map(Some);
+            if let Some(child) = child.as_mut().filter(|_| conversation.ending().is_cut_off()) {
+                // A shell goes first, since it would start its next command.
+                let killed = child.kill();
+                leftovers::kill(self.last_launch.as_ref().map_or("", |launch| &launch.token));
+                return killed.and_then(|()| child.wait()).map(Some);
             }
         }
         Ok(None)
@@ -302,11 +359,17 @@ impl Launcher {
         }
         let code = code.unwrap_or(0);
         // A script that knows nothing of leanburn keeps its own exit code.
-        let failure = if ending.is_attached { code } else { code.max(1) };
+        let failure = if ending.is_attached && !ending.is_cut_off() { code } else { code.max(1) };
         let (message, code) = match (&ending.fault, ending.out_of_memory) {
             _ if ending.has_probed => return Ok(ScriptEnd::Followed(None)),
             _ if ending.is_detached && code == 0 => return Ok(ScriptEnd::Detached),
             (Some(fault), _) => (format!("the script was refused: {fault}."), failure),
+            _ if ending.is_rejected => return Ok(ScriptEnd::Followed(run.outcome())),
+            _ if ending.must_restart => (
+                "the trainer has another batch size or metric at each launch. Leave the goal out."
+                    .to_owned(),
+                1,
+            ),
             (_, Some(in_steps)) => {
                 handle.with(|driver| driver.locate_failure(in_steps));
                 ("the script ran out of device memory. Use smaller batches.".to_owned(), failure)
@@ -335,7 +398,7 @@ impl Launcher {
                 ("the script ended before its steps could be probed.".to_owned(), 1)
             }
             _ => {
-                if !conversation.has_connected() {
+                if !conversation.has_connected() && self.script.metric.is_none() {
                     let message = "the script never connected, so it was measured and not tuned. \
                                    docs/launcher.md says which scripts are tuned as they are.";
                     run.events().warn(Warning::new(WarningKind::NeverConnected, message));

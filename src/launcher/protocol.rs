@@ -42,17 +42,18 @@ pub enum Request {
         /// The script knows nothing of leanburn, which has attached itself to one of its trainings.
         #[serde(default)]
         attached: bool,
+        /// For such a training: its trainer takes whichever batch size the run has.
+        #[serde(default)]
+        resizes: bool,
     },
     /// What the script knows of its training.
-    Describe {
-        /// Over all ranks, if the script has chosen it.
-        batch_size: Option<NonZeroU32>,
-        trainer: Option<Trainer>,
-        precision: Option<Precision>,
-    },
+    Describe(Description),
     /// Says what the pause up to now has held, since it began or since the last such request.
     Activity {
         was: Activity,
+        /// The script is about to save.
+        #[serde(default)]
+        saves: bool,
     },
     Epoch {
         #[serde(default)]
@@ -130,6 +131,10 @@ pub enum Request {
         #[serde(default)]
         infinite: bool,
     },
+    /// For the Python package: a trainer has trained all that it will, and has given any metric.
+    Conclude,
+    /// For the Python package: a script that was told to `leave` is ready to be ended.
+    Leave,
     Usage,
     /// Asks only whether the launcher still answers.
     Ping,
@@ -166,6 +171,23 @@ pub enum Request {
         #[serde(default)]
         interrupted: bool,
     },
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+pub struct Description {
+    /// Over all ranks and accumulated parts.
+    pub batch_size: Option<NonZeroU32>,
+    /// The one that the script has given its trainer, if leanburn has set another.
+    pub own_batch_size: Option<NonZeroU32>,
+    /// Of one batch on one device.
+    pub local_batch_size: Option<NonZeroU32>,
+    /// Why the trainer can take no other size, with the remedy.
+    pub fixed_by: Option<String>,
+    pub trainer: Option<Trainer>,
+    pub precision: Option<Precision>,
+    pub metric: Option<String>,
+    /// The trainer's own word on that metric.
+    pub lower_is_better: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]

@@ -9,10 +9,13 @@ use super::conversation::Conversation;
 use super::folder::START_UP;
 use super::inbox::Inbox;
 use super::protocol::{RUN_VARIABLE, SOCKET_VARIABLE, TOKEN_VARIABLE};
-use super::settings::SizeSource;
+use super::settings::{self, SizeSource};
 use crate::tuner::run::Run;
+use crate::types::job::Job;
+use crate::types::record::RunRecord;
 
 pub const BATCH_SIZE: &str = "{batch_size}";
+pub const LOCAL_BATCH_SIZE: &str = "{local_batch_size}";
 pub const LEARNING_RATE: &str = "{learning_rate}";
 const SEED: &str = "{seed}";
 
@@ -25,28 +28,68 @@ pub struct Script {
     pub has_batch_size: bool,
     /// Whether a Python training that knows nothing of leanburn is tuned.
     pub attaches: bool,
+    /// The metric that the user has named.
+    pub metric: Option<String>,
 }
 
 impl Script {
     pub(super) fn size_source(&self) -> SizeSource {
-        let takes_it = self.command.iter().any(|word| word.to_string_lossy().contains(BATCH_SIZE));
-        match (self.has_batch_size, takes_it) {
-            (false, _) => SizeSource::None,
-            (true, false) => SizeSource::Protocol,
-            (true, true) => SizeSource::Arguments,
+        match self.has_batch_size {
+            false => SizeSource::None,
+            true if self.uses(LOCAL_BATCH_SIZE) => SizeSource::LocalArguments,
+            true if self.uses(BATCH_SIZE) => SizeSource::Arguments,
+            true => SizeSource::Protocol,
         }
     }
 
     pub(super) fn has_placeholders(&self) -> bool {
-        let has_one =
-            |text: &str| [BATCH_SIZE, LEARNING_RATE, SEED].iter().any(|name| text.contains(name));
-        self.command.iter().filter_map(|argument| argument.to_str()).any(has_one)
+        [BATCH_SIZE, LOCAL_BATCH_SIZE, LEARNING_RATE, SEED].iter().any(|name| self.uses(name))
+    }
+
+    /// `job` with what its trainer told in an earlier run, so that this one can be planned before it starts.
+    pub fn recall(&self, mut job: Job, earlier: Option<&RunRecord>) -> Job {
+        let Some(run) = earlier.filter(|_| job.varies_size() && !self.command.is_empty()) else {
+            return job;
+        };
+        let is_unnamed = self.metric.is_none() && job.has_goal() && !run.series.goal.is_none();
+        if let Some(name) = run.metric.as_deref().filter(|_| is_unnamed) {
+            let falls = job.stated_direction.unwrap_or(run.series.goal.lower_is_better());
+            job = job.with_metric(name, falls);
+        }
+        let Some(parts) = run.local_batch_size.map(|size| (run.batch_size / size.max(1)).max(1))
+        else {
+            return job;
+        };
+        let start = job.starting_size();
+        match self.size_source() {
+            SizeSource::None if self.may_resize(&job) => job.starting_at(run.start_size),
+            SizeSource::LocalArguments if start.is_multiple_of(parts) => Job { parts, ..job },
+            source if source.is_in_arguments() && run.start_size == start * parts => {
+                job.in_parts(parts)
+            }
+            _ => job,
+        }
+    }
+
+    /// Whether the launcher may set the size and the rate of a trainer that the command gives neither.
+    pub(super) fn may_resize(&self, job: &Job) -> bool {
+        let takes_any =
+            [BATCH_SIZE, LOCAL_BATCH_SIZE, LEARNING_RATE].iter().any(|name| self.uses(name));
+        self.attaches && job.varies_size() && !takes_any
+    }
+
+    fn uses(&self, placeholder: &str) -> bool {
+        self.command.iter().any(|word| word.to_string_lossy().contains(placeholder))
     }
 
     pub(super) fn command(&self, run: &Run, inbox: &Inbox, conversation: &Conversation) -> Command {
+        let (job, size) = settings::current(run);
+        let (part, rate) = (size / job.parts.max(1), job.lr_scaling.factor(job.growth_at(size)));
+        let whole = if self.uses(LOCAL_BATCH_SIZE) { size } else { part };
         let values = [
-            (BATCH_SIZE, run.batch_size().to_string()),
-            (LEARNING_RATE, run.learning_rate(self.learning_rate).to_string()),
+            (BATCH_SIZE, whole.to_string()),
+            (LOCAL_BATCH_SIZE, part.to_string()),
+            (LEARNING_RATE, (self.learning_rate * rate).to_string()),
             (SEED, run.seed().to_string()),
         ];
         // An argument that is not UTF-8 is a file's name, and is passed on as it is.
@@ -72,6 +115,7 @@ impl Script {
         let run = json!({
             "settings": conversation.settings(),
             "program": program.to_string_lossy(),
+            "resize": self.may_resize(&job).then_some([job.starting_size(), size]),
             "launcher": std::process::id(),
         });
         command

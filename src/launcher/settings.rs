@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::protocol::VERSION;
 use crate::tuner::run::Run;
+use crate::types::job::Job;
 use crate::types::record::RunRecord;
 
 /// How a script can learn its batch size from the launcher.
@@ -16,22 +17,39 @@ pub enum SizeSource {
     Protocol,
     /// From its arguments too.
     Arguments,
+    /// Its arguments have the size of one batch on one device.
+    LocalArguments,
+}
+
+impl SizeSource {
+    pub(super) fn is_in_arguments(self) -> bool {
+        matches!(self, SizeSource::Arguments | SizeSource::LocalArguments)
+    }
+}
+
+/// The job and the batch size as they stand, which is after any correction by the script.
+pub fn current(run: &Run) -> (Job, usize) {
+    let now = run.handle().with(|driver| Some((driver.job().clone(), driver.record()?.batch_size)));
+    now.flatten().unwrap_or_else(|| (run.job().clone(), run.batch_size()))
 }
 
 /// The answer to `hello`. `resumed_at` has the epochs and the steps that the run began from.
 pub fn of(
     run: &Run,
-    has_batch_size: bool,
+    (has_batch_size, names_metric): (bool, bool),
     resumed_at: (usize, usize),
     micro_batch_size: Option<usize>,
 ) -> Value {
+    let (job, size) = current(run);
     json!({
         "protocol": VERSION,
         "run": run.number(),
-        "batch_size": has_batch_size.then(|| run.batch_size()),
-        "start_batch_size": has_batch_size.then(|| run.job().starting_size()),
+        "batch_size": has_batch_size.then_some(size),
+        "start_batch_size": has_batch_size.then(|| job.starting_size()),
         "micro_batch_size": micro_batch_size,
-        "learning_rate_factor": run.learning_rate(1.0),
+        "learning_rate_factor": job.lr_scaling.factor(job.growth_at(size)),
+        "steps_factor": 1.0 / job.growth_at(size),
+        "metric": job.metric.filter(|_| names_metric),
         "seed": run.seed(),
         "max_epochs": run.max_epochs(),
         "has_default_epochs": run.job().has_default_epochs,

@@ -3,6 +3,8 @@
 //! A policy gets here what it gets live: the records of the runs so far, and a run's figures as
 //! each epoch ends. It lives in a layer that knows nothing of recordings.
 
+#[doc(hidden)]
+pub mod curves;
 pub mod driver;
 #[doc(hidden)]
 pub mod exact;
@@ -186,6 +188,7 @@ impl Replay {
         let stopping = Stopping {
             target: Some(target),
             has_goal: true,
+            can_end: true,
             max_epochs: self.job.max_epochs,
             rule: plan.stop,
         };
@@ -203,8 +206,7 @@ impl Replay {
                 if recorded.epochs == Some(run.epochs) { Some(target.value) } else { furthest };
             run.curve.extend(metric.map(|metric| (run.epochs, metric)));
             let costs = cost_model.of(run.usage).zip(cost_model.of(epoch));
-            run.outcome =
-                stopping.judge(&Progress { epochs: run.epochs, curve: &run.curve, costs });
+            run.outcome = stopping.judge(&Progress { run, costs });
         }
     }
 

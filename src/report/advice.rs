@@ -26,12 +26,12 @@ pub struct Advice {
 
 impl Advice {
     pub fn json(&self) -> Value {
-        let changes_model = self.kind == "precision";
+        let changes_model = ["precision", "batch_size"].contains(&self.kind);
         json!({"kind": self.kind, "text": self.text, "most_saved": self.most_saved, "changes_model": changes_model})
     }
 }
 
-/// The largest saving comes first.
+/// The largest saving comes first, but for that of another batch size, which has not been measured.
 pub fn of(findings: &Findings, breakdown: Option<&Breakdown>) -> Vec<Advice> {
     let of_run = breakdown.into_iter().flat_map(|run| {
         [loader(run), checkpoints(run), evaluation(run), settings(findings, run), precision(run)]
@@ -39,8 +39,26 @@ pub fn of(findings: &Findings, breakdown: Option<&Breakdown>) -> Vec<Advice> {
     let mut all = Vec::from_iter(of_run.chain([limit(findings)]).flatten());
     all.retain(|advice| advice.most_saved.is_none_or(|share| share >= LEAST_SHARE));
     all.sort_by(|a, b| b.most_saved.unwrap_or(0.0).total_cmp(&a.most_saved.unwrap_or(0.0)));
+    all.extend(breakdown.and_then(|run| batch_size(findings, run)));
     all.truncate(MOST_PIECES);
     all
+}
+
+fn batch_size(findings: &Findings, breakdown: &Breakdown) -> Option<Advice> {
+    let ((size, least), run) = (findings.first_trial()?, breakdown.run);
+    let (share, start) = (breakdown.share(run.in_steps?) * (1.0 - least), run.start_size);
+    let how = match run.series.goal.is_none() {
+        true => format!(
+            "To try it, add `--tolerance X --batch-size {start} --batch-sizes {start},{size} --recurrences 2`, \
+             where X is how far the final metric may fall short."
+        ),
+        false => "The same command tries it next.".to_owned(),
+    };
+    let text = format!(
+        "Batch size {size} is worth a trial, and would save at most {:.0}% of the run. {how}",
+        100.0 * share
+    );
+    (share >= LEAST_SHARE).then_some(Advice { kind: "batch_size", text, most_saved: Some(share) })
 }
 
 fn loader(run: &Breakdown) -> Option<Advice> {

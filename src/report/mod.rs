@@ -167,7 +167,7 @@ impl Section {
     }
 
     fn of(findings: &Findings, rates: Rates) -> Section {
-        let (series, breakdown) = (&findings.latest().series, Breakdown::of_latest(findings));
+        let breakdown = Breakdown::of_latest(findings);
         let mut sources: Vec<&str> =
             findings.runs.iter().map(|run| source_of(run.energy_source)).collect();
         sources.sort_unstable();
@@ -188,7 +188,7 @@ impl Section {
             )
         };
         Section {
-            subject: quality::subject(series),
+            subject: quality::subject(findings.latest()),
             banner: findings
                 .runs
                 .iter()

@@ -4,22 +4,23 @@ use crate::tuning::savings::findings::Findings;
 use crate::tuning::savings::summary::Summary;
 use crate::types::goal::Goal;
 use crate::types::reading::Hardware;
-use crate::types::record::{Outcome, Series};
-use crate::types::text::{count, figure};
+use crate::types::record::{Outcome, RunRecord};
+use crate::types::text::{count, figure, printable};
 
 /// The most runs that a sentence names.
 const RUNS_NAMED: usize = 5;
 
 /// "on NVIDIA A40 x1, to a metric of at least 0.9".
-pub fn subject(series: &Series) -> String {
+pub fn subject(RunRecord { series, metric, .. }: &RunRecord) -> String {
     let hardware = match series.hardware.as_str() {
         Hardware::UNMETERED => "with no energy meter".to_owned(),
         name => format!("on {name}"),
     };
+    let name = metric.as_ref().map_or(String::new(), |name| format!(", by {}", printable(name)));
     match series.goal {
         Goal::None => hardware,
-        Goal::Target(target) => format!("{hardware}, to a metric of {target}"),
-        schedule => format!("{hardware}, on a {schedule}"),
+        Goal::Target(target) => format!("{hardware}, to a metric of {target}{name}"),
+        schedule => format!("{hardware}, on a {schedule}{name}"),
     }
 }
 
@@ -38,12 +39,13 @@ pub fn point(findings: &Findings) -> Option<String> {
         Some(format!("{} at batch size {size} ({models})", final_metric(summary, size)?))
     };
     let (tuned, untuned) = (summary.tuned.batch_size, summary.untuned.batch_size);
+    let name = summary.metric.as_deref().map_or("metric".into(), printable);
     let mut text = match at(untuned).filter(|_| tuned != untuned) {
-        Some(untuned) => format!("the final metric is {}, against {untuned}.", at(tuned)?),
+        Some(untuned) => format!("the final {name} is {}, against {untuned}.", at(tuned)?),
         None if summary.final_metrics.len() == 1 && (tuned == 1 || summary.models == 1) => {
-            format!("the final metric is {}.", final_metric(summary, tuned)?)
+            format!("the final {name} is {}.", final_metric(summary, tuned)?)
         }
-        None => format!("the final metric is {}.", at(tuned)?),
+        None => format!("the final {name} is {}.", at(tuned)?),
     };
     if let Some(tolerance) = latest.tolerance {
         text += &format!(" The tolerance is {}.", figure(tolerance, 4));

@@ -6,7 +6,7 @@ use super::{choices, quality, wording};
 use crate::tuning::savings::interval::{Change, Interval};
 use crate::tuning::savings::summary::Summary;
 use crate::types::record::EnergySource;
-use crate::types::text::{amounts, count, limit_or_dash, or_dash};
+use crate::types::text::{amounts, count, limit_or_dash, or_dash, printable};
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -44,10 +44,13 @@ impl fmt::Display for Summary {
         }
         let [untuned, tuned] =
             [&self.untuned, &self.tuned].map(|one| quality::final_metric(self, one.batch_size));
-        if let Some((untuned, tuned)) =
-            untuned.zip(tuned).filter(|_| self.tuned.batch_size != self.untuned.batch_size)
-        {
-            writeln!(f, "Final metric: {tuned} tuned, and {untuned} not tuned.")?;
+        let name = self.metric.as_deref().map_or("metric".into(), printable);
+        match (tuned, untuned.filter(|_| self.tuned.batch_size != self.untuned.batch_size)) {
+            (Some(tuned), Some(untuned)) => {
+                writeln!(f, "Final {name}: {tuned} tuned, and {untuned} not tuned.")?
+            }
+            (Some(own), None) if self.metric.is_some() => writeln!(f, "Final {name}: {own}.")?,
+            _ => {}
         }
         if let Some(sentence) = quality::shortfalls(self) {
             writeln!(f, "{sentence}")?;

@@ -6,7 +6,7 @@ use std::iter::FusedIterator;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::driver::NO_EDGE;
+use super::driver::{Driver, NO_EDGE};
 use super::fetch_timer::FetchTimer;
 use super::handle::Handle;
 use crate::tuning::training::StepsMode;
@@ -51,6 +51,8 @@ impl<S: IntoIterator> BatchSource<AnyIterator> for S {
 }
 
 /// One epoch's batches, each given once and in order. Dropping it early discards the open window.
+///
+/// They end early only in a trial of a batch size that would pass [its bound](crate::Job::beta).
 #[must_use]
 pub struct Batches<'epoch, I> {
     /// `None` once it has ended.
@@ -109,10 +111,14 @@ impl<'epoch, I> Batches<'epoch, I> {
 
     #[cold]
     fn edge(&mut self) {
-        self.next_edge = self
-            .run
-            .and_then(|run| run.with(|driver| driver.edge_of_loop(self.position())))
-            .unwrap_or(NO_EDGE);
+        let edge =
+            |driver: &mut Driver| (driver.edge_of_loop(self.position()), driver.is_given_up());
+        let (next_edge, is_given_up) =
+            self.run.and_then(|run| run.with(edge)).unwrap_or((NO_EDGE, false));
+        self.next_edge = next_edge;
+        if is_given_up {
+            self.end(false);
+        }
     }
 
     #[cold]

@@ -148,6 +148,16 @@ impl Driver {
         self.next_edge
     }
 
+    /// Whether a window's measured steps are going on.
+    pub fn is_profiling(&self) -> bool {
+        self.profiling.is_some()
+    }
+
+    /// Whether the loop is to leave its steps at once.
+    pub fn is_given_up(&mut self) -> bool {
+        self.machine.training(|run, _| run.is_given_up()) == Some(true)
+    }
+
     /// Returns whether the steps were going on, and so whether [`Driver::end_aside`] is to follow.
     pub fn begin_aside(&mut self, step: usize) -> bool {
         let was_among_steps = std::mem::take(&mut self.is_among_steps);

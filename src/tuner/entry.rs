@@ -222,6 +222,12 @@ impl Tuner {
         self.job = job;
     }
 
+    /// The job's latest run that a trainer has described.
+    #[cfg(feature = "cli")]
+    pub(crate) fn latest_described(&self) -> Option<crate::types::record::RunRecord> {
+        lock(&self.journal).as_ref()?.latest_described()
+    }
+
     /// Whether the history holds all that has been trained.
     pub(crate) fn is_recorded(&self) -> bool {
         lock(&self.journal).as_ref().is_none_or(Journal::settle)

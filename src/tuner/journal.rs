@@ -215,6 +215,26 @@ impl Journal {
         self.ask(PATIENCE_WHILE_TRAINING, |ledger| !ledger.is_failing()) == Some(true)
     }
 
+    /// The job's latest run that a trainer has described, if the history answers.
+    #[cfg(feature = "cli")]
+    pub fn latest_described(&self) -> Option<RunRecord> {
+        let job = self.job.clone();
+        let read = move |ledger: &mut Ledger| {
+            ledger.read(PATIENCE_AT_START, |history| history.latest_described(&job))
+        };
+        self.ask(PATIENCE_AT_START, read)?.ok()?
+    }
+
+    /// The current run has moved to the series of `job`, whose other runs are read.
+    #[cfg(feature = "cli")]
+    pub fn move_run(&mut self, run: &RunRecord, job: Job, has_prober: bool) {
+        let stored = StoredJob { series: run.series.clone(), job, has_prober };
+        let read = move |ledger: &mut Ledger| ledger.enter_series(&stored);
+        self.known.runs = self.ask(PATIENCE_WHILE_TRAINING, read).unwrap_or_default();
+        self.known.runs.retain(|other| other.id != run.id);
+        self.known.runs.push(run.clone());
+    }
+
     pub fn records(&self) -> Result<Records> {
         let job = self.job.clone();
         let read = move |ledger: &mut Ledger| {

@@ -239,6 +239,18 @@ impl Ledger {
         self.history.forget_heartbeat(run).unwrap_or_else(|error| self.warn(&error));
     }
 
+    /// Stores a job that has changed since its run began. Returns the runs of its series, as far as they can be read.
+    #[cfg(feature = "cli")]
+    pub fn enter_series(&mut self, job: &StoredJob) -> Vec<RunRecord> {
+        let mut runs = Vec::new();
+        // The run's next save warns of a history that fails.
+        let _ = self.write(PATIENCE_WHILE_TRAINING, |ledger| {
+            ledger.history.refresh(&job.series, &mut runs)?;
+            ledger.history.exclusively(&ledger.job, || ledger.history.save_job(job))
+        });
+        runs
+    }
+
     /// The stored profile for a run like this, if it can be read.
     pub fn profile(&mut self, run: &RunRecord) -> Option<Profile> {
         self.read(PATIENCE_WHILE_TRAINING, |history| history.profile(run)).ok()

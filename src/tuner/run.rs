@@ -61,8 +61,13 @@ impl Run {
     /// `base`, the learning rate that suits the job's starting size, scaled to this run's size.
     /// The flag `--batch-size` does not change which size that is.
     pub fn learning_rate(&self, base: f64) -> f64 {
-        let reference = self.job.rate_size.unwrap_or(self.job.starting_size());
-        base * self.job.lr_scaling.factor(self.batch_size() as f64 / reference as f64)
+        base * self.job.lr_scaling.factor(self.job.growth_at(self.batch_size()))
+    }
+
+    /// `base`, a count of steps that suits the job's starting size, scaled so that it takes the same samples at this
+    /// run's size. Use it for a warm-up, a decay or an interval. It is 0 only if `base` is.
+    pub fn steps(&self, base: usize) -> usize {
+        ((base as f64 / self.job.growth_at(self.batch_size())).round() as usize).max(base.min(1))
     }
 
     /// The run's number within its job, from 1, as in the CSV files.

@@ -3,6 +3,8 @@
 use super::driver::Driver;
 use crate::device::node_reports::NodeUsage;
 use crate::types::framework::{Precision, Trainer};
+use crate::types::job::Job;
+use crate::types::reading::Position;
 use crate::types::record::Outcome;
 use crate::types::units::Watts;
 
@@ -22,8 +24,66 @@ impl Driver {
         self.set_ranks(ranks);
     }
 
-    pub fn describe(&mut self, trainer: Option<Trainer>, precision: Option<Precision>) {
-        self.tell(|run, _| run.describe(trainer, precision));
+    /// Goes on as a run at the starting size of `job`, which has another size or goal, unless the run has trained.
+    pub fn correct(&mut self, job: Job) {
+        self.set_job(job.clone());
+        let series = self.machine.series();
+        let Some(record) = self.machine.training(|run, _| run.record_in(series)).flatten() else {
+            return;
+        };
+        self.journal.move_run(&record, job, self.machine.planner().has_prober);
+        let (profile, ranks) = (self.journal.profile(&record), record.ranks.unwrap_or(1));
+        self.machine.resize(record, profile, self.monitor.state());
+        self.set_ranks(ranks);
+    }
+
+    /// The job of this run and of the recurrence's later ones.
+    pub fn set_job(&mut self, job: Job) {
+        self.machine.set_job(job);
+    }
+
+    pub fn describe(
+        &mut self,
+        trainer: Option<Trainer>,
+        precision: Option<Precision>,
+        local: Option<usize>,
+    ) {
+        self.tell(|run, _| run.describe(trainer, precision, local));
+    }
+
+    /// Ends an epoch with a metric that the command has printed. It cannot be told to stop at a target.
+    pub fn end_printed_epoch(&mut self, metric: f64) {
+        self.tell(|run, actions| {
+            run.leave_end_to_script();
+            run.begin_epoch(actions)
+        });
+        // Only a loader's length is refused, and none is known here.
+        let _ = self.end_epoch(Some(metric));
+    }
+
+    /// Whether this metric, at this place in the open epoch, ends the schedule below its tolerance.
+    pub fn would_end_below(&mut self, at: Position, metric: f64) -> bool {
+        self.machine.training(|run, _| run.would_end_below(at, metric)) == Some(true)
+    }
+
+    /// Stops a trial that has passed its ceiling, in a command that tells of no steps.
+    pub fn check_ceiling(&mut self) {
+        let now = self.monitor.peek();
+        if self.machine.training(|run, _| run.has_passed_ceiling(&now)) == Some(true) {
+            self.cut_short(Outcome::StoppedEarly);
+        }
+    }
+
+    /// The script has trained all that it will, so the run is judged as it stands.
+    pub fn conclude(&mut self) {
+        if let Some(outcome) = self.machine.training(|run, _| run.verdict()).flatten() {
+            self.cut_short(outcome);
+        }
+    }
+
+    /// Whether the run has ended with no model by the tuner's own doing, and another will follow.
+    pub fn is_rejected(&self) -> bool {
+        self.machine.is_rejected()
     }
 
     pub fn expect_settings(&mut self) {

@@ -10,6 +10,7 @@ use super::fetch_timer::FetchTimer;
 use super::handle::Handle;
 use crate::types::error::Result;
 use crate::types::reading::Position;
+use crate::types::record::Outcome;
 
 pub struct Steps<'run, I> {
     /// `None` once they have ended.
@@ -44,8 +45,14 @@ impl<'run, I> Steps<'run, I> {
 
     #[cold]
     fn edge(&mut self) {
-        self.next_edge =
-            self.run.with(|driver| driver.edge_of_loop(position(self.run))).unwrap_or(NO_EDGE);
+        let edge =
+            |driver: &mut Driver| (driver.edge_of_loop(position(self.run)), driver.is_given_up());
+        let (next_edge, is_given_up) = self.run.with(edge).unwrap_or((NO_EDGE, false));
+        self.next_edge = next_edge;
+        if is_given_up {
+            self.end(false);
+            self.run.with(|driver| driver.cut_short(Outcome::StoppedEarly));
+        }
     }
 
     #[cold]

@@ -52,6 +52,7 @@ impl Planner {
             is_probe: plan.is_probe,
             samples,
             tolerance: job.tolerance,
+            metric: job.metric.clone(),
             // The size of a repeat is the user's own choice, so its model is not judged.
             reference_metric: policy::reference_metric(job, runs).filter(|_| job.repeat.is_none()),
             start_size: job.starting_size(),

@@ -76,6 +76,23 @@ impl Recurrence {
         &self.setup.job
     }
 
+    pub fn set_job(&mut self, job: Job) {
+        self.training(|run, _| run.set_job(job.clone()));
+        self.setup.job = job;
+    }
+
+    /// Whether the current run has no model to keep, by the tuner's own doing, and another can follow.
+    pub fn is_rejected(&self) -> bool {
+        let is_ours = |run: &RunRecord| {
+            run.outcome.is_some_and(|outcome| {
+                outcome == Outcome::StoppedEarly
+                    || (run.batch_size != run.start_size
+                        && (run.gave_a_model() || run.has_missed()))
+            })
+        };
+        !self.is_last_run && !self.keeps_model() && self.record().is_some_and(is_ours)
+    }
+
     /// The training cannot be started again, so the current run ends the recurrence.
     pub fn allow_no_more_runs(&mut self) {
         self.is_last_run = true;
@@ -224,6 +241,10 @@ impl Recurrence {
             _ if is_too_large && self.setup.job.varies_size() => {
                 Conclusion::Continue { keeps_model: false }
             }
+            // A script may well fail when its batches end early.
+            _ if training.is_given_up() && !training.is_cancelled => {
+                Conclusion::Continue { keeps_model: false }
+            }
             _ if may_fall_back => Conclusion::FallBack,
             _ => Conclusion::Failed,
         }
@@ -231,8 +252,11 @@ impl Recurrence {
 
     /// Whether the current run's model is one to save, if the run ended now.
     pub fn keeps_model(&self) -> bool {
+        let is_given_up =
+            matches!(&self.current, Some(Current::Training(run)) if run.is_given_up());
         self.record().is_some_and(|run| {
             !run.is_probe
+                && !is_given_up
                 && !run.is_short_of_tolerance()
                 && (run.outcome.is_none()
                     || run.gave_a_model()

@@ -20,9 +20,9 @@ pub struct RunUsage {
     earlier_untuned: (Usage, Usage),
     last_epoch_end: Mark,
     latest_epochs: LatestEpochs,
-    /// The time at the first step, and how long the card had been shared by then.
-    first_step: Option<(Seconds, Seconds)>,
-    /// In a run by steps, the mean steps between two reports. Otherwise 1.
+    /// The mark at the first step, and how long the card had been shared by then.
+    first_step: Option<(Mark, Seconds)>,
+    /// In a run by steps, the mean steps between two reports. Otherwise 1, unless the epoch was cut short.
     epoch_units: f64,
 }
 
@@ -41,13 +41,13 @@ impl RunUsage {
     }
 
     pub fn begin_steps(&mut self, now: &Reading) {
-        self.first_step.get_or_insert((now.mark.time, now.device.shared_time));
+        self.first_step.get_or_insert((now.mark.clone(), now.device.shared_time));
     }
 
     /// Whether another process has used the card for enough of the run to spoil its figures.
     pub fn was_shared(&self, now: &Reading) -> bool {
-        self.first_step.is_some_and(|(time, shared_time)| {
-            now.device.shared_time - shared_time > (now.mark.time - time) * MOST_SHARED
+        self.first_step.as_ref().is_some_and(|(mark, shared_time)| {
+            now.device.shared_time - *shared_time > (now.mark.time - mark.time) * MOST_SHARED
         })
     }
 
@@ -88,7 +88,7 @@ impl RunUsage {
         let step_count = steps.map_or(0, |steps| steps.end.step);
         let all_steps = run.steps.unwrap_or(0) + step_count;
         (run.epochs, run.steps) = (run.epochs + 1, Some(all_steps));
-        if run.is_by_steps() && is_whole {
+        if run.is_by_steps() && is_whole && all_steps > 0 {
             self.epoch_units = all_steps as f64 / run.epochs as f64;
             run.samples = Some((all_steps / run.epochs).max(1).saturating_mul(run.batch_size));
         }
@@ -107,6 +107,10 @@ impl RunUsage {
             if is_whole {
                 self.note_epoch(run, profiler, steps, rest.plus(steps.aside), &now.device);
             }
+        } else if is_whole && all_steps == 0 && !now.device.has_missed(usage) {
+            // A command that tells of no steps is known only as a whole.
+            let mean = Some(run.usage.scaled(1.0 / run.epochs as f64));
+            (run.epoch_usage, run.untuned_epoch_usage) = (mean, mean);
         }
         let device_energy = now.mark.device_energy_since(&self.last_epoch_end).unwrap_or_default();
         self.last_epoch_end = now.mark;
@@ -176,7 +180,24 @@ impl RunUsage {
         }
     }
 
-    /// Moves the latest epochs along the surface, to the chosen configuration and to the user's own.
+    /// What the next epoch would take in the chosen configuration.
+    pub fn next_epoch(&self, profiler: &Profiler) -> Option<Usage> {
+        let effect = |point| profiler.experiment.effect(point).0;
+        let next = self.latest_epochs.next(|point| effect(profiler.chosen()).less(effect(point)));
+        Some(next?.scaled(self.epoch_units))
+    }
+
+    /// The open epoch is ended after this share of its steps.
+    pub fn cut_epoch(&mut self, share: f64) {
+        self.epoch_units = 1.0 / share;
+    }
+
+    /// What the run has taken since its first step, apart from long pauses.
+    pub fn since_first_step(&self, run: &RunRecord, now: &Mark) -> Option<Usage> {
+        Some(now.since(&self.first_step.as_ref()?.0).less(run.paused.unwrap_or(Usage::ZERO)))
+    }
+
+    /// Moves the epochs along the surface, to the chosen configuration and to the user's own.
     pub fn estimate_epoch(&self, run: &mut RunRecord, profiler: &Profiler) {
         let experiment = &profiler.experiment;
         let (chosen, (time_variance, draw_variance)) = experiment.effect(profiler.chosen());

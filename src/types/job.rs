@@ -37,6 +37,12 @@ pub struct Job {
     pub(crate) tolerance: Option<f64>,
     /// For the tolerance. A target has its own direction.
     pub(crate) lower_is_better: bool,
+    /// Whether a flag has said that a lower metric is better, or a higher one.
+    pub(crate) stated_direction: Option<bool>,
+    /// The metric's name, where the launcher knows it. Its direction is then certain.
+    pub(crate) metric: Option<String>,
+    /// The batch over the size that the command is given: its devices times its accumulated parts.
+    pub(crate) parts: usize,
     pub(crate) budget: Option<Budget>,
     /// A batch size and a seed.
     pub(crate) repeat: Option<(usize, u64)>,
@@ -73,6 +79,9 @@ impl Job {
             target: None,
             tolerance: None,
             lower_is_better: false,
+            stated_direction: None,
+            metric: None,
+            parts: 1,
             budget: None,
             repeat: None,
             batch_sizes: None,
@@ -178,7 +187,8 @@ impl Job {
         Job { max_slowdown: Some(factor), ..self }
     }
 
-    /// Stops a run before it costs `beta` times the best one. The default is 2.
+    /// Stops a trial before it costs `beta` times a run at the best size, in the middle of an epoch if need be.
+    /// The default is 2.
     pub fn beta(self, beta: f64) -> Job {
         Job { beta, ..self }
     }
@@ -245,6 +255,11 @@ impl Job {
             sizes.get(sizes.len().saturating_sub(1) / 2).copied()
         };
         self.start.or_else(middle).unwrap_or(0)
+    }
+
+    /// A batch size over the one that the program's learning rate and counts of steps are written for.
+    pub(crate) fn growth_at(&self, batch_size: usize) -> f64 {
+        batch_size as f64 / self.rate_size.unwrap_or(self.starting_size()) as f64
     }
 
     /// The sizes that a run may take, smallest first.
@@ -360,6 +375,44 @@ impl Job {
                  start at one of those."
             )
         })
+    }
+}
+
+/// What the launcher learns of a job from its script.
+#[cfg(feature = "cli")]
+impl Job {
+    pub(crate) fn with_metric(self, name: &str, lower_is_better: bool) -> Job {
+        Job {
+            metric: Some(name.to_owned()),
+            target: self.target.map(|target| Target { lower_is_better, ..target }),
+            lower_is_better: lower_is_better && self.tolerance.is_some(),
+            ..self
+        }
+    }
+
+    /// The job of a script that has this batch size by itself.
+    pub(crate) fn starting_at(mut self, size: usize) -> Job {
+        self.batch_sizes = self.batch_sizes.filter(|_| !self.takes_scripts_size);
+        self.batch_sizes
+            .iter_mut()
+            .filter(|all| !all.contains(&size))
+            .for_each(|all| all.push(size));
+        Job { start: Some(size), rate_size: None, ..self }
+    }
+
+    /// The job whose sizes, as the user has given them, are each one of this many parts of the batch.
+    pub(crate) fn in_parts(self, parts: usize) -> Job {
+        let whole = |size: usize| (size / self.parts).saturating_mul(parts);
+        Job {
+            start: Some(whole(self.starting_size())),
+            batch_sizes: self
+                .batch_sizes
+                .as_ref()
+                .map(|all| all.iter().map(|&size| whole(size)).collect()),
+            rate_size: None,
+            parts,
+            ..self
+        }
     }
 }
 

@@ -7,6 +7,7 @@ pub mod event;
 pub mod framework;
 pub mod goal;
 pub mod job;
+pub mod metric;
 pub mod options;
 pub mod reading;
 pub mod reason;

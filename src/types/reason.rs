@@ -36,10 +36,6 @@ pub enum Reason {
     CheckingReference,
     WrongDirection,
     NoisyMetric,
-    NextStep {
-        from: usize,
-    },
-    WithinTolerance,
     /// As it was read from a history or a file.
     Stored(String),
 }
@@ -80,9 +76,7 @@ impl fmt::Display for Reason {
                 "the size that was chosen has failed, so the starting size is used"
             }
             Reason::Repeat => "a repeat of an earlier run",
-            Reason::LearningReference => {
-                "the starting size's final metric and its spread are not known yet"
-            }
+            Reason::LearningReference => "the starting size's final metric is not known yet",
             Reason::CheckingReference => {
                 "a check of the starting size's final metric, since the data may have changed"
             }
@@ -91,12 +85,6 @@ impl fmt::Display for Reason {
             }
             Reason::NoisyMetric => {
                 "the final metric varies too much between runs to judge another size. Raise the tolerance"
-            }
-            Reason::NextStep { from } => {
-                &format!("a trial: it is one step on from {from}, and likely to be cheaper")
-            }
-            Reason::WithinTolerance => {
-                "the cheapest size that is known to end within the tolerance"
             }
             Reason::Stored(text) => text,
         };

@@ -14,6 +14,8 @@ use super::warning::{WarningKind, WarningKinds};
 
 /// Policies look at the metric curves of this many of the latest runs.
 pub const CURVES_KEPT: usize = 48;
+/// Two sizes take the same samples up to this share, since their last batches are not full.
+pub const ROUNDING_OF_STEPS: f64 = 0.05;
 /// A configuration that has failed is left out for this many runs.
 const CHOICES_KEPT: usize = 8;
 /// A loop that waits for data for this share of its steps' time is bound by its input.
@@ -126,7 +128,7 @@ pub struct RunRecord {
     pub cost: Option<f64>,
     /// What came before the first step, such as building the model.
     pub start_up: Option<Usage>,
-    /// What one more epoch would take, free of start-up and profiling.
+    /// What an epoch would take on average, free of start-up and profiling.
     pub epoch_usage: Option<Usage>,
     /// What one epoch would take untuned.
     pub untuned_epoch_usage: Option<Usage>,
@@ -154,6 +156,10 @@ pub struct RunRecord {
     pub padding_share: Option<f64>,
     pub precision: Option<Precision>,
     pub trainer: Option<Trainer>,
+    /// The name of its metric, where the launcher knows it.
+    pub metric: Option<String>,
+    /// The size of one batch on one device, as a trainer that was attached to had it.
+    pub local_batch_size: Option<usize>,
     /// The devices that it trains on. Formats 1 and 2 lack it.
     pub gpus: Option<usize>,
     /// How many values it has logged.
@@ -171,6 +177,8 @@ pub struct RunRecord {
     pub samples: Option<usize>,
     /// The metric after each epoch that reported one, as (epoch, metric).
     pub curve: Vec<(usize, f64)>,
+    /// What the steps of each of those epochs took.
+    pub step_times: Vec<Seconds>,
     /// False once the measurements failed, so that no policy learns from them.
     pub is_reliable: bool,
     /// The kinds of those raised during the run.
@@ -361,6 +369,8 @@ impl RunRecord {
             padding_share: None,
             precision: None,
             trainer: None,
+            metric: None,
+            local_batch_size: None,
             gpus: None,
             logged: None,
             ranks: None,
@@ -372,6 +382,7 @@ impl RunRecord {
             choices: Choices::default(),
             samples: None,
             curve: Vec::new(),
+            step_times: Vec::new(),
             is_reliable: true,
         }
     }

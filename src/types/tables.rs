@@ -165,6 +165,8 @@ table!(
         field!("padding_share", padding_share).result().since(3),
         field!("precision", precision).result().since(3),
         field!("trainer", trainer).result().since(3),
+        field!("metric_name", metric).result().since(4),
+        field!("local_batch_size", local_batch_size).result().since(4),
         field!("logged", logged).stored_only().since(3),
     ]
 );

@@ -161,31 +161,58 @@ impl WarningKinds {
 }
 
 /// A fault that the state machine finds.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Notice {
     SecondLoader,
-    LoaderLength { given: usize, expected: usize, batch_size: usize },
-    ShortEpoch { steps: usize, fewest: usize },
+    LoaderLength {
+        given: usize,
+        expected: usize,
+        batch_size: usize,
+    },
+    ShortEpoch {
+        steps: usize,
+        fewest: usize,
+    },
     Throttled,
     Shared,
     NoDraw,
     LimitIgnored,
-    BelowTolerance { batch_size: usize, metric: f64, reference: f64, is_last_run: bool },
-    BudgetSpent { run: u64, batch_size: usize, metric: f64 },
-    DefaultCap { epochs: usize },
+    BelowTolerance {
+        name: Option<String>,
+        batch_size: usize,
+        metric: f64,
+        reference: f64,
+        is_last_run: bool,
+    },
+    BudgetSpent {
+        run: u64,
+        batch_size: usize,
+        metric: f64,
+    },
+    DefaultCap {
+        epochs: usize,
+    },
     FrequentReports,
-    NoMetric,
-    NoSteps { batch_size: usize },
-    OtherTask { share: f64 },
+    NoMetric {
+        name: Option<String>,
+    },
+    NoSteps {
+        batch_size: usize,
+    },
+    OtherTask {
+        share: f64,
+    },
     ResumedByScript,
-    FarPastTarget { metric: f64 },
+    FarPastTarget {
+        metric: f64,
+    },
     WrongDirection,
 }
 
 impl From<Notice> for Warning {
     fn from(notice: Notice) -> Warning {
         match notice {
-            Notice::BelowTolerance { batch_size, metric, reference, is_last_run } => {
+            Notice::BelowTolerance { name, batch_size, metric, reference, is_last_run } => {
                 let next_step = match is_last_run {
                     true => {
                         "This script cannot be started again from here, so there is no model: run it again, and it trains at a size that is trusted."
@@ -194,7 +221,8 @@ impl From<Notice> for Warning {
                 };
                 let message = format!(
                     "the model at batch size {batch_size} is below the tolerance, and is not one to \
-                     keep: it ended at {}, against {} at the starting size. {next_step}",
+                     keep: its {} ended at {}, against {} at the starting size. {next_step}",
+                    name.as_deref().unwrap_or("metric"),
                     figure(metric, 4),
                     figure(reference, 4)
                 );
@@ -235,10 +263,13 @@ impl From<Notice> for Warning {
                  power limit is not tuned. Report only evaluations, and give other figures to \
                  `run.log`.",
             ),
-            Notice::NoMetric => Warning::new(
+            Notice::NoMetric { name } => Warning::new(
                 WarningKind::NoMetric,
-                "the job has a tolerance, but the run reported no metric, so the batch size stays. \
-                 Report the validation metric as it trains.",
+                format!(
+                    "the job has a tolerance, but the run reported no {}, so the batch size stays. \
+                     Evaluate as it trains or after that. With `leanburn run`, --metric names one that it prints.",
+                    name.as_deref().unwrap_or("metric")
+                ),
             ),
             Notice::NoSteps { batch_size } => Warning::new(
                 WarningKind::NoSteps,

@@ -347,7 +347,7 @@ import leanburn
 def fit(run):
     for epoch in run.epochs():
         list(epoch.batches(range(6400 // run.batch_size)))
-        metric = 0.5 + 0.04 * epoch.number - 0.25 * (run.batch_size != 16 and epoch.number > 8)
+        metric = 0.5 + 0.04 * epoch.number - 0.25 * (run.batch_size != 16 and epoch.number > 9)
         epoch.report(metric)
         if epoch.number == 10: break
     if run.keep_model: print(f'{metric:.2f}')
@@ -356,7 +356,7 @@ flags = dict(gpu='sim', tolerance=0.03, batch_size=16, max_epochs=10)
     let site = Site::new();
     let flags = "--tolerance 0.03 --batch-size 16 --max-epochs 10 --recurrences 3";
     let by_launcher = site.python(flags, &format!("{fit}fit(leanburn.connect())")).ok();
-    assert_eq!(column(&site.table("runs"), "batch_size"), ["16", "16", "32", "16"]);
+    assert_eq!(column(&site.table("runs"), "batch_size"), ["16", "32", "16", "16"]);
     let by_train = plain(
         &Site::new(),
         &format!("{fit}for _ in range(3): leanburn.train('job', fit, **flags)"),

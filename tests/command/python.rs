@@ -62,13 +62,13 @@ fn train_calls_its_function_again_until_there_is_a_model() {
 def fit(run):
     for step in run.batches(itertools.count(1)):
         if run.batch_size > 128: raise RuntimeError('CUDA out of memory')
-        if step * run.batch_size % 6400 == 0: run.report(step / 400 if run.batch_size < 128 else 0)
+        if step * run.batch_size % 6400 == 0: run.report(step / 400 if run.batch_size == 64 else 0)
     return run.batch_size
 print([leanburn.train('job', fit, gpu='sim', target=1, batch_size=64, max_steps=2000) for _ in range(4)])";
     let output = plain(&site, source).ok().output;
     let outcomes = column(&site.table("runs"), "outcome");
     assert_eq!(outcomes.iter().filter(|outcome| *outcome == "reached").count(), 4);
-    assert!(outcomes.len() > 4 && !output.contains("128"), "{outcomes:?} {output}");
+    assert!(outcomes.len() > 4 && output == "[64, 64, 64, 64]\n", "{outcomes:?} {output}");
 
     let unreachable = "leanburn.train('job', lambda run: [e.report(0) for e in run.epochs()], gpu='none', target=2, batch_size=8, batch_sizes=[8], max_epochs=1)";
     assert_says(

@@ -88,7 +88,7 @@ fn the_totals_are_the_sums_of_the_rows() {
         assert!(figures(&page, "of which runs with no model")[place] >= sum("outcome", "failed"));
         assert_close(
             figures(&page, "All models, not tuned")[place],
-            7.0 * figures(&page, "One model, not tuned")[place],
+            7.0 * figures(&page, "One model, not tuned")[place] + sum("outcome", "failed"),
             // Each model is held against the readings of its own time, which have noise.
             0.03,
         );
@@ -194,9 +194,9 @@ fn an_unclear_file_is_refused_with_its_line() {
 #[test]
 fn it_says_when_tuning_should_pay() {
     let site = Site::new();
-    let rows = "1,64,200,10,reached,100,20000,20000,counter\n2,512,200,40,stopped_early,175,35000,35000,counter\n3,128,200,10,reached,50,10000,10000,counter";
+    let rows = "1,64,200,10,reached,100,20000,20000,counter\n2,512,200,40,stopped_early,175,35000,35000,counter\n3,128,200,10,reached,50,10000,10000,counter\n4,64,200,10,reached,100,20000,20000,counter";
     site.write("results/job/runs.csv", format!("{HEADER}\n{rows}\n"));
-    // 65 kJ against 40 kJ, and each further model saves 10 kJ.
+    // 85 kJ against 60 kJ, and each further model saves 10 kJ.
     let output = site.leanburn("report").ok().output;
     assert_says(
         &output,

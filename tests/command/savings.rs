@@ -74,7 +74,7 @@ fn runs_that_met_a_lower_maximum_of_epochs_are_spent_and_are_no_part_of_a_model(
 
 #[test]
 fn a_new_start_or_list_of_sizes_keeps_the_saving_and_bounds_the_choice() {
-    let site = after(&["--target 1 --batch-size 32 --recurrences 9"]);
+    let site = after(&["--target 1 --batch-size 32 --recurrences 16"]);
     let saved = || {
         assert_says(report(&site), &["Tuning has saved"]);
         joules(&site, "All models, not tuned") - joules(&site, "Spent in total")
@@ -139,10 +139,9 @@ fn a_job_that_gets_quicker_by_itself_earns_nothing_by_that() {
         "results/job/runs.csv",
         [header + "\n", row(1, 8, 200), row(2, 16, 100), row(3, 16, 10)].concat(),
     );
-    assert_says(
-        report(&site),
-        &["50% less energy and 50% less time than not tuning", "has saved 11 kJ"],
-    );
+    assert_says(report(&site), &["50% less energy and 50% less time than not tuning"]);
+    let saved = joules(&site, "All models, not tuned") - joules(&site, "Spent in total");
+    assert_close(saved, 11_000.0, 0.03);
 }
 
 #[test]
@@ -182,7 +181,7 @@ fn sizes_that_differ_by_luck_are_a_tie_and_show_no_saving() {
 
 #[test]
 fn the_estimates_and_the_json_agree_on_the_choice() {
-    let site = after(&["--target 1 --batch-size 32 --recurrences 6 --eta 1"]);
+    let site = after(&["--target 1 --batch-size 32 --recurrences 12 --eta 1"]);
     let (verdict, rows) = (verdict(&site), site.table("estimates"));
     assert!(verdict["net_energy_change"]["high"].as_f64() < Some(0.0));
     for field in ["chosen", "untuned"] {

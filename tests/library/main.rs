@@ -12,10 +12,13 @@ mod checkpointing;
 mod claims;
 #[path = "../common/mod.rs"]
 mod common;
+#[path = "../../benches/jobs/dice.rs"]
+mod dice;
 mod events;
 mod harmless;
 mod history;
 mod layers;
+mod learning_curves;
 mod micro_batches;
 mod pipeline;
 mod policy;

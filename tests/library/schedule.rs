@@ -45,7 +45,7 @@ fn rise(share: f64) -> f64 {
 }
 
 #[test]
-fn it_learns_the_start_moves_a_step_at_a_time_and_checks_the_start_again() {
+fn it_learns_the_start_tries_another_size_at_once_and_checks_the_start_again() {
     let results = results();
     let mut tuner = open(&results, job());
     // Larger sizes trail at first and catch up, but 128 never does.
@@ -53,7 +53,7 @@ fn it_learns_the_start_moves_a_step_at_a_time_and_checks_the_start_again() {
         rise(share.powf(1.0 + up / 4.0)) - if up > 2.5 { 0.08 } else { 0.0 }
     });
     let sizes: Vec<usize> = models.iter().map(|model| model.0).collect();
-    assert_eq!(sizes[..5], [16, 16, 32, 64, 64]);
+    assert_eq!(sizes[..5], [16, 32, 64, 64, 64]);
     assert!(
         sizes[5..].contains(&16) && sizes.iter().filter(|&&size| size == 64).count() >= 10,
         "{sizes:?}"
@@ -76,12 +76,12 @@ fn a_model_that_ends_below_is_trained_again_at_the_start_and_its_size_is_not_use
     let mut tuner = open(&results, job().lower_is_better());
     let heard = Heard::from(&tuner);
     let models = train(&mut tuner, 15, |up, share| {
-        1.0 - rise(share) + if up > 0.0 && share > 0.9 { 0.05 } else { 0.0 }
+        1.0 - rise(share) + if up != 0.0 && share == 1.0 { 0.05 } else { 0.0 }
     });
     assert!(models.iter().all(|model| model.0 == 16 && model.1 < 0.11), "{models:?}");
     let runs = table(&results, "runs");
     assert_eq!(column(&runs, "outcome"), ["completed"; 16]);
-    assert_eq!(column(&runs, "recurrence")[2..4], ["3", "3"]);
+    assert_eq!(column(&runs, "recurrence")[1..3], ["2", "2"]);
     assert_says(
         heard.warnings().concat(),
         &["batch size 32 is below the tolerance", "trained again"],
@@ -91,7 +91,7 @@ fn a_model_that_ends_below_is_trained_again_at_the_start_and_its_size_is_not_use
         summary.models() == 15 && summary.net_time_change().unwrap().estimate() > 0.02,
         "{summary}"
     );
-    assert_says(tuner.summary().unwrap(), &["1 model ended below the tolerance: run 3."]);
+    assert_says(tuner.summary().unwrap(), &["1 model ended below the tolerance: run 2."]);
     assert_eq!(tuner.summary().unwrap().batch_size(), 16);
 }
 
@@ -109,7 +109,7 @@ fn a_loop_by_steps_that_ends_by_itself_is_told_not_to_keep_a_worse_model() {
         });
         assert_eq!(trained.unwrap(), 16);
     }
-    assert_eq!(told, [(16, true), (16, true), (32, false), (16, true)]);
+    assert_eq!(told, [(16, true), (32, false), (16, true), (16, true)]);
 }
 
 #[test]

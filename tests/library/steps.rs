@@ -95,3 +95,52 @@ fn a_tolerance_by_steps_claims_what_it_saved_though_the_last_report_comes_early(
         "{summary} {truth}"
     );
 }
+
+#[test]
+fn a_schedule_of_fixed_data_claims_what_it_saved_however_many_reports_it_has() {
+    for jitter in [0, 37] {
+        let results = results();
+        let job = Job::new("job").batch_sizes([16, 64]).start_at(16).tolerance(0.1);
+        let mut tuner = simulated(&results, job).power_control(PowerControl::Off);
+        for model in 0..5 {
+            let trained = tuner.train(|run| {
+                for step in run.batches(1..=192_000 / run.batch_size()) {
+                    if step % (500 + model * jitter) == 0 {
+                        run.report(0.9)?;
+                    }
+                }
+                Ok(run.report(0.9)?)
+            });
+            trained.unwrap();
+        }
+        let (summary, runs) = (tuner.summary().unwrap(), table(&results, "runs"));
+        let (own, tuned) = (runs[0].number("time_s"), runs[4].number("time_s"));
+        let (claim, truth) =
+            (summary.net_time_change().unwrap(), summary.spent().time().0 / own / 5.0 - 1.0);
+        assert!(
+            claim.high() < -0.2 && (claim.estimate() - truth).abs() < 0.03,
+            "{truth} {summary}"
+        );
+        assert!(
+            (summary.per_model().unwrap().time().0 / tuned - 1.0).abs() < 0.03,
+            "{tuned} {summary}"
+        );
+    }
+}
+
+#[test]
+fn a_trial_that_reports_only_at_its_end_is_not_stopped_there() {
+    let results = results();
+    let job = Job::new("job").batch_sizes([512, 1024]).start_at(512).tolerance(0.1).beta(1.5);
+    let mut tuner = simulated(&results, job).power_control(PowerControl::Off);
+    for _ in 0..2 {
+        let trained = tuner.train(|run| {
+            run.batches(0..10_240_000 / run.batch_size()).for_each(drop);
+            Ok(run.report(0.9)?)
+        });
+        trained.unwrap();
+    }
+    let runs = table(&results, "runs");
+    assert_eq!(column(&runs, "batch_size"), ["512", "1024"]);
+    assert_eq!(column(&runs, "outcome"), ["completed"; 2]);
+}

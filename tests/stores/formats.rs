@@ -139,7 +139,7 @@ fn a_migration_of_sqlite_that_is_killed_half_way_changes_nothing() {
     history.execute_batch("COMMIT").unwrap();
     assert_eq!(format(), 1);
     assert_opens_whole(&site, &folder_of(1).join("sqlite"));
-    assert_eq!(format(), 3);
+    assert_eq!(format(), 4);
 }
 
 #[test]
@@ -175,7 +175,7 @@ fn a_migration_of_postgresql_needs_the_owner_and_survives_a_kill() {
     guest.python("", "import leanburn; leanburn.connect().log('loss', 1)").ok();
     assert_eq!(server.count("logs"), 1);
     assert!(
-        server.count("format WHERE version = 3") == 1
+        server.count("format WHERE version = 4") == 1
             && indexes() == 1
             && server.count("runs") >= runs + 2
     );

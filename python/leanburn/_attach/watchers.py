@@ -15,11 +15,9 @@ from .._client.loop import Loop
 from .._client.patches import wrapped
 
 # Every save of tensors passes through one of these, however the script has imported it.
-_SAVERS = {
-    "torch.serialization": "_save",
-    "safetensors.torch": "serialize_file",
-    "torch.distributed.checkpoint": "save",
-}
+_SAVERS = {"safetensors.torch": "serialize_file", "torch.distributed.checkpoint": "save"}
+# `torch.save` writes inside this context, which is watched from before it empties the file.
+_WRITER = "torch.serialization", "_open_zipfile_writer"
 
 
 def torch_gpus() -> list[int]:
@@ -51,19 +49,31 @@ def saves(around: Callable[[], contextlib.AbstractContextManager[None]], *others
     """Has each save of tensors run inside `around()`, or else each call of the `others`."""
     is_ours = on_this_thread()
 
-    def save(native: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    @contextlib.contextmanager
+    def watched() -> Iterator[None]:
         stack = contextlib.ExitStack()
         with Contained():
             stack.enter_context(around() if is_ours() else contextlib.nullcontext())
         try:
-            return native(*arguments, **options)
+            yield
         finally:
             with Contained():
                 stack.close()
 
+    def save(native: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+        with watched():
+            return native(*arguments, **options)
+
+    @contextlib.contextmanager
+    def write(native: Callable[..., Any], /, *arguments: Any, **options: Any) -> Iterator[Any]:
+        with watched(), native(*arguments, **options) as writer:
+            yield writer
+
     with contextlib.ExitStack() as patches:
         for owner, name in others or [(sys.modules.get(module), name) for module, name in _SAVERS.items()]:
             patches.enter_context(wrapped(owner, name, save))
+        if not others:
+            patches.enter_context(wrapped(sys.modules.get(_WRITER[0]), _WRITER[1], write))
         yield
 
 

@@ -22,6 +22,7 @@ class Keywords:
         keep: Sequence[str] | str | None = None,
         tolerance: float | None = None,
         target: float | None = None,
+        metric: str | None = None,
         lower_is_better: bool | None = None,
         budget: str | None = None,
         batch_sizes: Sequence[int] | str | None = None,

@@ -59,6 +59,16 @@ def is_launched() -> bool:
     return "LEANBURN_SOCKET" in os.environ and "LEANBURN_TOKEN" in os.environ
 
 
+def planned_sizes() -> tuple[int, int, Plan] | None:
+    """The job's starting size and this run's, with the plan, if a trainer's size is ours to set."""
+    given = json.loads(os.environ.get("LEANBURN_RUN", "{}"))
+    is_free = given.get("resize") and _joined is None and _inherited(os.environ["LEANBURN_TOKEN"]) is None
+    if not (is_free and _is_on_one_node()):
+        return None
+    start, size = given["resize"]
+    return start, size, Plan.of_answer(given["settings"])
+
+
 def joined(framework: Framework) -> Loop:
     """The loop of this process, which is made at the first call."""
     global _joined
@@ -72,7 +82,7 @@ def joined(framework: Framework) -> Loop:
 
 @contextlib.contextmanager
 def attached(
-    framework: Framework, give_way: Callable[[], None] | None = None, *, is_alone: bool = False
+    framework: Framework, give_way: Callable[[], None] | None = None, *, is_alone: bool = False, resizes: bool = False
 ) -> Iterator[Loop]:
     """Gives a run to one training of a script that knows nothing of leanburn, or raises `Error`.
 
@@ -90,7 +100,7 @@ def attached(
     if not is_alone and ranks.count > 1 and not _have_all_come(ranks):
         raise Error("not every rank is attached to.")
     session = Session(framework, ranks, _Launcher(address))
-    settings = session.connect(address, token, is_attached=True) or {}
+    settings = session.connect(address, token, attached=True, resizes=resizes) or {}
     loop, earlier_error, is_open = Loop(session, Plan.of_answer(settings)), id(last_uncaught()), True
 
     def end() -> None:

@@ -13,7 +13,7 @@ from typing import Any
 from .errors import Error, is_interrupt, is_out_of_memory, warn, watch_unwinding
 from .link import Answer
 from .micro_batch_size import MicroBatchSize
-from .plan import Plan
+from .plan import Goal, Plan
 from .ranks import EndedError
 from .session import Session
 from .settings import DETERMINISM, MICRO_BATCH_SIZE, Settings
@@ -140,6 +140,9 @@ class Loop:
                     break
                 if step == stop:
                     stop, asked_at = steps.reach()
+                    if steps.is_given_up:
+                        self._next_epoch(by_steps=True)
+                        break
             if steps is not None:
                 steps.finish()
         except GeneratorExit:
@@ -181,11 +184,24 @@ class Loop:
         if (steps := self._steps) is not None:
             steps.add_wait(seconds)
 
-    def take_trainer(self, name: str, batch_size: int | None) -> None:
-        """Tells the command which library's trainer owns the loop, and at which batch size."""
+    def take_trainer(self, batch_size: int | None, **facts: object) -> None:
+        """Tells the command of the trainer that owns the loop. Its metric's direction may change the goal."""
         if batch_size and batch_size != self.plan.batch_size:
             self.plan = dataclasses.replace(self.plan, batch_size=batch_size)
-        self.describe(trainer=name, batch_size=self.plan.batch_size)
+        answer = self._session.lead("describe", waits=False, batch_size=self.plan.batch_size, **facts)
+        if answer and answer.get("goal"):
+            self.plan = dataclasses.replace(self.plan, goal=Goal(**answer["goal"]))
+
+    def on_rejection(self, clean_up: Callable[[], None]) -> None:
+        self._session.before_leaving = clean_up
+
+    def has_metric(self) -> bool:
+        return self._metric is not None
+
+    def conclude(self) -> None:
+        """Has a trainer's run judged. Every rank waits for that, since the script may be ended here."""
+        with self._session.lock, contextlib.suppress(EndedError):
+            self._session.share("report", lambda: self._session.lead("conclude") or {})
 
     def describe(self, **facts: object) -> None:
         self._session.lead("describe", waits=False, **facts)
@@ -230,9 +246,9 @@ class Loop:
             finally:
                 self._count_saves(-1)
 
-    def note_activity(self, activity: str) -> None:
+    def note_activity(self, activity: str, *, saves: bool = False) -> None:
         """Tells the report what the open pause has held, since it began or since the last call."""
-        self._session.lead("activity", waits=False, was=activity)
+        self._session.lead("activity", waits=False, was=activity, saves=saves)
 
     def usage(self) -> Usage:
         answer = self._session.ask("usage")
@@ -342,7 +358,7 @@ class Loop:
         with self._session.lock:
             was_saving, self._saves = self._saves > 0, self._saves + change
             if was_saving != (self._saves > 0):
-                self.note_activity("checkpoint" if was_saving else "evaluation")
+                self.note_activity("checkpoint" if was_saving else "evaluation", saves=not was_saving)
 
     def _begin_steps(self) -> tuple[Steps, int, float] | None:
         with self._session.lock:

@@ -37,6 +37,9 @@ class Plan:
     start_batch_size: int | None = None
     micro_batch_size: int | None = None
     learning_rate_factor: float = 1.0
+    steps_factor: float = 1.0
+    metric: str | None = None
+    """Its name, if the user has given one."""
     max_epochs: int = _DEFAULT_EPOCHS
     has_default_epochs: bool = True
     max_steps: int | None = None
@@ -60,16 +63,21 @@ class Plan:
         sign = -1.0 if flags.get("lower_is_better") else 1.0
         target = sign * float(flags["target"]) if "target" in flags else None
         goal = Goal(sign, target) if "target" in flags or "tolerance" in flags else None
+        given["metric"] = flags.get("metric")
         return Plan(**given, start_batch_size=size, has_default_epochs="max_epochs" not in flags, goal=goal)
 
     def filled_from(self, flags: dict[str, Any]) -> Plan:
         """This plan, with the sizes and bounds of `flags` where it has none of its own."""
         own = Plan.of_flags(flags)
-        names = ("batch_size", "start_batch_size", "micro_batch_size", "max_steps")
+        names = ("batch_size", "start_batch_size", "micro_batch_size", "max_steps", "metric")
         filled: dict[str, Any] = {name: getattr(own, name) for name in names if getattr(self, name) is None}
         if self.has_default_epochs:
             filled |= {"max_epochs": own.max_epochs, "has_default_epochs": own.has_default_epochs}
         return dataclasses.replace(self, **filled)
+
+    def steps(self, base: int) -> int:
+        """A count of steps at the starting size, as one that takes the same samples at this size."""
+        return max(int(base * self.steps_factor + 0.5), min(base, 1))
 
     def as_answer(self) -> Answer:
         return dataclasses.asdict(self)
@@ -81,4 +89,5 @@ class Plan:
     def untuned(self) -> Plan:
         """The plan for another try at the user's own batch size."""
         goal = self.goal and dataclasses.replace(self.goal, least=None)
-        return dataclasses.replace(self.afresh(), batch_size=self.start_batch_size, learning_rate_factor=1.0, goal=goal)
+        unscaled = dataclasses.replace(self.afresh(), learning_rate_factor=1.0, steps_factor=1.0)
+        return dataclasses.replace(unscaled, batch_size=self.start_batch_size, goal=goal)

@@ -6,10 +6,11 @@ all ranks still get the same answers, which rank 0 then makes up.
 
 from __future__ import annotations
 
+import contextlib
 import os
+import sys
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any, Protocol
 
 from .errors import warn
@@ -33,7 +34,7 @@ class Framework(Protocol):
     def free_memory(self) -> None: ...
     def is_deterministic(self) -> bool: ...
     def is_loader_worker(self) -> bool: ...
-    def watch(self, loop: Any, stack: ExitStack, /) -> None: ...
+    def watch(self, loop: Any, stack: contextlib.ExitStack, /) -> None: ...
 
 
 class Host(Protocol):
@@ -55,6 +56,8 @@ class Session:
         self._links: list[Link] = []
         self._is_over = False
         self._ending = threading.Lock()
+        self.before_leaving: Callable[[], None] = lambda: None
+        """It is called when the command is about to end a script whose model is not to be kept."""
 
     def is_ours(self) -> bool:
         """A forked loader worker has a copy of the session, and must keep off it."""
@@ -69,12 +72,12 @@ class Session:
             self._process, self.lock, self._ending = os.getpid(), threading.RLock(), threading.Lock()
         self.ranks = ranks
 
-    def connect(self, address: str, token: str, *, is_attached: bool = False) -> Answer | None:
+    def connect(self, address: str, token: str, **kind: bool) -> Answer | None:
         """Says hello, and returns the run's settings."""
         # An earlier link stays open, since rank 0's leaving would end the run.
         self._links.append(Link(address))
         place = {"rank": self.ranks.rank, "ranks": self.ranks.count}
-        return self.ask("hello", protocol=PROTOCOL, token=token, attached=is_attached, **place)
+        return self.ask("hello", protocol=PROTOCOL, token=token, **kind, **place)
 
     def ask(self, kind: str, **fields: object) -> Answer | None:
         """Makes a request of this rank's own, from any thread. The answer is None if there is no command."""
@@ -82,7 +85,10 @@ class Session:
             return None
         is_follower = self.ranks.rank > 0 and self.ranks.can_share()
         try:
-            return self._links[-1].ask(kind, fields, _FOLLOWERS_PATIENCE if is_follower else PATIENCE)
+            answer = self._links[-1].ask(kind, fields, _FOLLOWERS_PATIENCE if is_follower else PATIENCE)
+            if answer.get("leave"):
+                self._leave()
+            return answer
         except LostError as error:
             self.give_up(str(error))
             return None
@@ -195,6 +201,15 @@ class Session:
             for link in self._links:
                 link.close()
             self._host.clean_up(is_lost=False)
+
+    def _leave(self) -> None:
+        """Waits to be killed. Even with the command lost, the script must not go on to publish its model."""
+        with contextlib.suppress(Exception):
+            self.before_leaving()
+            sys.stdout.flush()
+        with contextlib.suppress(LostError):
+            self._links[-1].ask("leave", {}, PATIENCE)
+        os._exit(1)
 
     def _named(self, channel: str) -> str:
         """Every channel but the one between the runs belongs to one run."""

@@ -45,7 +45,7 @@ class Steps:
         self._channel = f"steps/{number}"
         self.done = 0
         """The batches that have been fetched. The loop sets it."""
-        self.is_open = False
+        self.is_open = self.is_given_up = False
         self._has_ended = self._is_finished = False
         self._asides = self._told = 0
         self._edge, self._next_timed = sys.maxsize, 1
@@ -53,7 +53,7 @@ class Steps:
         self._began_at, self._other_waits = perf_counter(), 0.0
 
     def take(self, source: Iterable[Batch_co]) -> Iterator[Batch_co]:
-        """Gives every batch of `source`, even if the measuring is ended early."""
+        """Gives every batch of `source`, even if the measuring is ended early, unless the run is given up."""
         step, (stop, asked_at) = 0, self.begin()
         try:
             for batch in source:
@@ -63,6 +63,8 @@ class Steps:
                 yield batch
                 if step == stop:
                     stop, asked_at = self.reach()
+                    if self.is_given_up:
+                        break
             self.finish()
         except GeneratorExit:
             if self.is_open:
@@ -175,5 +177,6 @@ class Steps:
 
     def _decide(self, ask: Callable[[], Answer | None]) -> None:
         """Takes the next edge, and the values until then, from the command."""
-        edge = self._settings.decide(ask).get("next_edge")
+        answer = self._settings.decide(ask)
+        edge, self.is_given_up = answer.get("next_edge"), bool(answer.get("given_up"))
         self._edge = sys.maxsize if edge is None else int(edge)

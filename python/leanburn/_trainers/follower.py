@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import itertools
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,7 +13,7 @@ from typing import Any, NamedTuple
 from .._attach import frameworks, watchers
 from .._attach.optimizer_steps import PLAIN_LOOP
 from .._client import launcher
-from .._client.errors import Contained, Error, warn
+from .._client.errors import Contained, Error, last_uncaught, warn
 from .._client.loop import Loop
 from .._client.settings import MICRO_BATCH_SIZE
 from .._start import tuned_loop
@@ -29,9 +31,13 @@ class Training(NamedTuple):
     """Each size is None if its loader does not tell."""
     steps: int | None
     is_resumed: bool
+    metric: str
+    """The one that the trainer goes by."""
     lower_is_better: bool
     are_sizes_searched: bool = False
     """Whether the trainer chooses them by itself, so that they may differ from the user's arguments."""
+    resizing: dict[str, object] | None = None
+    """What the launcher is told of a batch size that is its to set."""
 
 
 class Follower:
@@ -44,7 +50,16 @@ class Follower:
         self._is_attached = job is None
         with contextlib.ExitStack() as stack:
             self.loop = loop = _attach(stack, training) if job is None else _join(stack, job, flags, training)
-            loop.take_trainer(training.trainer, training.batch if job is None else None)
+            self.metric = loop.plan.metric or training.metric
+            is_trainers = training.metric in (self.metric, f"eval_{self.metric}")
+            loop.take_trainer(
+                training.batch if job is None else None,
+                trainer=training.trainer,
+                local_batch_size=training.micro_batch,
+                metric=self.metric,
+                lower_is_better=training.lower_is_better if is_trainers else None,
+                **training.resizing or {},
+            )
             loop.settings.applied_by_us.add(MICRO_BATCH_SIZE)
             if loop.plan.micro_batch_size:
                 loop.micro_batch_size.declare_from(loop.plan.micro_batch_size)
@@ -73,21 +88,33 @@ class Follower:
         known = {"time_s": now.time_s, "energy_j": now.energy_j, "power_w": power, "power_limit_w": now.power_limit_w}
         return {f"leanburn_{name}": value for name, value in known.items() if value is not None and now.time_s}
 
+    def awaits_metric(self) -> bool:
+        """Called at the training's end. A job with a goal and no metric so far waits for an evaluation after it."""
+        is_waiting = self.loop.plan.goal is not None and not self.loop.has_metric() and self.loop.outcome is None
+        if is_waiting:
+            self.loop.pause()
+        return is_waiting
+
     def end(self, error: BaseException | None) -> None:
         with self.stack:
             if error is not None:
                 self.loop.fail(error)
             self.loop.end_steps(is_finished=error is None)
             self.loop.resume()
+            if error is None and self._is_attached and self.loop.plan.goal is not None:
+                self.loop.conclude()
 
 
 # Each is found by its callback or its trainer, which so hold nothing of ours and can be copied and saved.
 _followers: weakref.WeakKeyDictionary[Any, Follower] = weakref.WeakKeyDictionary()
+# The owners of those that wait for an evaluation.
+_waiting: list[Any] = []
 
 
 def begin(owner: Any, follower: Callable[[], Follower], *, is_attached: bool) -> None:
     """Only a wrong argument of a callback's is an error."""
     # A search for the batch size catches errors, and starts again with no word to the callbacks.
+    end_waiting()
     end(owner, KeyboardInterrupt())
     if is_attached:
         PLAIN_LOOP.give_way()
@@ -112,6 +139,28 @@ def tell(owner: Any, event: str, /, *arguments: Any, **options: Any) -> None:
         follower.loop.warn_once(attempt.fault)
 
 
+def end_training(owner: Any) -> None:
+    with Contained():
+        if owner in _followers and _followers[owner].awaits_metric():
+            _waiting.append(owner)
+            # This comes before the handlers that the run has registered.
+            atexit.register(end_waiting)
+            return
+    end(owner, None)
+
+
+def end_waiting(*, if_judged: bool = False) -> None:
+    """Ends the runs that wait for an evaluation, or only those that have had one."""
+    for owner in list(_waiting):
+        if not if_judged or owner not in _followers or _followers[owner].loop.has_metric():
+            _waiting.remove(owner)
+            end(owner, None if if_judged else _new_error())
+
+
+def _new_error() -> BaseException | None:
+    return last_uncaught() if not hasattr(sys, "ps1") else None
+
+
 def end(owner: Any, error: BaseException | None) -> None:
     with Contained():
         if owner in _followers:
@@ -119,7 +168,7 @@ def end(owner: Any, error: BaseException | None) -> None:
 
 
 def _attach(stack: contextlib.ExitStack, training: Training) -> Loop:
-    loop = stack.enter_context(launcher.attached(frameworks))
+    loop = stack.enter_context(launcher.attached(frameworks, resizes=training.resizing is not None))
     if (mismatch := _other_micro_batch(loop, training)) is not None:
         loop.settings.keep(MICRO_BATCH_SIZE, cause=mismatch)
     return loop
@@ -127,7 +176,8 @@ def _attach(stack: contextlib.ExitStack, training: Training) -> Loop:
 
 def _join(stack: contextlib.ExitStack, job: str, flags: dict[str, object], training: Training) -> Loop:
     own_sizes = {"batch_size": training.batch, "micro_batch_size": training.micro_batch}
-    falls = training.lower_is_better and ("target" in flags or "tolerance" in flags)
+    is_trainers = flags.get("metric") is None and not flags.get("higher_is_better")
+    falls = is_trainers and training.lower_is_better and ("target" in flags or "tolerance" in flags)
     # The trainer has its batch size by now.
     flags = {
         "batch_size": training.batch,

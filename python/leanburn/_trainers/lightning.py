@@ -27,15 +27,18 @@ def pass_on(native: Any, trainer: Any, event: str, /, *arguments: Any, **options
 def take(owner: Any, job: str | None, flags: dict[str, object], event: str, trainer: Any, *arguments: Any) -> None:
     if event == "on_train_start":
         follower.begin(owner, lambda: LightningFollower(job, flags, trainer), is_attached=job is None)
-    elif event in ("on_train_end", "on_exception"):
-        follower.end(owner, next(iter(arguments), None))
+    elif event == "on_train_end":
+        follower.end_training(owner)
+    elif event == "on_exception":
+        follower.end(owner, arguments[0])
     follower.tell(owner, event, trainer, *arguments)
+    follower.end_waiting(if_judged=True)
 
 
 class LightningFollower(Follower):
     def __init__(self, job: str | None, flags: dict[str, object], trainer: Any) -> None:
         monitor = getattr(trainer.checkpoint_callback, "monitor", None)
-        self._metric, self._logged_at = monitor or "val_loss", trainer.global_step
+        self._logged_at, is_resumed = trainer.global_step, trainer.global_step > 0
         falls = monitor is None or trainer.checkpoint_callback.mode == "min"
         # A loader with a batch sampler does not tell its size.
         part: Any = getattr(trainer.train_dataloader, "batch_size", None) or flags.get("micro_batch_size")
@@ -43,7 +46,8 @@ class LightningFollower(Follower):
         # With a callback that stops it early, its maximum says little.
         left = trainer.estimated_stepping_batches - trainer.global_step
         steps = int(left) if 0 < left < math.inf and not trainer.early_stopping_callbacks else None
-        super().__init__(job, flags, Training("lightning", batch_size, part, steps, trainer.global_step > 0, falls))
+        training = Training("lightning", batch_size, part, steps, is_resumed, monitor or "val_loss", falls)
+        super().__init__(job, flags, training)
 
     def on_train_start(self, trainer: Any) -> None:
         library = next(kind for kind in reversed(type(trainer).__mro__) if "save_checkpoint" in vars(kind))
@@ -67,7 +71,7 @@ class LightningFollower(Follower):
 
     def on_validation_end(self, trainer: Any) -> None:
         # It may be logged in rank 0 alone, and every rank has to report.
-        if trainer.strategy.broadcast(self._metric in trainer.callback_metrics):
-            self.loop.report(float(trainer.callback_metrics.get(self._metric, 0.0)))
+        if trainer.strategy.broadcast(self.metric in trainer.callback_metrics):
+            self.loop.report(float(trainer.callback_metrics.get(self.metric, 0.0)))
             trainer.should_stop |= self.is_over()
         self.loop.resume()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import shutil
 import sys
 from collections.abc import Callable
 from types import FrameType
@@ -13,7 +15,7 @@ from .._attach import watchers
 from .._client.errors import Contained
 from .._client.patches import wrapped
 from .._client.settings import MICRO_BATCH_SIZE
-from . import follower
+from . import follower, transformers_size
 from .follower import Follower, Training
 
 # The methods that the training loop spends its time in. The first holds the others, and came with transformers 5.
@@ -31,8 +33,9 @@ def take(owner: Any, job: str | None, flags: dict[str, object], event: str, /, *
     if event == "on_train_begin":
         follower.begin(owner, lambda: TrainerFollower(owner, job, flags, *arguments[:2]), is_attached=job is None)
     elif event == "on_train_end":
-        follower.end(owner, None)
+        follower.end_training(owner)
     follower.tell(owner, event, *arguments, **options)
+    follower.end_waiting(if_judged=True)
 
 
 class TrainerFollower(Follower):
@@ -43,8 +46,12 @@ class TrainerFollower(Follower):
         name = "trl_sft" if "trl.trainer.sft_trainer.SFTTrainer" in kinds else "transformers"
         batch, steps = part * args.gradient_accumulation_steps * args.world_size, state.max_steps - state.global_step
         are_searched = bool(args.auto_find_batch_size or state.is_hyper_param_search)
-        is_resumed, falls = state.global_step > 0, not args.greater_is_better
-        super().__init__(job, flags, Training(name, batch, part, steps, is_resumed, falls, are_searched))
+        metric = "eval_" + (args.metric_for_best_model or "loss").removeprefix("eval_")
+        falls = not (args.metric_for_best_model and args.greater_is_better)
+        sizing = are_searched, transformers_size.facts(self._trainer) if job is None else None
+        super().__init__(job, flags, Training(name, batch, part, steps, state.global_step > 0, metric, falls, *sizing))
+        self._saved: list[str] = []
+        self.loop.on_rejection(self._remove_checkpoints)
         self._on_step: Callable[[], None] = lambda: None
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
@@ -84,12 +91,24 @@ class TrainerFollower(Follower):
     on_epoch_end = on_step_end
 
     def on_evaluate(self, args: Any, state: Any, control: Any, metrics: dict[str, Any], **_: Any) -> None:
-        name = "eval_" + (args.metric_for_best_model or "loss").removeprefix("eval_")
-        if name in metrics:
-            self.loop.report(float(metrics[name]))
+        self._report(control, metrics.get("eval_" + self.metric.removeprefix("eval_")))
+
+    def _report(self, control: Any, metric: Any) -> None:
+        if metric is not None:
+            self.loop.report(float(metric))
             control.should_training_stop |= self.is_over()
 
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._saved.append(os.path.join(args.output_dir, f"checkpoint-{state.global_step}"))
+
+    def _remove_checkpoints(self) -> None:
+        """The next launch could resume from those of a rejected trial."""
+        for folder in self._saved:
+            shutil.rmtree(folder, ignore_errors=True)
+
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
+        if self.metric != "loss" and not self.metric.startswith("eval_"):
+            self._report(control, logs.get(self.metric))
         if "loss" in logs:
             for name in sorted(logs.keys() & {"loss", "learning_rate"}):
                 self.loop.log(name, logs[name])

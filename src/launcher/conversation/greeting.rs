@@ -6,6 +6,7 @@ use super::{Answer, Conversation};
 use crate::launcher::protocol::NextRun;
 use crate::launcher::settings;
 use crate::launcher::settings::SizeSource;
+use crate::types::job::Job;
 use crate::types::warning::{Warning, WarningKind};
 
 impl Conversation<'_> {
@@ -21,7 +22,11 @@ impl Conversation<'_> {
         let follows_another = self.is_vacated();
         if is_attached && !follows_another && self.ranks.is_taken(rank) {
             return Err("another training of the command is being tuned".into());
-        } else if is_attached && self.is_probe && self.size_source != SizeSource::Arguments {
+        } else if is_attached
+            && self.is_probe
+            && !self.size_source.is_in_arguments()
+            && !self.can_resize
+        {
             return Err("a probe needs {batch_size} in the command".into());
         }
         self.ranks.greet(id, protocol, token, (rank, ranks))?;
@@ -29,17 +34,34 @@ impl Conversation<'_> {
             self.await_own_run(id, is_attached);
             return Ok(None);
         }
+        if rank == 0 && self.must_share_size(ranks.into()) {
+            return Ok(None);
+        }
         if is_attached && rank == 0 {
             self.begin_attached();
+        } else if rank == 0 && self.size_source == SizeSource::None {
+            self.active(|driver| driver.fix_batch_size(driver.job().starting_size()));
         }
         Ok(Some(self.greeting()))
+    }
+
+    /// Has the command launched again, if each of its ranks was given the whole batch as its local size.
+    fn must_share_size(&mut self, ranks: usize) -> bool {
+        let job = settings::current(self.run).0;
+        let is_unshared =
+            self.size_source == SizeSource::LocalArguments && job.parts == 1 && ranks > 1;
+        if is_unshared && job.starting_size().is_multiple_of(ranks) {
+            self.ending.must_restart = true;
+            self.active(|driver| driver.set_job(Job { parts: ranks, ..job }));
+        }
+        self.ending.must_restart
     }
 
     /// What a script is told of its run.
     pub(in crate::launcher) fn settings(&self) -> Value {
         settings::of(
             self.run,
-            self.size_source != SizeSource::None,
+            (self.size_source != SizeSource::None, self.names_metric),
             self.resumed_at,
             self.micro_batch_size(),
         )
@@ -66,7 +88,8 @@ impl Conversation<'_> {
 
     /// Whether the script trains at a batch size of its own, whichever the job chooses.
     pub(super) fn has_fixed_size(&self) -> bool {
-        self.ending.is_attached && self.size_source != SizeSource::Arguments
+        let takes_it = self.size_source.is_in_arguments() || self.can_resize;
+        self.ending.is_attached && (!takes_it || self.is_size_ignored)
     }
 
     fn begin_attached(&mut self) {
@@ -79,7 +102,7 @@ impl Conversation<'_> {
             driver.allow_no_more_runs();
             driver.fix_batch_size(job.starting_size());
         });
-        if job.varies_size() {
+        if job.varies_size() && job.repeat.is_none() {
             let message = "the batch size is not tuned, since the command does not take it. Pass {batch_size} to the script.";
             self.run.events().warn(Warning::new(WarningKind::UnusedSizes, message));
         }

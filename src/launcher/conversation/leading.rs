@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Conversation, Steps, position};
+use super::{Conversation, Steps};
 use crate::launcher::protocol::Request;
 use crate::tuner::driver::{Driver, NO_EDGE};
 use crate::tuner::settings::micro_batch_size;
@@ -31,7 +31,7 @@ impl Conversation<'_> {
                 ));
             }
             (Request::Report { metric, infinite }, None) if self.is_in_epoch => {
-                self.is_in_epoch = false;
+                (self.is_in_epoch, self.printing) = (false, None);
                 let metric = metric.unwrap_or(if infinite { f64::INFINITY } else { f64::NAN });
                 self.active(|run| run.end_epoch(Some(metric))).transpose().map_err(refused)?;
                 return Ok(json!({ "keep_model": self.run.keep_model() }));
@@ -43,14 +43,24 @@ impl Conversation<'_> {
                     (run.begin_steps(steps.map(|steps| steps as usize), None), run.next_edge())
                 });
                 let edge = mode.filter(|one| one.0 == StepsMode::Measure).map(|one| one.1);
-                let (next_edge, is_measured) = (edge.unwrap_or(NO_EDGE), edge.is_some());
+                self.restart_count();
+                let next_edge = edge.map_or(NO_EDGE, |edge| self.next_visit(edge, 0));
+                let is_measured = edge.is_some();
                 self.steps
                     .insert(Steps { next_edge, last_edge: 0, is_aside: false, is_measured })
                     .next_edge
             }
             (Request::Edge { step, work }, Some(steps)) if step as usize == steps.next_edge => {
+                self.turn_at(step, work);
                 let at = Position { work, ..self.position(step) };
-                let next_edge = self.active(|driver| driver.edge(at)).unwrap_or(NO_EDGE);
+                let edge = self.active(|driver| driver.edge(at)).unwrap_or(NO_EDGE);
+                if self.ending.is_attached && self.active(Driver::is_given_up) == Some(true) {
+                    self.active(|driver| {
+                        driver.end_steps(at, false, None);
+                        driver.end_epoch(None)
+                    });
+                }
+                let next_edge = self.next_visit(edge, step as usize);
                 self.steps.insert(Steps { next_edge, last_edge: step as usize, ..steps }).next_edge
             }
             (
@@ -69,8 +79,9 @@ impl Conversation<'_> {
             (Request::BeginAside { step }, Some(steps))
                 if (steps.last_edge..=steps.next_edge).contains(&(step as usize)) =>
             {
-                let is_aside = steps.is_aside
-                    || self.active(|run| run.begin_aside(step as usize)) == Some(true);
+                let at = self.position(step).step;
+                let is_aside =
+                    steps.is_aside || self.active(|run| run.begin_aside(at)) == Some(true);
                 self.steps.insert(Steps { is_aside, last_edge: step as usize, ..steps }).next_edge
             }
             (Request::EndAside { overhead }, Some(steps)) => {
@@ -94,7 +105,7 @@ impl Conversation<'_> {
                 return Ok(json!({}));
             }
             (Request::RuleOut { obstacle, setting, cause, value, step }, steps) => {
-                let step = step as usize;
+                let step = self.position(step).step;
                 self.active(|driver| match (obstacle.cause(&setting), value) {
                     (None, _) => driver.rule_out_for_memory(step),
                     (_, Some(level)) => driver.rule_out_value(&setting, level.into(), step),
@@ -113,6 +124,10 @@ impl Conversation<'_> {
         let next_edge = Some(next_edge).filter(|&edge| edge != NO_EDGE);
         let mut answer = self.values();
         answer["next_edge"] = json!(next_edge);
+        // Other ranks would wait for one that has left its steps.
+        if self.ranks.count == 1 && self.active(Driver::is_given_up) == Some(true) {
+            answer["given_up"] = json!(true);
+        }
         Ok(answer)
     }
 
@@ -125,10 +140,5 @@ impl Conversation<'_> {
             .map(|one| ((one.name.clone(), one.level.into()), (one.name, one.label.into())))
             .unzip();
         json!({ "micro_batch_size": self.micro_batch_size(), "settings": levels, "labels": labels })
-    }
-
-    fn position(&self, step: u32) -> Position {
-        let batch_size = self.active(|driver| Some(driver.record()?.batch_size)).flatten();
-        position(step, batch_size.unwrap_or(1))
     }
 }

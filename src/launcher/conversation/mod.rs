@@ -4,8 +4,10 @@
 //! own collectives, and ask only whether there is another epoch. No rank waits here for one that may
 //! be waiting for it there.
 
+mod describing;
 mod greeting;
 mod leading;
+mod printing;
 mod probing;
 
 use std::os::unix::net::UnixStream;
@@ -34,6 +36,14 @@ pub struct Conversation<'a> {
     is_in_epoch: bool,
     is_over: bool,
     steps: Option<Steps>,
+    /// Whether the user has named the metric.
+    pub(in crate::launcher) names_metric: bool,
+    /// While that is read from what the command prints.
+    printing: Option<printing::Printing>,
+    /// Whether the attached trainer takes the run's batch size.
+    can_resize: bool,
+    /// Whether it has another size than the command was given.
+    is_size_ignored: bool,
 }
 
 /// What the script has said and done that bears on how its run ends.
@@ -57,6 +67,17 @@ pub(in crate::launcher) struct Ending {
     pub is_interrupted: bool,
     /// The probe is measured, and the script is left waiting to be ended.
     pub has_probed: bool,
+    /// The same for a script whose model is not to be kept, before it can save or publish that.
+    pub is_rejected: bool,
+    /// The same for a script that has not trained yet, and is to be launched again for this run.
+    pub must_restart: bool,
+}
+
+impl Ending {
+    /// Whether the command is to be killed.
+    pub fn is_cut_off(&self) -> bool {
+        self.has_probed || self.is_rejected || self.must_restart
+    }
 }
 
 struct Steps {
@@ -89,6 +110,10 @@ impl<'a> Conversation<'a> {
             granted: 0,
             is_over: false,
             steps: None,
+            names_metric: false,
+            printing: None,
+            can_resize: false,
+            is_size_ignored: false,
         }
     }
 
@@ -191,7 +216,12 @@ impl<'a> Conversation<'a> {
             self.ranks.begin_training(rank);
         }
         match (role, request) {
-            (Role::Stranger, Request::Hello { protocol, token, rank, ranks, attached }) => {
+            (
+                Role::Stranger,
+                Request::Hello { protocol, token, rank, ranks, attached, resizes },
+            ) => {
+                self.can_resize |=
+                    resizes && rank == 0 && !self.ending.is_attached && token == self.token();
                 self.greet(id, protocol, &token, (rank, ranks), attached)
             }
             (Role::Stranger, _) | (_, Request::Hello { .. }) => {
@@ -199,8 +229,14 @@ impl<'a> Conversation<'a> {
             }
             (_, Request::Ping) => Ok(Some(json!({}))),
             (_, Request::Bye) => {
-                self.ending.has_said_bye |= role == Role::Rank(0);
-                Ok(Some(json!({})))
+                if role != Role::Rank(0) {
+                    return Ok(Some(json!({})));
+                }
+                self.ending.has_said_bye = true;
+                if self.ending.is_attached && !self.ending.has_failed {
+                    self.finish_output();
+                }
+                Ok(Some(self.with_verdict(json!({}))))
             }
             (_, Request::Detach) => {
                 if role == Role::Rank(0) {
@@ -235,26 +271,34 @@ impl<'a> Conversation<'a> {
                 Ok(Some(json!({ "limit_w": limit.flatten().map(|limit| limit.0) })))
             }
             (_, Request::Log { name, value, step }) => {
-                self.active(|driver| driver.log(&name, value.unwrap_or(f64::NAN), step as usize));
+                let step = self.position(step).step;
+                self.active(|driver| driver.log(&name, value.unwrap_or(f64::NAN), step));
                 Ok(Some(json!({})))
             }
-            (Role::Rank(0), Request::Describe { batch_size, trainer, precision }) => {
-                let is_scripts = self.size_source == SizeSource::None || self.has_fixed_size();
-                let batch_size = batch_size.map(|size| size.get() as usize);
-                self.active(|driver| {
-                    batch_size
-                        .filter(|_| is_scripts)
-                        .into_iter()
-                        .for_each(|size| driver.fix_batch_size(size));
-                    // Advice in the trainer's words rests on its batch size.
-                    let is_known = batch_size == driver.record().map(|run| run.batch_size);
-                    driver.describe(trainer.filter(|_| is_known), precision);
-                });
-                Ok(Some(json!({})))
+            (Role::Rank(0), Request::Describe(told)) => {
+                match self.describe(told) {
+                    Err(doubt) if self.ending.is_attached => {
+                        (self.ending.fault, self.ending.is_rejected) = (Some(doubt), true)
+                    }
+                    described => described?,
+                }
+                Ok((!self.ending.is_cut_off()).then(|| json!({ "goal": self.settings()["goal"] })))
             }
-            (Role::Rank(0), Request::Activity { was }) => {
+            (Role::Rank(0), Request::Activity { was, saves }) => {
                 self.active(|driver| driver.note_activity(was));
-                Ok(Some(json!({})))
+                if let Some(steps) = self.steps.as_ref().filter(|steps| saves && steps.is_aside) {
+                    self.judge_before_saving(steps.last_edge);
+                }
+                Ok(Some(self.with_verdict(json!({}))))
+            }
+            (Role::Rank(0), Request::Conclude) if !self.is_probe => {
+                self.finish_output();
+                self.active(Driver::conclude);
+                Ok(Some(self.with_verdict(json!({}))))
+            }
+            (Role::Rank(0), Request::Leave) if self.is_rejected() => {
+                self.ending.is_rejected = true;
+                Ok(None)
             }
             (Role::Rank(0), request) if self.is_probe => Ok(self.probe(&request)),
             (Role::Rank(rank), Request::NextRun(next)) => {
@@ -271,7 +315,7 @@ impl<'a> Conversation<'a> {
                     Request::Steps { .. } | Request::Epoch { .. } | Request::Report { .. }
                 );
                 self.ending.out_of_memory.take_if(|_| goes_on && !self.ending.has_failed);
-                self.lead(request).map(Some)
+                self.lead(request).map(|answer| Some(self.with_verdict(answer)))
             }
             (Role::Rank(_), Request::Epoch { .. }) => {
                 self.ranks.await_epoch(id);
@@ -285,6 +329,18 @@ impl<'a> Conversation<'a> {
                 Err("another process has connected with this rank. Give each its own RANK".into())
             }
         }
+    }
+
+    fn is_rejected(&self) -> bool {
+        self.active(|driver| driver.is_rejected()) == Some(true)
+    }
+
+    /// A script that knows nothing of leanburn would go on to save a model that is not to be kept.
+    fn with_verdict(&self, mut answer: Value) -> Value {
+        if self.ending.is_attached && self.is_rejected() {
+            answer["leave"] = json!(true);
+        }
+        answer
     }
 
     fn micro_batch_size(&self) -> Option<usize> {

@@ -186,7 +186,7 @@ impl Experiment {
         };
         self.disturbed_in_a_row += 1;
         let is_lasting = self.disturbed_in_a_row > RETRIES;
-        actions.extend(is_lasting.then_some(Action::Warn(notice)));
+        actions.extend(is_lasting.then_some(Action::Warn(notice.clone())));
         // A card that is always hot is the card that the job has, and a lower limit may well help.
         if !(is_lasting && notice == Notice::Throttled) {
             visit.iter_mut().for_each(|window| window.weight = 0.0);

@@ -1,8 +1,10 @@
 //! The sizes that the next run may take, and the trials that there are to learn from.
 
 use super::constants::{FAILURES_IN_ALL, FAILURES_PER_SIZE, UNBOUNDED_EPOCHS, USUAL_PROBE};
+use super::pace::Pace;
 use super::setbacks::Setbacks;
 use super::trial::{Trial, TrialState};
+use super::unit::Unit;
 use crate::tuning::cost::CostModel;
 use crate::types::job::Job;
 use crate::types::options::Policy;
@@ -35,6 +37,8 @@ pub struct Candidates<'a> {
     pub open: Vec<usize>,
     pub trials: Vec<Trial<'a>>,
     pub recurrence: u64,
+    pub unit: Unit,
+    pub pace: Pace,
     /// For a job by steps, the reports of a metric that a run has room for.
     pub max_epochs: usize,
     /// `None` if there is no way to probe.
@@ -57,7 +61,7 @@ impl<'a> Candidates<'a> {
         let smallest = *sizes.first()?;
 
         let setbacks = Setbacks::of(runs, job, context.recurrence);
-        let ranks = runs.iter().rev().find_map(|run| run.ranks).unwrap_or(1).max(1);
+        let ranks = runs.iter().rev().find_map(|run| run.ranks).unwrap_or(1).max(job.parts);
         sizes.retain(|&size| {
             !setbacks.is_too_large(size) && (size % ranks == 0 || size == job.starting_size())
         });
@@ -69,10 +73,14 @@ impl<'a> Candidates<'a> {
         // A neighbour's load is no part of a size's cost, unless the job has never been without one.
         let is_shared = |run: &RunRecord| run.warnings.contains(WarningKind::Shared);
         let has_run_alone = runs.iter().any(|run| run.epoch_usage.is_some() && !is_shared(run));
+        let unit = Unit::of(runs, job.starting_size());
+        let pace = Pace::of(runs, job.starting_size(), unit);
         let trial = |run| {
-            let trial = Trial::of(run, context.cost_model)?;
+            let trial = Trial::of(run, context.cost_model, unit)?;
             let epoch_cost = trial.epoch_cost.filter(|_| !(has_run_alone && is_shared(run)));
-            Some(Trial { epoch_cost, ..trial })
+            let fall =
+                if trial.state == TrialState::Stopped { pace.of_whole(trial.epochs) } else { 1.0 };
+            Some(Trial { epoch_cost: epoch_cost.map(|cost| cost * fall), ..trial })
         };
         let trials: Vec<Trial> = runs.iter().filter_map(trial).collect();
         let is_fallback = |trial: &Trial| {
@@ -119,6 +127,8 @@ impl<'a> Candidates<'a> {
         (has_hope && !open.is_empty()).then_some(Candidates {
             max_epochs: max_epochs(job, runs),
             probing,
+            unit,
+            pace,
             job,
             sizes,
             open,

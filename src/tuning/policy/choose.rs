@@ -36,11 +36,25 @@ pub fn best_size(context: &Context, is_allowed: impl Fn(usize) -> bool) -> Optio
     let candidates = Candidates::of(context)?;
     let allowed: Vec<usize> =
         candidates.sizes.iter().copied().filter(|&size| is_allowed(size)).collect();
-    if let Some(schedule) = Schedule::of(context, &candidates) {
-        return schedule.best_of(&allowed);
-    }
-    let model = Model::fit(&candidates);
+    let model = Model::fit(&candidates, Schedule::of(context, &candidates).as_ref());
     model.best_proven(&allowed).or_else(|| model.best_proven(&candidates.sizes))
+}
+
+/// The size that is most worth a trial after these runs, and the least that its steps are likely to cost, as a share
+/// of the starting size's.
+pub fn next_trial(context: &Context) -> Option<(usize, f64)> {
+    let candidates = Candidates::of(context)?;
+    let schedule = Schedule::of(context, &candidates);
+    let plan = bayes::choose::plan(&candidates, schedule.as_ref());
+    let model = Model::fit(&candidates, schedule.as_ref());
+    let (size, start) = (plan.batch_size, context.job.starting_size());
+    let (trial, own) = model.axis.index_of(size).zip(model.axis.index_of(start))?;
+    // A larger batch's step takes no less than a smaller one's.
+    let least = model
+        .epoch_cost
+        .least_ratio(trial, own)
+        .max((start as f64 / size as f64).min(1.0) * f64::from(size > start));
+    matches!(plan.reason, Reason::Exploration { .. }).then_some((size, least))
 }
 
 fn choose(context: &Context) -> Option<Plan> {
@@ -66,14 +80,24 @@ fn choose(context: &Context) -> Option<Plan> {
             if job.policy == Policy::Fixed { Reason::Fixed } else { Reason::OnlyCandidate };
         return Some(Plan::unstopped(only, reason));
     }
-    if let Some(schedule) = Schedule::of(context, &candidates) {
-        return schedule.plan();
+    let schedule = Schedule::of(context, &candidates);
+    if let Some(reason) = schedule.as_ref().and_then(Schedule::need_for_start) {
+        let start = job.starting_size();
+        if candidates.open.contains(&start) {
+            return Some(Plan::unstopped(start, reason));
+        }
+        // The starting size has diverged or does not fit, and no other can be judged without it.
+        let nearest = Some(Candidates::nearest(&candidates.open, start));
+        let nearest = nearest.filter(|_| !candidates.sizes.contains(&start));
+        let trusted = Model::fit(&candidates, schedule.as_ref()).best_proven(&candidates.open);
+        return (trusted.map(|size| Plan::unstopped(size, Reason::LowestExpectedCost)))
+            .or(nearest.map(|size| Plan::unstopped(size, Reason::Start)));
     }
 
     let mut random = seeds::stream(job.seed, Purpose::Policy, context.runs.len() as u64);
     let mut plan = match job.policy {
         Policy::Zeus => zeus::plan(&candidates, &mut random),
-        _ => bayes::choose::plan(&candidates),
+        _ => bayes::choose::plan(&candidates, schedule.as_ref()),
     };
     if candidates.sizes.iter().map(|&size| candidates.stops_of(size)).sum::<usize>() >= MOST_STOPS {
         plan.stop = plan.stop.without_experience();

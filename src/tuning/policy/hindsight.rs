@@ -5,7 +5,8 @@ use crate::types::record::RunRecord;
 pub struct Judged<'a> {
     pub run: &'a RunRecord,
     /// How far it fell short of the starting size. If that size's final metric has since jumped by
-    /// more than the tolerance, the data has changed, and the loss is against the new level.
+    /// more than the tolerance, the data has changed, and the loss is against the new level. A smaller
+    /// rise is luck, and the loss is then against the mean of both.
     pub loss: Option<f64>,
     /// It was below the tolerance when it ended, and no change of the data explains that.
     pub is_below: bool,
@@ -32,9 +33,10 @@ pub fn judge<'a>(
                         - run.series.quality(run.reference_metric?),
                 )
             });
-        let loss = run
-            .quality_loss()
-            .map(|loss| loss + jump.filter(|jump| jump.abs() > tolerance).unwrap_or(0.0));
+        let loss = run.quality_loss().map(|loss| {
+            loss + jump
+                .map_or(0.0, |jump| if jump.abs() > tolerance { jump } else { jump.max(0.0) / 2.0 })
+        });
         check = Some(run).filter(|_| is_at_start).or(check);
         let is_short = !is_at_start && loss.is_some_and(|loss| loss > tolerance);
         let was_below = run.is_below(tolerance);

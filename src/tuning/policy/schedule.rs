@@ -1,18 +1,17 @@
-//! The policy for a fixed schedule: the cheapest size whose final metric is within the tolerance.
-//!
-//! It learns the starting size's final metric first, and then moves one size at a time. A size is
-//! trusted while P(loss > tolerance) is small, under a normal predictive distribution of its loss.
+//! What the models of a fixed schedule show: the metric to keep, and which sizes keep it.
+
+use std::collections::BTreeMap;
 
 use super::bayes::axis::Axis;
-use super::bayes::epoch_cost::EpochCost;
+use super::bayes::loss::{Loss, Reading};
 use super::candidates::{Candidates, Context};
 use super::constants::{
-    CAUTIOUS_MODELS, CHECK_EVERY, LEAST_SAVING, LOSS_GROWTH, MODELS_PER_SIZE, PRIOR_SPREAD,
-    REFERENCE_COUNT, RETRY_AFTER, RISK, RUNS_REMEMBERED,
+    CHECK_AFTER, CRITICAL_STEPS, MODELS_PER_SIZE, MODELS_REMEMBERED, MOVE_SDS, PRIOR_SPREAD,
+    REFERENCE_COUNT, RISK, SETTLED_SHARE,
 };
 use super::hindsight::{self, Judged};
 use super::lagging::Lagging;
-use super::plan::{Plan, StopRule};
+use super::unit::Unit;
 use crate::tuning::gaussian::normal_below;
 use crate::types::job::Job;
 use crate::types::reason::Reason;
@@ -20,8 +19,9 @@ use crate::types::record::{Outcome, RunRecord, of_latest_task};
 use crate::types::warning::WarningKind;
 
 pub struct Schedule<'a> {
-    candidates: &'a Candidates<'a>,
     tolerance: f64,
+    start: usize,
+    unit: Unit,
     /// Those with the job's schedule and starting size.
     runs: Vec<&'a RunRecord>,
     /// Those of them with a final metric.
@@ -29,183 +29,152 @@ pub struct Schedule<'a> {
     /// The sd of the final metric from run to run.
     spread: f64,
     reference: Vec<&'a RunRecord>,
-    axis: Axis,
-    epoch_cost: EpochCost,
 }
 
 /// The starting size's final metric today.
 pub fn reference_metric(job: &Job, runs: &[RunRecord]) -> Option<f64> {
-    let models = models(&alike(job, of_latest_task(runs)));
-    let tolerance = job.tolerance?;
-    mean(
-        reference(&models, tolerance, spread(&models, tolerance))
-            .iter()
-            .filter_map(|run| run.final_metric),
-    )
+    let (models, tolerance) = (models(&alike(job, of_latest_task(runs))), job.tolerance?);
+    mean_metric(&reference(&models, tolerance, spread(&models, tolerance)))
 }
 
 impl<'a> Schedule<'a> {
-    /// The policy's view of a job, if that has a tolerance.
-    pub fn of(context: &Context<'a>, candidates: &'a Candidates<'a>) -> Option<Schedule<'a>> {
+    /// `None` if the job has no tolerance.
+    pub fn of(context: &Context<'a>, candidates: &Candidates) -> Option<Schedule<'a>> {
         let (tolerance, runs) = (context.job.tolerance?, alike(context.job, context.runs));
         let models = models(&runs);
         let spread = spread(&models, tolerance);
-        let trials = &candidates.trials[candidates.trials.len().saturating_sub(RUNS_REMEMBERED)..];
-        let axis = Axis::of(candidates, trials);
-        let (reference, epoch_cost) =
-            (reference(&models, tolerance, spread), EpochCost::fit(&axis, trials));
+        let (reference, start) =
+            (reference(&models, tolerance, spread), context.job.starting_size());
         let models = hindsight::judge(models.into_iter(), |_| Some(tolerance));
-        Some(Schedule { candidates, tolerance, runs, models, spread, reference, axis, epoch_cost })
+        Some(Schedule { tolerance, start, unit: candidates.unit, runs, models, spread, reference })
     }
 
-    /// The next run, or `None` if the starting size has diverged, and no other size is trusted.
-    pub fn plan(&self) -> Option<Plan> {
-        let Candidates { open, sizes, job, recurrence, .. } = self.candidates;
-        let (start, best) = (job.starting_size(), self.best_of(open));
-        if !open.contains(&start) {
-            let nearest = (!sizes.contains(&start))
-                .then(|| Plan::unstopped(Candidates::nearest(open, start), Reason::Start));
-            return best.map(|size| Plan::unstopped(size, Reason::WithinTolerance)).or(nearest);
+    /// Why the next run has to take the starting size, if it has to.
+    pub fn need_for_start(&self) -> Option<Reason> {
+        let Some(latest) = self.reference.first() else { return Some(Reason::LearningReference) };
+        let since = self.models.iter().rev().take_while(|model| model.run.batch_size != self.start);
+        let patience = if self.reference.len() == 1 { CHECK_AFTER.0 } else { CHECK_AFTER.1 };
+        if latest.warnings.contains(WarningKind::WrongDirection) {
+            Some(Reason::WrongDirection)
+        } else if since.filter(|model| !model.is_below).count() >= patience || self.has_moved() {
+            Some(Reason::CheckingReference)
+        } else {
+            let sd = self.spread * (1.0 + 1.0 / self.reference.len() as f64).sqrt();
+            (normal_below(-self.tolerance / sd) > RISK).then_some(Reason::NoisyMetric)
         }
-        let is_upside_down = self
-            .reference
-            .first()
-            .is_some_and(|run| run.warnings.contains(WarningKind::WrongDirection));
-        if is_upside_down {
-            return Some(Plan::unstopped(start, Reason::WrongDirection));
-        }
-        if self.reference.len() < REFERENCE_COUNT.0 {
-            return Some(Plan::unstopped(start, Reason::LearningReference));
-        }
-        let since_check =
-            self.models.iter().rev().take_while(|model| model.run.batch_size != start).count();
-        let has_just_missed = self.models.last().is_some_and(|model| model.is_below);
-        if has_just_missed || since_check >= CHECK_EVERY.max(self.models.len() / 5).min(RETRY_AFTER)
-        {
-            return Some(Plan::unstopped(start, Reason::CheckingReference));
-        }
-        let best = best.unwrap_or(start);
-        let has_tried = self.runs.iter().any(|run| run.recurrence == *recurrence);
-        Some(match self.next_step(best).filter(|_| !has_tried) {
-            Some(size) => Plan {
-                stop: self.stop_rule(size, best),
-                ..Plan::unstopped(size, Reason::NextStep { from: best })
-            },
-            None if best == start && !self.is_cautious() && !self.is_safe(0.0, 1.0) => {
-                Plan::unstopped(best, Reason::NoisyMetric)
-            }
-            None => Plan::unstopped(best, Reason::WithinTolerance),
+    }
+
+    /// Whether the latest model is unlike the earlier ones of its size, as after a change of the data.
+    fn has_moved(&self) -> bool {
+        let Some(last) = self.models.last().filter(|last| last.run.batch_size != self.start) else {
+            return false;
+        };
+        let earlier = self.latest_at(last.run.batch_size).skip(1).filter(|model| !model.is_below);
+        let gap = mean(earlier.filter_map(|model| model.loss)).zip(last.loss).map(|(a, b)| a - b);
+        gap.is_some_and(|gap| last.is_below || gap.abs() > MOVE_SDS * self.spread)
+    }
+
+    /// Whether the size's latest model has kept the metric.
+    pub fn has_kept(&self, size: usize) -> bool {
+        let is_kept = |model: &Judged| !model.is_below && !model.is_in_doubt;
+        size == self.start || self.latest_at(size).next().is_some_and(is_kept)
+    }
+
+    /// Whether a run at a size of the tuner's has failed: it was given up, or ended below the tolerance.
+    pub fn has_failed(&self, run: &RunRecord) -> bool {
+        let place = self.models.binary_search_by_key(&run.number, |model| model.run.number);
+        place.map_or(!run.gave_a_model(), |place| self.models[place].is_below)
+    }
+
+    pub fn loss(&self, axis: &Axis) -> Loss {
+        let (spread, newest) =
+            (self.spread / self.tolerance, self.runs.last().map(|run| run.number));
+        let age = |run: &RunRecord| newest.unwrap_or(0).saturating_sub(run.number) as usize;
+        let sd = spread / (self.reference.len().max(1) as f64).sqrt();
+        let of_start = Reading { size: self.start, loss: 0.0, sd, age: 0 };
+        let of_models = |size: usize| {
+            let losses = self.latest_at(size).filter_map(|model| self.loss_of(model));
+            let (loss, count) = (mean(losses.clone())? / self.tolerance, losses.count() as f64);
+            let age = age(self.latest_at(size).next()?.run);
+            Some(Reading { size, loss, sd: spread / count.sqrt(), age })
+        };
+        let lagging = self.lagging();
+        let given_up: BTreeMap<usize, &RunRecord> = (self.runs.iter())
+            .filter(|run| matches!(run.outcome, Some(Outcome::StoppedEarly | Outcome::Diverged)))
+            .map(|run| (run.batch_size, *run))
+            .collect();
+        let of_stop = |size: usize| {
+            let run = given_up.get(&size)?;
+            let (loss, sd) = match run.outcome {
+                Some(Outcome::Diverged) => (5.0 * self.tolerance, 2.0 * self.tolerance),
+                _ => lagging.as_ref()?.final_loss(&self.unit.curve(run), self.epochs_at(size))?,
+            };
+            Some(Reading {
+                size,
+                loss: loss / self.tolerance,
+                sd: sd / self.tolerance,
+                age: age(run),
+            })
+        };
+        let others = axis.sizes.iter().filter(|&&size| size != self.start);
+        let others = others.filter_map(|&size| of_models(size).or_else(|| of_stop(size)));
+        let readings = Vec::from_iter([of_start].into_iter().chain(others));
+        // A short schedule, as a fine-tune has, may be short only because its data are few.
+        let steps = self.reference.first().and_then(|run| run.steps).filter(|&steps| steps > 0);
+        let steps = steps.map(|steps| steps.max(CRITICAL_STEPS as usize));
+        Loss::fit(axis, &readings, spread, steps, self.settled().unwrap_or(1.0))
+    }
+
+    /// The share of the schedule from which the starting size's metric has stayed near its end.
+    fn settled(&self) -> Option<f64> {
+        let run = self.reference.first()?;
+        let least = run.series.quality(run.final_metric?) - SETTLED_SHARE * self.tolerance;
+        let near = run.curve.iter().rev().take_while(|point| run.series.quality(point.1) >= least);
+        Some(near.last()?.0 as f64 / run.epochs as f64)
+    }
+
+    /// The epochs of one model. A script that stops by itself may take more at one size than at another.
+    pub fn epochs_at(&self, size: usize) -> f64 {
+        let length = |run: &RunRecord| run.epochs.max(1) as f64 * self.unit.per_report(run);
+        let own = mean(self.latest_at(size).map(|model| length(model.run)));
+        let like_last = || {
+            let last = self.models.last()?.run;
+            let growth = match (last.max_steps, last.is_by_steps()) {
+                (Some(_), _) => size as f64 / last.batch_size as f64,
+                (None, true) => 1.0,
+                _ => self.unit.expected_at(size) / self.unit.expected_at(last.batch_size),
+            };
+            Some(length(last) * growth)
+        };
+        own.or_else(like_last).unwrap_or(1.0)
+    }
+
+    pub fn lagging(&self) -> Option<Lagging> {
+        let curves = self.reference.iter().map(|run| self.unit.curve(run));
+        Some(Lagging {
+            references: curves.filter(|curve| !curve.is_empty()).collect(),
+            sign: self.reference.first()?.series.quality(1.0),
+            tolerance: self.tolerance,
+            spread: self.spread,
+            epochs: self.epochs_at(self.start),
         })
     }
 
-    /// The cheapest trusted one. The starting size keeps its place unless another saves enough.
-    pub fn best_of(&self, sizes: &[usize]) -> Option<usize> {
-        let start = self.candidates.job.starting_size();
-        let cost =
-            |size: usize| self.cost(size) * if size == start { 1.0 - LEAST_SAVING } else { 1.0 };
-        let is_trusted = |&size: &usize| {
-            size == start
-                || (!self.is_ruled_out(size)
-                    && self.loss(size).is_some_and(|(loss, count)| self.is_safe(loss, count)))
-        };
-        sizes.iter().copied().filter(is_trusted).min_by(|&a, &b| cost(a).total_cmp(&cost(b)))
-    }
-
-    /// The neighbour of `best` that is worth a trial, if the evidence so far allows one.
-    fn next_step(&self, best: usize) -> Option<usize> {
-        let open = &self.candidates.open;
-        let margin = self
-            .loss(best)
-            .filter(|_| best != self.candidates.job.starting_size())
-            .map_or(0.0, |(loss, count)| loss + self.spread / count.sqrt());
-        if self.is_cautious() || LOSS_GROWTH * margin > self.tolerance || !self.is_safe(0.0, 1.0) {
-            return None;
+    /// Against today's reference, unless the model is from before that.
+    fn loss_of(&self, model: &Judged) -> Option<f64> {
+        let run = model.run;
+        if self.reference.last().is_none_or(|oldest| run.number < oldest.number) {
+            return model.loss;
         }
-        let place = open.iter().position(|&size| size == best)?;
-        let is_promising = |&size: &usize| {
-            let is_running =
-                self.runs.iter().any(|run| run.batch_size == size && run.outcome.is_none());
-            // One model that ended near the edge may have been unlucky.
-            let is_unsettled = self
-                .loss(size)
-                .is_none_or(|(loss, count)| count < 2.0 && loss < self.tolerance / 2.0);
-            !is_running
-                && is_unsettled
-                && !self.is_ruled_out(size)
-                && self.cost(size) < (1.0 - LEAST_SAVING) * self.cost(best)
-        };
-        let neighbours = [place.wrapping_sub(1), place + 1]
-            .into_iter()
-            .filter_map(|place| open.get(place).copied());
-        neighbours.filter(is_promising).min_by(|&a, &b| self.cost(a).total_cmp(&self.cost(b)))
-    }
-
-    fn stop_rule(&self, size: usize, best: usize) -> StopRule {
-        let curves = self.reference.iter().map(|run| run.curve.clone());
-        let references: Vec<_> = curves.filter(|curve| !curve.is_empty()).collect();
-        let lagging =
-            self.reference.first().filter(|_| !references.is_empty()).map(|latest| Lagging {
-                references,
-                sign: latest.series.quality(1.0),
-                tolerance: self.tolerance,
-                step_ratio: (latest.batch_size as f64 / size as f64).min(1.0),
-                epochs: latest.epochs,
-                fresh_run: self.epoch_cost.is_measured.contains(&true).then(|| self.cost(best)),
-            });
-        StopRule { lagging, ..StopRule::default() }
-    }
-
-    /// The cost of one model.
-    fn cost(&self, size: usize) -> f64 {
-        let epoch = self
-            .axis
-            .index_of(size)
-            .map_or(f64::MAX, |index| self.epoch_cost.curve.mean(index).exp());
-        // A script that stops by itself may take more epochs at one size than at another.
-        let epochs = |size| mean(self.latest_at(size).map(|model| model.run.epochs as f64));
-        let last = || epochs(self.models.last()?.run.batch_size);
-        self.candidates.overhead() + epoch * epochs(size).or_else(last).unwrap_or(1.0)
-    }
-
-    /// The mean loss of the size's latest models, and their number.
-    fn loss(&self, size: usize) -> Option<(f64, f64)> {
-        let losses = self.latest_at(size).filter_map(|model| model.loss);
-        Some((mean(losses.clone())?, losses.count() as f64))
+        Some(
+            run.series.quality(mean_metric(&self.reference)?)
+                - run.series.quality(run.final_metric?),
+        )
     }
 
     fn latest_at(&self, size: usize) -> impl Iterator<Item = &Judged<'a>> + Clone {
-        let recent = self.models.iter().rev().take(2 * RETRY_AFTER);
+        let recent = self.models.iter().rev().take(MODELS_REMEMBERED);
         recent.filter(move |model| model.run.batch_size == size).take(MODELS_PER_SIZE)
-    }
-
-    fn is_safe(&self, loss: f64, count: f64) -> bool {
-        let sd =
-            self.spread * (1.0 + 1.0 / count + 1.0 / self.reference.len().max(1) as f64).sqrt();
-        normal_below((loss - self.tolerance) / sd)
-            <= if self.is_cautious() { RISK.1 } else { RISK.0 }
-    }
-
-    fn is_cautious(&self) -> bool {
-        self.models
-            .iter()
-            .rev()
-            .take(CAUTIOUS_MODELS)
-            .any(|model| model.is_below || model.is_in_doubt)
-    }
-
-    /// Whether a size is ruled out: for good if a model of it ended below the tolerance, and for a while if a trial was
-    /// given up.
-    fn is_ruled_out(&self, size: usize) -> bool {
-        let at_size =
-            || self.runs.iter().rev().enumerate().filter(|(_, run)| run.batch_size == size);
-        let was_given_up = |(_, run): &(usize, &&RunRecord)| {
-            matches!(run.outcome, Some(Outcome::StoppedEarly | Outcome::Diverged))
-        };
-        let stops = at_size().take_while(was_given_up).count();
-        self.models.iter().any(|model| model.is_below && model.run.batch_size == size)
-            || at_size()
-                .next()
-                .is_some_and(|(age, _)| stops > 0 && age < RETRY_AFTER << (stops - 1).min(16))
     }
 }
 
@@ -214,6 +183,7 @@ fn alike<'a>(job: &Job, runs: &'a [RunRecord]) -> Vec<&'a RunRecord> {
         !run.is_probe
             && (run.max_epochs, run.max_steps) == (job.max_epochs, job.max_steps)
             && run.start_size == job.starting_size()
+            && run.metric.as_ref().zip(job.metric.as_ref()).is_none_or(|(own, now)| own == now)
     };
     runs.iter().filter(is_alike).collect()
 }
@@ -228,7 +198,7 @@ fn models<'a>(runs: &[&'a RunRecord]) -> Vec<&'a RunRecord> {
 /// The spread of the final metric, from the differences between successive models of one size, which a drift of the
 /// data hardly moves. Each is capped, so that neither does a jump.
 fn spread(models: &[&RunRecord], tolerance: f64) -> f64 {
-    let mut latest: Vec<_> = models.iter().rev().take(RETRY_AFTER).collect();
+    let mut latest: Vec<_> = models.iter().rev().take(MODELS_REMEMBERED / 2).collect();
     latest.sort_by_key(|run| run.batch_size);
     let pairs = latest.array_windows().filter(|[a, b]| a.batch_size == b.batch_size);
     let halves = pairs.filter_map(|[a, b]| {
@@ -246,7 +216,11 @@ fn reference<'a>(models: &[&'a RunRecord], tolerance: f64, spread: f64) -> Vec<&
             .zip(latest)
             .is_some_and(|(own, latest)| (own - latest).abs() <= tolerance / 2.0 + 3.0 * spread)
     };
-    at_start().take_while(is_near).take(REFERENCE_COUNT.1).collect()
+    at_start().take_while(is_near).take(REFERENCE_COUNT).collect()
+}
+
+fn mean_metric(models: &[&RunRecord]) -> Option<f64> {
+    mean(models.iter().filter_map(|run| run.final_metric))
 }
 
 fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {

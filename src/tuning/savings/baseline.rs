@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::interval::Z_95;
+use super::interval::{Z_95, t_95};
 use super::per_model::{self, RunVariance};
-use crate::types::record::{Outcome, RunRecord};
+use crate::types::record::{EnergySource, Outcome, RunRecord};
 use crate::types::units::{Joules, Usage};
 use crate::types::warning::WarningKind;
 
@@ -14,8 +14,17 @@ use crate::types::warning::WarningKind;
 const SYSTEMATIC_SHARES: [f64; 2] = [0.03, 0.05];
 /// The relative sd of an untuned epoch in a run that has none stored, as in format 1.
 const UNKNOWN_SD: f64 = 0.06;
-/// The relative sd of an epoch that was measured in one run, as a guess at the same in another.
-pub const BETWEEN_RUNS_SD: f64 = 0.02;
+/// The sd of the log ratio of two runs' epochs until runs show it, and its weight in degrees of freedom. A neighbour
+/// on the machine can slow a whole run by half, and leave no sign.
+const BETWEEN_RUNS: (f64, f64) = (0.1, 2.0);
+/// Two runs at one size that differ by a larger factor show a change of the job.
+const MOST_SLOWDOWN: f64 = 2.5;
+/// The simulated GPU has no neighbours.
+const BETWEEN_SIMULATED_RUNS: (f64, f64) = (0.02, 30.0);
+/// An epoch at a size is the mean of this many of the nearest runs there.
+const RUNS_AVERAGED: usize = 4;
+/// The spread of a size's runs is taken from this many.
+const RUNS_COMPARED: usize = 12;
 
 /// What a series' models would have taken without tuning.
 #[derive(Default)]
@@ -63,7 +72,41 @@ impl<'a> Baseline<'a> {
     /// One epoch at `size` and the limit found, as the job stood at `run`. The job's code or data may
     /// have changed since that size was measured, and `run`'s own size shows by how much.
     pub fn epoch(&self, size: usize, run: &RunRecord) -> Option<Usage> {
-        let measured = self.nearest(size, false, run).or_else(|| self.nearest(size, true, run))?;
+        Usage::mean(&self.epochs(size, run))
+    }
+
+    /// The sd of a normal distribution that holds that epoch's log as widely as the spread between runs does.
+    pub fn sd_between_runs(&self, size: usize, run: &RunRecord) -> f64 {
+        let is_simulated = run.energy_source == EnergySource::Simulated;
+        let (prior, weight) = if is_simulated { BETWEEN_SIMULATED_RUNS } else { BETWEEN_RUNS };
+        let pace =
+            |one: &RunRecord| Some((one.untuned_epoch_usage?.time.0 / one.share_of(run)).ln());
+        let own = self
+            .around(run.batch_size, false, run, RUNS_COMPARED)
+            .iter()
+            .filter_map(|one| pace(one));
+        let own = Vec::from_iter(own);
+        let steps = own.array_windows().map(|[a, b]| (a - b).abs());
+        let steps = Vec::from_iter(steps.filter(|&step| step < MOST_SLOWDOWN.ln()));
+        let logs = Vec::from_iter(self.epochs(size, run).iter().map(|epoch| epoch.time.0.ln()));
+        let count = logs.len().max(1) as f64;
+        let mean = logs.iter().sum::<f64>() / count;
+        let squares: f64 = logs.iter().map(|log| (log - mean).powi(2)).sum();
+        // Steady runs at another size do not show that those at this one were steady.
+        let of_own = steps.iter().map(|step| step * step).sum::<f64>() / steps.len().max(1) as f64;
+        let freedom = weight + count - 1.0;
+        let variance = (weight * prior.powi(2).max(of_own) + squares) / freedom;
+        t_95(freedom) / Z_95 * (variance / count).sqrt()
+    }
+
+    /// That epoch by each of the nearest runs at `size`, or else by a probe.
+    fn epochs(&self, size: usize, run: &RunRecord) -> Vec<Usage> {
+        let trained = self.around(size, false, run, RUNS_AVERAGED);
+        let measured = if trained.is_empty() { self.around(size, true, run, 1) } else { trained };
+        measured.iter().filter_map(|measured| self.epoch_by(measured, run)).collect()
+    }
+
+    fn epoch_by(&self, measured: &RunRecord, run: &RunRecord) -> Option<Usage> {
         let epoch = measured.untuned_epoch_usage?;
         let moved = || {
             let peer = self.nearest(run.batch_size, false, measured)?;
@@ -140,11 +183,12 @@ impl<'a> Baseline<'a> {
                 .entry((run.start_size, run.batch_size, run.max_epochs))
                 .or_insert_with(|| {
                     // A schedule that the script has cut short would have been as short untuned.
-                    let most = per_model::mean_epochs(runs, run.batch_size, run)
+                    let most = per_model::mean_epochs(runs, run.batch_size, run.start_size, run)
                         .filter(|_| run.series.goal.is_schedule());
                     let at_start = per_model::epochs_like(runs, run.start_size, run)?;
-                    Some(at_start.min(most.unwrap_or(at_start)))
+                    Some((at_start.min(most.unwrap_or(at_start)), run))
                 });
+            let epochs = epochs.map(|(epochs, like)| epochs * per_model::report_share(like, run));
             let mut untuned = run.spent();
             if let Some(own) = own {
                 untuned = Usage::total(own.iter().map(|run| as_untuned(run)));
@@ -155,8 +199,9 @@ impl<'a> Baseline<'a> {
                 let training = epoch.scaled(epochs);
                 untuned = training.plus(run.fixed_usage());
                 let sd = self.epoch_sd(run.start_size, run);
+                let of_runs = self.sd_between_runs(run.start_size, run);
                 (0..2).for_each(|part| {
-                    shared_sds[part] += sd[part].hypot(BETWEEN_RUNS_SD) * parts(training)[part]
+                    shared_sds[part] += sd[part].hypot(of_runs) * parts(training)[part]
                 });
                 inferred.push((run, training, untuned));
                 is_any_known = true;
@@ -204,6 +249,21 @@ impl<'a> Baseline<'a> {
             }
             None => (run.spent(), [0.0; 2], [0.0; 2]),
         }
+    }
+
+    /// Up to `count` runs at a size, as many before `to` as after it where there are enough.
+    fn around(
+        &self,
+        size: usize,
+        is_probe: bool,
+        to: &RunRecord,
+        count: usize,
+    ) -> &[&'a RunRecord] {
+        let runs = self.measured_runs.get(&(size, is_probe)).map_or(&[][..], Vec::as_slice);
+        let end = (runs.partition_point(|run| run.number < to.number) + count / 2)
+            .max(count)
+            .min(runs.len());
+        &runs[end.saturating_sub(count)..end]
     }
 
     fn nearest(&self, size: usize, is_probe: bool, to: &RunRecord) -> Option<&'a RunRecord> {

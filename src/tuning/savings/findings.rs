@@ -9,11 +9,15 @@ use super::per_model::{self, RunVariance};
 use super::summary::{Recipe, Summary};
 use crate::tuning::cost::CostModel;
 use crate::tuning::experiment::objective::Objective;
+use crate::tuning::policy::{self, Context};
+use crate::types::job::Job;
 use crate::types::record::{CURVES_KEPT, Records, RunRecord, Series, by_task};
 use crate::types::units::{Usage, Watts};
 
 /// The relative error of an epoch that was measured, as a prediction of the next.
 const EPOCH_HALF_WIDTH: f64 = 0.02;
+/// A run of fewer steps is likely to be a check of the script, and no training.
+const FEWEST_STEPS: usize = 200;
 const OTHER_ETAS: [f64; 5] = [0.0, 0.25, 0.5, 0.75, 1.0];
 
 /// What the records of one series show. Figures from other hardware or another target are never mixed with them.
@@ -56,11 +60,9 @@ impl<'a> Findings<'a> {
 
     fn of_series(records: &'a Records, mut runs: Vec<RunRecord>) -> Option<Findings<'a>> {
         for run in runs.iter_mut().rev().take(CURVES_KEPT) {
-            run.curve = records
-                .epochs_of(run)
-                .iter()
-                .filter_map(|epoch| Some((epoch.epoch, epoch.metric?)))
-                .collect();
+            (run.curve, run.step_times) = (records.epochs_of(run).iter())
+                .filter_map(|epoch| Some(((epoch.epoch, epoch.metric?), epoch.steps_usage.time)))
+                .unzip();
         }
         let sizes: BTreeSet<usize> = runs.iter().map(|run| run.batch_size).collect();
         let curves = sizes
@@ -73,6 +75,40 @@ impl<'a> Findings<'a> {
 
     pub fn latest(&self) -> &RunRecord {
         &self.runs[self.runs.len() - 1]
+    }
+
+    /// While only the starting size has trained: the size that is most worth a trial, and the least that its steps are
+    /// likely to cost, as a share of that size's. A job with no goal is taken to have a tolerance.
+    pub fn first_trial(&self) -> Option<(usize, f64)> {
+        let latest = self.latest();
+        let has_size = latest.batch_size > 1 || latest.trainer.is_some();
+        let is_alone =
+            self.runs.iter().all(|run| run.is_probe || run.batch_size == latest.start_size);
+        if !(has_size
+            && is_alone
+            && latest.gave_a_model()
+            && latest.steps.is_some_and(|steps| steps >= FEWEST_STEPS))
+        {
+            return None;
+        }
+        let (goal, mut runs) = (latest.series.goal, self.runs.clone());
+        runs.iter_mut().filter(|_| goal.is_none()).for_each(|run| run.final_metric = Some(0.0));
+        let job = Job {
+            target: goal.target(),
+            tolerance: goal.target().is_none().then(|| latest.tolerance.unwrap_or(1.0)),
+            max_steps: latest.max_steps,
+            max_epochs: latest.max_epochs.max(1),
+            batch_sizes: Some(latest.candidates.clone()).filter(|sizes| sizes.len() > 1),
+            ..Job::new("").start_at(latest.start_size)
+        };
+        let (cost_model, recurrence) = (self.cost_model, latest.recurrence + 1);
+        policy::next_trial(&Context {
+            job: &job,
+            cost_model,
+            runs: &runs,
+            recurrence,
+            may_probe: false,
+        })
     }
 
     /// What the saving is counted in.

@@ -75,7 +75,7 @@ impl Change {
 }
 
 /// The 97.5% quantile of Student's t, by the Cornish-Fisher expansion. It is within 1% from 3 degrees
-/// of freedom on.
+/// of freedom on, and 3% too low at 2.
 pub fn t_95(freedom: f64) -> f64 {
     Z_95 + 2.372 / freedom + 2.823 / freedom.powi(2) + 2.556 / freedom.powi(3)
 }

@@ -1,9 +1,9 @@
 //! What one model takes at a batch size, by a series' finished runs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::interval::t_95;
-use crate::types::record::{Outcome, RunRecord};
+use crate::types::record::{Outcome, ROUNDING_OF_STEPS, RunRecord};
 use crate::types::units::Usage;
 
 /// The sd of log epochs from run to run until runs show it, and its weight in degrees of freedom.
@@ -24,9 +24,8 @@ pub fn epochs_like(runs: &[RunRecord], batch_size: usize, like: &RunRecord) -> O
     if like.series.goal.is_schedule() {
         // A script that stops by itself may take more epochs at one size than at another. Fewer may
         // as well come from a time limit or a smoke test, so they earn a size nothing.
-        let (own, at_start) =
-            (mean_epochs(runs, batch_size, like)?, mean_epochs(runs, like.start_size, like));
-        return Some(own.max(at_start.unwrap_or(own)));
+        let of = |size| mean_epochs(runs, size, batch_size, like);
+        return of(batch_size).map(|own| own.max(of(like.start_size).unwrap_or(own)));
     }
     // With no goal, a model takes as many epochs as the user last asked for.
     if models().next_back()?.outcome == Some(Outcome::Completed) {
@@ -36,28 +35,60 @@ pub fn epochs_like(runs: &[RunRecord], batch_size: usize, like: &RunRecord) -> O
             .map(|run| run.epochs as f64);
     }
     let (mut count, mut sum) =
-        models().fold((0.0, 0.0), |(count, sum), run| (count + 1.0, sum + run.epochs as f64));
+        models().fold((0.0, 0.0), |(count, sum), run| (count + 1.0, sum + epochs_as(run, like)));
     let (mean, allowed) = (sum / count, runs.last()?.max_epochs);
     for run in at_size() {
         if run.was_cut_short(allowed) {
             // It shows only that its model would have taken longer.
-            (count, sum) = (count + 1.0, sum + mean.max(run.epochs as f64 + 1.0));
+            (count, sum) = (count + 1.0, sum + mean.max(epochs_as(run, like) + 1.0));
         } else if run.has_missed() {
-            sum += run.epochs as f64;
+            sum += epochs_as(run, like);
         }
     }
     Some(sum / count)
 }
 
-/// The mean epochs of the models at `batch_size` that had the same maximum of epochs as `like`.
-pub fn mean_epochs(runs: &[RunRecord], batch_size: usize, like: &RunRecord) -> Option<f64> {
-    let is_alike = |run: &&RunRecord| {
-        (run.batch_size, run.max_epochs) == (batch_size, like.max_epochs)
-            && run.gave_a_model()
-            && run.is_from_scratch()
+/// The mean length of the models at `batch_size` that had the same maximum of epochs as `like`, in epochs at `unit_size`.
+pub fn mean_epochs(
+    runs: &[RunRecord],
+    batch_size: usize,
+    unit_size: usize,
+    like: &RunRecord,
+) -> Option<f64> {
+    let at = |size: usize| {
+        runs.iter().filter(move |run| {
+            (run.batch_size, run.max_epochs) == (size, like.max_epochs)
+                && run.gave_a_model()
+                && run.is_from_scratch()
+        })
     };
-    let epochs = Vec::from_iter(runs.iter().filter(is_alike).map(|run| run.epochs as f64));
-    (!epochs.is_empty()).then(|| epochs.iter().sum::<f64>() / epochs.len() as f64)
+    let samples = |size| {
+        let run = at(size).next_back().filter(|run| is_measured_in_samples(run))?;
+        Some(run.samples? as f64 / run.share_of(like))
+    };
+    let ratio = samples(batch_size).zip(samples(unit_size)).map_or(1.0, |(own, unit)| own / unit);
+    let epochs = Vec::from_iter(at(batch_size).map(|run| epochs_as(run, like)));
+    (!epochs.is_empty()).then(|| ratio * epochs.iter().sum::<f64>() / epochs.len() as f64)
+}
+
+/// The ratio of the samples between two of a run's reports to those of `like`. It is 1 for whole passes over the data.
+pub fn report_share(run: &RunRecord, like: &RunRecord) -> f64 {
+    if run.is_by_steps() { run.share_of(like) } else { 1.0 }
+}
+
+fn epochs_as(run: &RunRecord, like: &RunRecord) -> f64 {
+    run.epochs as f64 * report_share(run, like)
+}
+
+/// Whether the script ends after so many samples, however many reports it makes on the way.
+fn is_measured_in_samples(run: &RunRecord) -> bool {
+    run.is_by_steps() && run.max_steps.is_none() && run.samples.is_some()
+}
+
+/// The log of a run's length, in epochs or in samples.
+fn log_length(run: &RunRecord) -> f64 {
+    let samples = run.samples.filter(|_| is_measured_in_samples(run)).unwrap_or(1);
+    (run.epochs as f64 * samples as f64).ln()
 }
 
 /// One epoch over as much data as `like` had. A training run's word goes before a probe's.
@@ -96,17 +127,18 @@ impl RunVariance {
         let mut by_size: BTreeMap<usize, Vec<f64>> = BTreeMap::new();
         let scheduled =
             || runs.iter().filter(|run| run.series.goal.is_schedule() && run.gave_a_model());
-        let lengths = BTreeSet::from_iter(scheduled().map(|run| (run.max_epochs, run.epochs)))
-            .into_iter()
-            .map(|pair| pair.0)
-            .collect::<Vec<_>>();
-        let stops_by_itself = lengths.array_windows().any(|[a, b]| a == b);
+        let mut firsts = BTreeMap::new();
+        let stops_by_itself = scheduled().any(|run| {
+            let first = *firsts.entry(run.max_epochs).or_insert(log_length(run));
+            let rounding = if is_measured_in_samples(run) { ROUNDING_OF_STEPS } else { 0.0 };
+            (log_length(run) - first).abs() > rounding
+        });
         for run in runs.iter().filter(|run| {
             (run.outcome == Some(Outcome::Reached) || (stops_by_itself && run.gave_a_model()))
                 && run.epochs > 0
                 && run.is_from_scratch()
         }) {
-            by_size.entry(run.batch_size).or_default().push((run.epochs as f64).ln());
+            by_size.entry(run.batch_size).or_default().push(log_length(run));
         }
         let squares = |logs: &Vec<f64>| {
             let mean = logs.iter().sum::<f64>() / logs.len() as f64;

@@ -8,7 +8,7 @@ use crate::types::record::{EnergySource, Outcome, RunRecord, of_latest_task};
 use crate::tuning::cost::CostModel;
 use crate::tuning::policy::hindsight::{self, Judged};
 use crate::tuning::policy::{self, Context};
-use crate::tuning::savings::baseline::{self, BETWEEN_RUNS_SD, Baseline};
+use crate::tuning::savings::baseline::{self, Baseline};
 use crate::tuning::savings::interval::{Change, Interval, Z_95};
 use crate::tuning::savings::per_model::{self, RunVariance};
 use crate::types::setting::{Choice, MICRO_BATCH_SIZE, Values};
@@ -61,6 +61,7 @@ pub struct Summary {
     pub(crate) ties: Vec<usize>,
     /// The mean final metric of each size's latest models, and their number.
     pub(crate) final_metrics: BTreeMap<usize, (f64, usize)>,
+    pub(crate) metric: Option<String>,
     /// The runs whose models ended below the tolerance.
     pub(crate) below_tolerance: Vec<u64>,
     /// Those that are below it by a later check of the starting size.
@@ -197,7 +198,7 @@ impl Summary {
             unshrunk.zip(best_untuned()).map_or(0.0, |(start, best)| (start.time / best.time).ln());
         let untuned = unshrunk
             .map(|usage| usage.scaled((-variance.luck_in(log_ratio, between(start, best))).exp()));
-        let of_runs = if start == best { 0.0 } else { BETWEEN_RUNS_SD };
+        let of_runs = if start == best { 0.0 } else { baseline.sd_between_runs(start, now) };
         let half_widths = baseline
             .epoch_sd(start, now)
             .map(|sd| (Z_95 * sd.hypot(of_runs)).hypot(variance.half_width(between(start, best))));
@@ -248,6 +249,7 @@ impl Summary {
             per_model_change: per_model_change(),
             ties: proven.iter().copied().filter(is_tied).collect(),
             final_metrics: final_metrics(compared()),
+            metric: latest.metric.clone(),
             below_tolerance: numbers(|model| model.is_below),
             in_doubt: numbers(|model| model.is_in_doubt),
             spent,
@@ -286,6 +288,7 @@ fn best_by_policy(runs: &[RunRecord], latest: &RunRecord) -> Option<usize> {
     let job = Job {
         target: latest.series.goal.target(),
         tolerance: latest.tolerance,
+        metric: latest.metric.clone(),
         max_steps: latest.max_steps,
         max_epochs: latest.max_epochs.max(1),
         lower_is_better: latest.series.goal.is_schedule() && latest.series.goal.lower_is_better(),

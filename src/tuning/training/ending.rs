@@ -21,6 +21,8 @@ impl Training {
         if self.record.outcome.is_some() {
             return;
         }
+        let is_ours = self.is_given_up && !self.is_cancelled;
+        let outcome = if is_ours { Outcome::StoppedEarly } else { outcome };
         self.epoch = self.epoch.take().filter(|epoch| epoch.steps.is_some());
         let is_broken = matches!(outcome, Outcome::Failed | Outcome::OutOfMemory)
             || self.record.warnings.contains(WarningKind::Cancelled);
@@ -105,15 +107,17 @@ impl Training {
         // A loss that is taken for an accuracy meets its target at once.
         if let (Some(target), &[(1, metric)]) = (run.series.goal.target(), &run.curve[..])
             && !target.lower_is_better
+            && run.metric.is_none()
             && target.value > 0.0
             && metric > 2.0 * target.value
         {
             return Some(Notice::FarPastTarget { metric });
         }
-        let tolerance = run.tolerance.filter(|_| run.gave_a_model())?;
-        let Some(metric) = run.final_metric else { return Some(Notice::NoMetric) };
+        let (tolerance, name) = (run.tolerance.filter(|_| run.gave_a_model())?, run.metric.clone());
+        let Some(metric) = run.final_metric else { return Some(Notice::NoMetric { name }) };
         let quality = |point: &(usize, f64)| run.series.quality(point.1);
-        let first = run.curve.first().map(quality).filter(|_| run.curve.len() >= 3);
+        let first =
+            run.curve.first().map(quality).filter(|_| run.curve.len() >= 2 && run.metric.is_none());
         if first.is_some_and(|first| {
             run.curve[1..].iter().all(|point| quality(point) < first)
                 && first - run.series.quality(metric) > tolerance
@@ -122,6 +126,7 @@ impl Training {
         }
         let (batch_size, reference) = (run.batch_size, run.reference_metric?);
         run.is_below(tolerance).then_some(Notice::BelowTolerance {
+            name,
             batch_size,
             metric,
             reference,

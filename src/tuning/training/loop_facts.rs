@@ -1,13 +1,15 @@
 //! What a training's loop tells of itself once the run has begun: its bounds, its sizes and its framework.
 
 use super::{Setup, Training};
+use crate::tuning::cost::CostModel;
 use crate::tuning::experiment::Experiment;
 use crate::tuning::policy::StopRule;
 use crate::tuning::profiler::Profiler;
 use crate::types::framework::{Precision, Trainer};
-use crate::types::reading::DeviceState;
+use crate::types::job::Job;
+use crate::types::reading::{DeviceState, Mark, Position};
 use crate::types::reason::Reason;
-use crate::types::record::{Profile, RunRecord};
+use crate::types::record::{Outcome, Profile, RunRecord, Series};
 
 impl Training {
     /// The loop has no epochs, so their default maximum does not hold. `length` is the number of its
@@ -46,22 +48,86 @@ impl Training {
     }
 
     /// Takes what the script tells of itself. `None` leaves what is known.
-    pub fn describe(&mut self, trainer: Option<Trainer>, precision: Option<Precision>) {
+    pub fn describe(
+        &mut self,
+        trainer: Option<Trainer>,
+        precision: Option<Precision>,
+        local: Option<usize>,
+    ) {
         let run = &mut self.record;
+        run.local_batch_size = local.or(run.local_batch_size);
         (run.trainer, run.precision) = (trainer.or(run.trainer), precision.or(run.precision));
     }
 
     /// The record as it would be at a batch size that the script has fixed. `None` if it has that size, or has trained.
     pub fn record_at(&self, batch_size: usize) -> Option<RunRecord> {
         let run = &self.record;
-        let is_fresh = run.epochs == 0 && self.epoch.is_none() && run.outcome.is_none();
-        (is_fresh && [run.batch_size, run.start_size] != [batch_size; 2]).then(|| RunRecord {
-            batch_size,
-            start_size: batch_size,
-            candidates: vec![batch_size],
-            reason: Reason::Fixed,
-            ..run.clone()
+        (self.is_fresh() && [run.batch_size, run.start_size] != [batch_size; 2]).then(|| {
+            RunRecord {
+                batch_size,
+                start_size: batch_size,
+                candidates: vec![batch_size],
+                reason: Reason::Fixed,
+                ..run.clone()
+            }
         })
+    }
+
+    /// The record as it would be at the job's starting size, in another series. `None` if it has trained.
+    pub fn record_in(&self, series: Series) -> Option<RunRecord> {
+        let size = self.job.starting_size();
+        self.is_fresh().then(|| RunRecord {
+            series,
+            batch_size: size,
+            start_size: size,
+            candidates: self.job.candidates(None),
+            reason: Reason::Start,
+            reference_metric: None,
+            ..self.record.clone()
+        })
+    }
+
+    fn is_fresh(&self) -> bool {
+        self.steps() == 0 && self.epoch.is_none() && self.record.outcome.is_none()
+    }
+
+    pub(in crate::tuning) fn set_job(&mut self, job: Job) {
+        (self.record.metric, self.stopping.target) = (job.metric.clone(), job.target);
+        self.job = job;
+    }
+
+    /// The script cannot be told to end its training, so only an early stop ends the run before it does.
+    pub fn leave_end_to_script(&mut self) {
+        (self.stopping.can_end, self.stopping.max_epochs) = (false, usize::MAX);
+    }
+
+    /// The outcome of a run whose script has trained all that it will. `None` if that is the user's own affair.
+    pub fn verdict(&self) -> Option<Outcome> {
+        let run = &self.record;
+        match self.job.target {
+            None => Some(Outcome::Completed),
+            Some(target) if run.final_metric.is_some_and(|it| target.is_met_by(it)) => {
+                Some(Outcome::Reached)
+            }
+            Some(_) => (run.batch_size != run.start_size).then_some(Outcome::OutOfEpochs),
+        }
+    }
+
+    pub fn would_end_below(&self, at: Position, metric: f64) -> bool {
+        // The first update of a plain loop ends its start-up, and is no step.
+        let steps = self.steps_with(at.step) + 1;
+        let samples = Some(steps.saturating_mul(self.record.batch_size));
+        let run =
+            RunRecord { epochs: 1, samples, final_metric: Some(metric), ..self.record.clone() };
+        self.stopping.rule.is_at_end(&run) && run.is_short_of_tolerance()
+    }
+
+    pub fn has_passed_ceiling(&self, now: &Mark) -> bool {
+        let spent = CostModel::of_run(&self.record).of(self.usage_until(now).0);
+        let rule = &self.stopping.rule;
+        let overhead = rule.outlook.as_ref().map_or(0.0, |(_, payoff)| payoff.overhead);
+        let both = spent.zip(rule.firm_ceiling().map(|ceiling| ceiling + overhead));
+        self.stopping.is_short(&self.record) && both.is_some_and(|(spent, ceiling)| spent > ceiling)
     }
 
     /// Goes on as `record`, from [`Training::record_at`]. What was planned for the other size is dropped.

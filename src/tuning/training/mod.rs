@@ -1,9 +1,12 @@
 //! The state of one training run: its epochs and its outcome.
 
 mod ending;
+mod guard;
 mod loop_facts;
 mod settings;
 mod steps;
+
+use guard::Guard;
 
 use super::action::{Action, Actions};
 use super::activities::{Activities, Activity};
@@ -71,6 +74,7 @@ pub struct Training {
     unsaved_epochs: Vec<EpochRecord>,
     unsaved_logs: Vec<LogRecord>,
     has_news: bool,
+    is_given_up: bool,
     is_over: bool,
 }
 
@@ -81,6 +85,7 @@ struct OpenEpoch {
     length: Option<usize>,
     steps: Option<StepsTaken>,
     data_wait: Option<Seconds>,
+    guard: Option<Guard>,
 }
 
 impl Training {
@@ -106,6 +111,7 @@ impl Training {
             stopping: Stopping {
                 target: job.target,
                 has_goal: job.has_goal(),
+                can_end: true,
                 max_epochs: job.max_epochs,
                 rule,
             },
@@ -120,6 +126,7 @@ impl Training {
             unsaved_epochs: Vec::new(),
             unsaved_logs: Vec::new(),
             has_news: false,
+            is_given_up: false,
             is_over: false,
         }
     }
@@ -130,6 +137,11 @@ impl Training {
 
     pub fn refusal(&self) -> Option<Refusal> {
         self.refusal.clone()
+    }
+
+    /// Whether the loop is to leave its steps at once. The run then ends with the open epoch, as stopped early.
+    pub fn is_given_up(&self) -> bool {
+        self.is_given_up
     }
 
     pub fn has_open_epoch(&self) -> bool {
@@ -155,7 +167,7 @@ impl Training {
 
     /// The run is not like the earlier ones, so it is marked and is not held against them.
     fn set_apart(&mut self, notice: Notice, actions: &mut Actions) {
-        self.record.warnings.insert(Warning::from(notice).kind);
+        self.record.warnings.insert(Warning::from(notice.clone()).kind);
         self.stopping.rule = self.stopping.rule.without_experience();
         if let Notice::OtherTask { .. } = notice {
             self.record.reference_metric = None;
@@ -176,7 +188,8 @@ impl Training {
             self.set_apart(Notice::ResumedByScript, actions);
         }
         let run = &mut self.record;
-        let (cost_model, next_epoch) = (CostModel::of_run(run), run.epoch_usage.unwrap_or(usage));
+        let (cost_model, next_epoch) =
+            (CostModel::of_run(run), self.usage.next_epoch(&self.profiler).unwrap_or(usage));
         let spent = cost_model.of(run.usage.less(run.fixed_usage()));
         let costs = spent.zip(cost_model.of(next_epoch)).filter(|_| run.is_reliable);
         if self.job.has_default_epochs && run.epochs == self.stopping.max_epochs {
@@ -184,8 +197,8 @@ impl Training {
         } else if run.has_taken_all_steps() {
             self.stopping.max_epochs = run.epochs;
         }
-        run.outcome =
-            self.stopping.judge(&Progress { epochs: run.epochs, curve: &run.curve, costs });
+        let outcome = self.stopping.judge(&Progress { run, costs });
+        run.outcome = self.is_given_up.then_some(Outcome::StoppedEarly).or(outcome);
         let is_passed = |budget: Budget| !budget.less(0, run.usage.plus(next_epoch)).is_left();
         if run.outcome.is_none() && self.stopping.rule.budget.is_some_and(is_passed) {
             run.outcome = Some(Outcome::StoppedEarly);
@@ -261,6 +274,7 @@ impl Training {
         let epoch = self.usage.close_epoch(run, profiler, steps.as_ref(), is_whole, now);
         let usage = epoch.usage;
         run.curve.extend(metric.map(|metric| (run.epochs, metric)));
+        run.step_times.extend(metric.map(|_| epoch.steps_usage.time));
         if let Some(metric) = metric.filter(|metric| metric.is_finite()) {
             self.note_metric(metric);
         }

@@ -1,8 +1,10 @@
 //! The steps of a training's open epoch, and the spans that are set aside among them.
 
+use super::guard::Guard;
 use super::{StepsMode, Training};
 use crate::tuning::action::{Action, Actions};
 use crate::tuning::activities::Activity;
+use crate::tuning::cost::CostModel;
 use crate::tuning::profiler::{Ahead, Span};
 use crate::tuning::windows::SHORTEST_EPOCH;
 use crate::types::reading::{DeviceState, Mark, Position, Reading};
@@ -60,6 +62,10 @@ impl Training {
         self.activities.begin_steps(&mut self.record, &now.mark);
         let number = self.record.epochs + 1;
         self.profiler.begin(number, length, self.ahead(), now, actions);
+        if let Some(epoch) = self.epoch.as_mut().filter(|_| number == 1) {
+            epoch.guard = self.stopping.rule.firm_ceiling().map(Guard::new);
+            epoch.guard.iter_mut().for_each(|guard| guard.add_looks(0, actions));
+        }
         StepsMode::Measure
     }
 
@@ -76,11 +82,21 @@ impl Training {
     }
 
     pub(in crate::tuning) fn edge(&mut self, at: Position, now: Reading, actions: &mut Actions) {
-        if self.epoch.is_some() {
-            self.profiler.edge(at, now, actions);
-        } else {
-            actions.push_back(Action::ComeBack(None));
+        let Some(epoch) = &mut self.epoch else { return actions.push_back(Action::ComeBack(None)) };
+        let Some(guard) = &mut epoch.guard else { return self.profiler.edge(at, now, actions) };
+        let usage = self.usage.since_first_step(&self.record, &now.mark);
+        let spent = usage.and_then(|usage| CostModel::of_run(&self.record).of(usage));
+        // A loop by steps that has a target may well end before its length.
+        let planned = self.planned_end.filter(|&end| end > 0 && self.job.target.is_none());
+        let spent = spent.filter(|_| now.device.is_reliable);
+        if spent.is_some_and(|spent| guard.is_passed(at.step, spent, epoch.length.or(planned))) {
+            self.is_given_up = true;
+            return actions.push_back(Action::ComeBack(None));
         }
+        if guard.is_wanted(at.step) {
+            self.profiler.edge(at, now, actions);
+        }
+        guard.add_looks(at.step, actions);
     }
 
     /// The user sets aside what follows, such as an evaluation among the steps.
@@ -108,7 +124,12 @@ impl Training {
     }
 
     pub(in crate::tuning) fn applied(&mut self, device: DeviceState, actions: &mut Actions) {
+        let before = actions.len();
         self.profiler.applied(device, actions);
+        let guard = self.epoch.as_mut().and_then(|epoch| epoch.guard.as_mut());
+        if let Some(guard) = guard.filter(|_| actions.len() > before) {
+            guard.add_looks(0, actions);
+        }
     }
 
     /// The steps have ended, at the end of their source or at a `break`.
@@ -128,7 +149,12 @@ impl Training {
         self.activities.close(Activity::Steps, &mut self.record, &now.mark);
         self.record.data_wait =
             self.record.data_wait.into_iter().chain(data_wait).reduce(|a, b| a + b);
-        let batch_size = self.record.batch_size;
+        let (batch_size, is_exhausted) =
+            (self.record.batch_size, is_exhausted && !self.is_given_up);
+        epoch.guard = None;
+        if let Some(length) = epoch.length.filter(|_| self.is_given_up && at.step > 0) {
+            self.usage.cut_epoch(at.step as f64 / length as f64);
+        }
         // An error in the last step leaves the loop just as taking every batch and no more does.
         self.is_mid_steps = !is_exhausted;
         let is_exhausted = is_exhausted || (epoch.length == Some(at.step) && at.step > FIRST_STEPS);

@@ -51,7 +51,21 @@ def _tell(owner, function, trainers):  # type: (Any, str, str) -> None
     setattr(owner, function, call)
 
 
+def _resize(module):  # type: (Any) -> None
+    """Lets the launcher set the batch size of Hugging Face's Trainer, if the job has a goal."""
+    native = module.Trainer._inner_training_loop
+
+    @sys.modules["functools"].wraps(native)  # type: ignore[untyped-decorator]
+    def loop(trainer, *arguments, **options):  # type: (Any, Any, Any) -> Any
+        sizes = _ours("_trainers.transformers_size")
+        return sizes.train(native, trainer, *arguments, **options) if sizes else native(trainer, *arguments, **options)
+
+    if '"resize":[' in os.environ.get("LEANBURN_RUN", ""):
+        module.Trainer._inner_training_loop = loop
+
+
 _WATCHED = {
+    "transformers.trainer": _resize,
     "torch": _watch_optimizers,
     "transformers.trainer_callback": lambda module: _tell(
         module.CallbackHandler, "call_event", "_trainers.transformers"

@@ -73,5 +73,5 @@ fn has_moved<'a>(
 }
 
 fn log_epochs(trial: &Trial) -> f64 {
-    (trial.epochs.max(1) as f64).ln()
+    trial.epochs.max(0.01).ln()
 }

@@ -4,15 +4,17 @@ use super::model::{Model, Prospect};
 use super::stopping::{OptimalStopping, Payoff};
 use crate::tuning::policy::candidates::{Candidates, Probing};
 use crate::tuning::policy::constants::{
-    HORIZON_PER_RUN, HORIZON_RANGE, LEAST_FIRST_SAVING, OTHER_TASK_COST, PROBE_SAVES,
-    PROFILING_COST, RUNS_REMEMBERED, SHORT_RUN_EPOCHS, STRIDE_AFTER_A_MISS, TRUST_IN_ONE_RUN,
+    HORIZON_PER_RUN, HORIZON_RANGE, LEAST_FIRST_SAVING, LEAST_NET_GAIN, OTHER_TASK_COST,
+    PROBE_SAVES, REST_AFTER_A_FAILURE, RUNS_REMEMBERED, SHORT_RUN_EPOCHS, STRIDE_AFTER_A_MISS,
+    TRUST_IN_A_RETRY, TRUST_IN_ONE_RUN,
 };
-use crate::tuning::policy::plan::{Plan, StopRule};
-use crate::tuning::policy::trial::TrialState;
+use crate::tuning::policy::plan::{Outlook, Plan, StopRule};
+use crate::tuning::policy::schedule::Schedule;
+use crate::tuning::policy::trial::{Trial, TrialState};
 use crate::types::reason::Reason;
 
-pub fn plan(candidates: &Candidates) -> Plan {
-    let model = Model::fit(candidates);
+pub fn plan(candidates: &Candidates, schedule: Option<&Schedule>) -> Plan {
+    let model = Model::fit(candidates, schedule);
     let open = model.indices(&candidates.open);
     let is_running = |index: usize| {
         candidates.trials.iter().rev().take(RUNS_REMEMBERED).any(|trial| {
@@ -20,7 +22,7 @@ pub fn plan(candidates: &Candidates) -> Plan {
         })
     };
     let mut free: Vec<usize> = open.iter().copied().filter(|&index| !is_running(index)).collect();
-    let proven = model.cheapest(open.iter().copied().filter(|&index| model.successes[index] > 0));
+    let proven = model.cheapest(open.iter().copied().filter(|&index| model.is_proven[index]));
     if free.is_empty() && proven.is_none() {
         free.clone_from(&open);
     }
@@ -33,6 +35,7 @@ pub fn plan(candidates: &Candidates) -> Plan {
     let prospects: Vec<(usize, Prospect)> = free
         .iter()
         .filter(|&&index| index != against)
+        .filter(|&&index| !is_resting(candidates, schedule, &model, index))
         .map(|&index| (index, model.prospect(index, against)))
         .collect();
     if let Some(probe) = candidates
@@ -50,8 +53,29 @@ pub fn plan(candidates: &Candidates) -> Plan {
     // With no cost known there is nothing to hold a run against.
     let stop = proven
         .filter(|_| model.epoch_cost.is_measured.contains(&true))
-        .map_or_else(StopRule::default, |best| stop_rule(&model, candidates, index, best));
+        .map_or_else(StopRule::default, |best| {
+            stop_rule(&model, candidates, schedule, index, best)
+        });
     Plan { batch_size, is_probe: false, reason, stop }
+}
+
+/// A size that is not proven is left alone after a trial that failed, and for twice as long after each further one.
+fn is_resting(
+    candidates: &Candidates,
+    schedule: Option<&Schedule>,
+    model: &Model,
+    index: usize,
+) -> bool {
+    let size = model.axis.sizes[index];
+    let has_failed =
+        |trial: &&Trial| schedule.map_or(!trial.reached(), |one| one.has_failed(trial.run));
+    let ended = |trial: &&Trial| !matches!(trial.state, TrialState::Running | TrialState::Probed);
+    let at_size =
+        candidates.trials.iter().rev().filter(|trial| trial.batch_size == size).filter(ended);
+    let failures = Vec::from_iter(at_size.take_while(has_failed));
+    let rest = REST_AFTER_A_FAILURE << (failures.len().max(1) - 1).min(16);
+    let is_recent = |last: &&Trial| candidates.recurrence.saturating_sub(last.recurrence) <= rest;
+    !model.is_proven[index] && model.tries[index] > 0 && failures.first().is_some_and(is_recent)
 }
 
 fn worth_probing(
@@ -112,9 +136,14 @@ fn explore_or_exploit(
 ) -> (usize, Reason) {
     let horizon = horizon(candidates);
     let net_gain = |(index, prospect): &(usize, Prospect)| {
-        let profiling = if model.tries[*index] == 0 { PROFILING_COST } else { 0.0 };
-        horizon * prospect.gain_per_run - prospect.loss_now - profiling
+        let trust = if model.tries[*index] == 0 { 1.0 } else { TRUST_IN_A_RETRY };
+        trust * horizon * prospect.gain_per_run - prospect.loss_now - LEAST_NET_GAIN
     };
+    // A whole schedule has been lost on the way to this model.
+    let is_lost = |trial: &Trial| trial.reached() && trial.recurrence == candidates.recurrence;
+    if candidates.trials.last().is_some_and(is_lost) && candidates.job.tolerance.is_some() {
+        return (best, Reason::LowestExpectedCost);
+    }
     // A size that was stopped on the way to this model has had its turn.
     let fresh =
         prospects.iter().filter(|(index, _)| candidates.stops_of(model.axis.sizes[*index]) == 0);
@@ -165,29 +194,41 @@ fn find_a_first_model(model: &Model, start: usize, free: &[usize]) -> (usize, Re
     }
 }
 
-fn stop_rule(model: &Model, candidates: &Candidates, index: usize, best: usize) -> StopRule {
+fn stop_rule(
+    model: &Model,
+    candidates: &Candidates,
+    schedule: Option<&Schedule>,
+    index: usize,
+    best: usize,
+) -> StopRule {
     // If the best size itself has been stopped, the job may have grown. The bar rises each time.
     let slack = candidates.job.beta.powi(candidates.stops_of(model.axis.sizes[best]) as i32);
     let fresh_run = model.expected_cost(best) * slack;
-    let is_patient = index == best && slack > 1.0;
-    let optimal = (!is_patient).then(|| {
-        let later_runs = if index == best { 0.0 } else { TRUST_IN_ONE_RUN * horizon(candidates) };
-        OptimalStopping::new(
+    let later_runs = if index == best { 0.0 } else { TRUST_IN_ONE_RUN * horizon(candidates) };
+    let outlook = match schedule {
+        Some(_) if index == best => return StopRule::default(),
+        Some(one) => {
+            one.lagging().map(|it| Outlook::Schedule(it, one.epochs_at(model.axis.sizes[index])))
+        }
+        None if index == best && slack > 1.0 => None,
+        None => Some(Outlook::Target(OptimalStopping::new(
             &model.epochs.curve,
             index,
             model.epochs.run_variance[index],
-            candidates.max_epochs,
-            Payoff { fresh_run, overhead: model.overhead, later_runs },
+            model.max_epochs(index),
             model.forecaster.clone(),
-        )
-    });
-    let cost = &model.epoch_cost.curve;
+        ))),
+    };
+    let payoff = Payoff { fresh_run, overhead: model.overhead, later_runs };
+    let is_whole = |trial: &Trial| trial.reached() && trial.batch_size == model.axis.sizes[index];
+    let epoch = model.epoch_cost.curve.mean(index).exp();
     StopRule {
+        usual_epoch: candidates.trials.iter().any(is_whole).then_some(epoch),
         cost_ceiling: Some((fresh_run + model.overhead) * candidates.job.beta - model.overhead),
-        optimal,
-        dearest_epoch: Some(
-            OTHER_TASK_COST * (cost.mean(index) + 3.0 * cost.deviation_between(index, best)).exp(),
-        ),
+        outlook: outlook.map(|outlook| (outlook, payoff)),
+        dearest_epoch: (index == best).then_some(OTHER_TASK_COST * epoch),
+        unit: candidates.unit,
+        pace: candidates.pace.clone(),
         ..StopRule::default()
     }
 }

@@ -4,10 +4,13 @@ use super::axis::Axis;
 use super::forecast::Forecaster;
 use super::mixture::{Mixture, brownian_kernel};
 use crate::tuning::gaussian::Gaussian;
+use crate::tuning::policy::candidates::Candidates;
 use crate::tuning::policy::constants::{
-    AGEING_VARIANCE, CENSORED_BY_LUCK, CLIFF_CHANCE, CLIFF_MEMORY, EPOCHS_ALLOWED_PER_NEEDED,
-    EPOCHS_LEVEL_SD, FEWEST_TELLING_EPOCHS, LARGE_KNEES, ROUGHNESS, RUNS_PER_SIZE, SMALL_KNEES,
-    STALL_CHANCE, STALL_LOG_EPOCHS, STEEPNESS, STEEPNESS_SD, USUAL_RUN_SD, USUAL_RUN_SD_WEIGHT,
+    AGEING_VARIANCE, CENSORED_BY_LUCK, CLIFF_CHANCE, CLIFF_MEMORY, CRITICAL_STEPS,
+    CRITICAL_STEPS_FLOOR, CRITICAL_STEPS_SD, EPOCHS_ALLOWED_PER_NEEDED, EPOCHS_LEVEL_SD,
+    FEWEST_TELLING_EPOCHS, LARGE_KNEES, LONE_STALL_LOG_EPOCHS, ROUGHNESS, RUNS_PER_SIZE,
+    SMALL_KNEES, STALL_CHANCE, STALL_LOG_EPOCHS, STEEPNESS, STEEPNESS_SD, USUAL_RUN_SD,
+    USUAL_RUN_SD_WEIGHT,
 };
 use crate::tuning::policy::trial::{Trial, TrialState};
 
@@ -45,6 +48,16 @@ impl Evidence {
 }
 
 impl Epochs {
+    /// Those of a fixed schedule, which are known.
+    pub fn known(epochs: &[f64]) -> Epochs {
+        let curve = Gaussian::new(epochs.len(), |index| epochs[index].ln(), |_, _| 0.0);
+        Epochs {
+            curve: Mixture { components: vec![(1.0, curve)] },
+            run_variance: vec![1e-9; epochs.len()],
+            censored_sizes: Vec::new(),
+        }
+    }
+
     /// The probability that a size never converges. The evidence is each size on the same side of
     /// `best` whose runs were all censored well above the epochs of `best`.
     pub fn chance_past_a_cliff(&self, axis: &Axis, index: usize, best: usize) -> f64 {
@@ -65,10 +78,10 @@ impl Epochs {
     pub fn fit(
         axis: &Axis,
         trials: &[&Trial],
-        max_epochs: usize,
+        candidates: &Candidates,
         forecaster: Option<&Forecaster>,
     ) -> Epochs {
-        let evidence = gather(axis, trials, max_epochs, forecaster);
+        let evidence = gather(axis, trials, candidates, forecaster);
         let run_variance = run_variances(&evidence);
         // Whether a lone run stalled can be told only against the rest.
         let mut best_known_first: Vec<_> =
@@ -85,7 +98,7 @@ impl Epochs {
                 let stalled = STALL_CHANCE.powf(count);
                 let ways = [
                     (1.0 - stalled, 0.0, noise),
-                    (stalled, STALL_LOG_EPOCHS, noise + STALL_LOG_EPOCHS * STALL_LOG_EPOCHS),
+                    (stalled, LONE_STALL_LOG_EPOCHS, noise + STALL_LOG_EPOCHS * STALL_LOG_EPOCHS),
                 ];
                 chance += posterior.observe_either(index, mean(&one.reached), &ways);
             }
@@ -125,22 +138,35 @@ impl Epochs {
             chance
         };
 
-        let level = (max_epochs as f64 / EPOCHS_ALLOWED_PER_NEEDED).clamp(1.0, 50.0).ln();
+        let level =
+            (candidates.max_epochs as f64 / EPOCHS_ALLOWED_PER_NEEDED).clamp(1.0, 50.0).ln();
         let censored_sizes = |(index, one): (usize, &Evidence)| {
             Some((index, one.censored_at()?, one.censored.len(), one.age?))
         };
         let censored_sizes = evidence.iter().enumerate().filter_map(censored_sizes).collect();
-        Epochs { curve: Mixture::fit(priors(axis, level), learn), run_variance, censored_sizes }
+        let start = candidates.job.starting_size();
+        let at_start = trials.iter().rfind(|trial| trial.reached() && trial.batch_size == start);
+        let priors = priors(axis, level, at_start.and_then(|trial| trial.run.steps));
+        Epochs { curve: Mixture::fit(priors, learn), run_variance, censored_sizes }
     }
 }
 
-fn priors(axis: &Axis, level: f64) -> impl Iterator<Item = (f64, Gaussian)> {
+/// `steps` are those of a model at the starting size. The more it takes, the further off its critical size is likely to be.
+pub fn priors(
+    axis: &Axis,
+    level: f64,
+    steps: Option<usize>,
+) -> impl Iterator<Item = (f64, Gaussian)> {
     let ratios: Vec<f64> = axis.offsets.iter().map(|offset| offset.exp()).collect();
     let knees = LARGE_KNEES.into_iter().flat_map(|large| SMALL_KNEES.map(|small| (large, small)));
     knees.flat_map(move |((large, large_chance), (small, small_chance))| {
         let rise =
             |ratio: f64| (1.0 + (ratio / large).powf(STEEPNESS) + (small / ratio).powi(2)).ln();
         let at_start = rise(1.0);
+        let fit = steps.filter(|&steps| steps > 0).map_or(1.0, |steps| {
+            let gap = (large.min(500.0) * CRITICAL_STEPS / steps as f64).ln();
+            CRITICAL_STEPS_FLOOR + (-0.5 * (gap / CRITICAL_STEPS_SD).powi(2)).exp()
+        });
         let shape: Vec<f64> = ratios.iter().map(|&ratio| rise(ratio) - at_start).collect();
         ROUGHNESS.map(|(walk, quirk, chance)| {
             let covariance = |a: usize, b: usize| {
@@ -150,7 +176,7 @@ fn priors(axis: &Axis, level: f64) -> impl Iterator<Item = (f64, Gaussian)> {
                     + if a == b { quirk * quirk } else { 0.0 }
             };
             (
-                large_chance * small_chance * chance,
+                fit * large_chance * small_chance * chance,
                 Gaussian::new(shape.len(), |index| level + shape[index], covariance),
             )
         })
@@ -160,7 +186,7 @@ fn priors(axis: &Axis, level: f64) -> impl Iterator<Item = (f64, Gaussian)> {
 fn gather(
     axis: &Axis,
     trials: &[&Trial],
-    max_epochs: usize,
+    candidates: &Candidates,
     forecaster: Option<&Forecaster>,
 ) -> Vec<Evidence> {
     let mut evidence = vec![Evidence::default(); axis.len()];
@@ -172,14 +198,17 @@ fn gather(
             continue;
         }
         one.age.get_or_insert(age);
-        let epochs = trial.epochs.max(1) as f64;
+        let length = candidates.unit.per_report(trial.run);
+        let epochs = trial.epochs.max(length);
         match trial.state {
             TrialState::Reached => one.reached.push(epochs.ln()),
-            TrialState::Diverged => one.censored.push(((max_epochs as f64).ln(), None)),
+            TrialState::Diverged => {
+                one.censored.push(((candidates.max_epochs as f64 * length).ln(), None))
+            }
             _ => {
-                let bound = (epochs + 0.5).ln();
+                let bound = (epochs + 0.5 * length).ln();
                 let forecast = forecaster
-                    .and_then(|forecaster| forecaster.forecast(trial.curve, trial.epochs));
+                    .and_then(|forecaster| forecaster.forecast(&candidates.unit.curve(trial.run)));
                 // Two forecasts at one size share their error, so only the latest is used.
                 let is_telling = |forecast: &(f64, f64)| {
                     forecast.0 > bound && epochs >= FEWEST_TELLING_EPOCHS && one.censored.is_empty()

@@ -5,11 +5,14 @@ use super::change;
 use super::epoch_cost::EpochCost;
 use super::epochs::Epochs;
 use super::forecast::Forecaster;
+use super::loss::Loss;
 use crate::tuning::gaussian::{Gaussian, normal_below};
 use crate::tuning::policy::candidates::Candidates;
 use crate::tuning::policy::constants::{
-    NEGLIGIBLE_PAIR_WEIGHT, RUNS_REMEMBERED, STOPPED_SHARE, WASTE_OF_A_STOP,
+    FAILED_SHARE, LEAST_SAVING, NEGLIGIBLE_PAIR_WEIGHT, RISK, RUNS_REMEMBERED, SAFE_LOSS,
+    STOPPED_SHARE, WASTE_OF_A_DEAR_SIZE, WASTE_OF_A_STOP,
 };
+use crate::tuning::policy::schedule::Schedule;
 use crate::tuning::policy::trial::{Trial, TrialState};
 
 pub struct Model {
@@ -17,12 +20,17 @@ pub struct Model {
     pub epoch_cost: EpochCost,
     pub epochs: Epochs,
     pub forecaster: Option<Forecaster>,
-    max_epochs: f64,
+    /// On a fixed schedule.
+    loss: Option<Loss>,
+    /// By size: the epochs between two reports, and the most that a run may take.
+    report_epochs: Vec<f64>,
+    max_epochs: Vec<f64>,
     /// What any run costs apart from its epochs.
     pub overhead: f64,
-    /// Runs that have ended since the job last changed, by size, and those of them that reached.
+    /// Runs that have ended since the job last changed, by size.
     pub tries: Vec<usize>,
-    pub successes: Vec<usize>,
+    /// Whether a size has met the goal, and is likely to do so again.
+    pub is_proven: Vec<bool>,
 }
 
 /// What trying a size in place of the best one would bring, in runs at the best one.
@@ -33,7 +41,7 @@ pub struct Prospect {
 }
 
 impl Model {
-    pub fn fit(candidates: &Candidates) -> Model {
+    pub fn fit(candidates: &Candidates, schedule: Option<&Schedule>) -> Model {
         let trials = &candidates.trials[candidates.trials.len().saturating_sub(RUNS_REMEMBERED)..];
         let axis = Axis::of(candidates, trials);
         let ended: Vec<&Trial> = trials
@@ -41,30 +49,46 @@ impl Model {
             .filter(|trial| !matches!(trial.state, TrialState::Running | TrialState::Probed))
             .collect();
         let ended = &change::since_last(&ended);
-        let forecaster = candidates.job.target.and_then(|target| Forecaster::of(target, ended));
-        let count = |counts: fn(&Trial) -> bool| {
-            axis.sizes
-                .iter()
-                .map(|&size| {
-                    ended.iter().filter(|trial| trial.batch_size == size && counts(trial)).count()
-                })
-                .collect()
+        let forecaster =
+            candidates.job.target.and_then(|target| Forecaster::of(target, ended, candidates.unit));
+        let at_size = |size: usize| ended.iter().filter(move |trial| trial.batch_size == size);
+        let loss = schedule.map(|schedule| schedule.loss(&axis));
+        let is_proven = |(index, &size): (usize, &usize)| match schedule.zip(loss.as_ref()) {
+            Some((schedule, loss)) => {
+                schedule.has_kept(size) && loss.chance_within(index) >= 1.0 - RISK
+            }
+            None => at_size(size).any(|trial| trial.reached()),
         };
+        let sizes = || axis.sizes.iter().copied();
+        let most = |size| candidates.max_epochs as f64 * candidates.unit.expected_at(size);
         Model {
             epoch_cost: EpochCost::fit(&axis, trials),
-            epochs: Epochs::fit(&axis, ended, candidates.max_epochs, forecaster.as_ref()),
+            epochs: match schedule {
+                Some(one) => {
+                    Epochs::known(&Vec::from_iter(sizes().map(|size| one.epochs_at(size))))
+                }
+                None => Epochs::fit(&axis, ended, candidates, forecaster.as_ref()),
+            },
             forecaster,
-            max_epochs: candidates.max_epochs as f64,
+            report_epochs: sizes().map(|size| candidates.unit.expected_at(size)).collect(),
+            max_epochs: sizes()
+                .map(|size| if loss.is_some() { f64::MAX } else { most(size) })
+                .collect(),
             overhead: candidates.overhead(),
-            tries: count(|_| true),
-            successes: count(|trial| trial.reached()),
+            tries: sizes().map(|size| at_size(size).count()).collect(),
+            is_proven: axis.sizes.iter().enumerate().map(is_proven).collect(),
+            loss,
             axis,
         }
     }
 
-    /// Of the sizes that have given a model, the one with the lowest expected cost.
+    pub fn max_epochs(&self, index: usize) -> usize {
+        (self.max_epochs[index] as usize).max(1)
+    }
+
+    /// Of the proven sizes, the one with the lowest expected cost.
     pub fn best_proven(&self, sizes: &[usize]) -> Option<usize> {
-        let proven = self.indices(sizes).into_iter().filter(|&index| self.successes[index] > 0);
+        let proven = self.indices(sizes).into_iter().filter(|&index| self.is_proven[index]);
         self.cheapest(proven).map(|index| self.axis.sizes[index])
     }
 
@@ -76,7 +100,7 @@ impl Model {
     fn log_epochs(&self, posterior: &Gaussian, index: usize) -> f64 {
         let (mean, run_variance) = (posterior.mean(index), self.epochs.run_variance[index]);
         let reaches = normal_below(
-            ((self.max_epochs + 0.5).ln() - mean)
+            ((self.max_epochs[index] + 0.5).ln() - mean)
                 / (posterior.variance(index) + run_variance).sqrt(),
         );
         mean + run_variance / 2.0 - reaches.max(0.1).ln()
@@ -94,9 +118,16 @@ impl Model {
             })
     }
 
+    /// On a fixed schedule the starting size keeps its place, unless another saves enough to be worth any loss.
     pub fn cheapest(&self, indices: impl Iterator<Item = usize>) -> Option<usize> {
+        let handicap = |index: usize| match &self.loss {
+            Some(loss) if self.axis.offsets[index] != 0.0 => {
+                1.0 / (1.0 - LEAST_SAVING) / loss.chance_within(index).max(0.1)
+            }
+            _ => 1.0,
+        };
         indices
-            .map(|index| (index, self.expected_cost(index)))
+            .map(|index| (index, self.expected_cost(index) * handicap(index)))
             .min_by(|a, b| a.1.total_cmp(&b.1))
             .map(|(index, _)| index)
     }
@@ -106,7 +137,8 @@ impl Model {
             - self.epoch_cost.curve.mean(best)
             - self.epochs.curve.mean(best))
         .exp();
-        let dearest = 1.0 + WASTE_OF_A_STOP + last_epoch;
+        let waste = if self.loss.is_some() { WASTE_OF_A_DEAR_SIZE } else { WASTE_OF_A_STOP };
+        let dearest = 1.0 + waste + last_epoch;
         let mut prospect = Prospect { loss_now: 0.0, gain_per_run: 0.0, chance_better: 0.0 };
         for (weight, epochs) in &self.epochs.curve.components {
             let more_epochs = self.log_epochs(epochs, index) - self.log_epochs(epochs, best);
@@ -122,20 +154,39 @@ impl Model {
                 let variance =
                     epochs.variance_between(index, best) + cost.variance_between(index, best);
                 let learnt = (settled + cost.variance_between(index, best)).min(variance);
-                prospect.loss_now += weight * (capped_mean(mean, variance, dearest) - 1.0);
+                // No run ends before its first report.
+                let first_report = cost.mean(index) - cost.mean(best) - epochs.mean(best)
+                    + self.report_epochs[index].ln();
+                let least =
+                    (first_report - cost.variance_between(index, best).sqrt()).exp().min(1.0);
+                let bounded = |mean, variance, most| {
+                    capped_mean(mean, variance, most) + least - capped_mean(mean, variance, least)
+                };
+                prospect.loss_now += weight * (bounded(mean, variance, dearest) - 1.0);
                 prospect.gain_per_run +=
-                    weight * (1.0 - capped_mean(mean + (variance - learnt) / 2.0, learnt, 1.0));
+                    weight * (1.0 - bounded(mean + (variance - learnt) / 2.0, learnt, 1.0));
                 prospect.chance_better += weight * normal_below(-mean / variance.sqrt().max(1e-9));
             }
         }
-        let fails = self.epochs.chance_past_a_cliff(&self.axis, index, best);
-        let chance_better = (1.0 - fails) * prospect.chance_better;
-        let loss = (1.0 - fails) * prospect.loss_now + fails * (dearest - 1.0 + WASTE_OF_A_STOP);
+        // The chances that this run fails and that the size is of no use, and what a run that fails has wasted.
+        let (fails, is_useless, waste) = match &self.loss {
+            Some(loss) => (
+                1.0 - loss.chance_within(index),
+                1.0 - loss.chance_below(index, SAFE_LOSS, 0.0),
+                FAILED_SHARE * (1.0 + prospect.loss_now),
+            ),
+            None => {
+                let chance = self.epochs.chance_past_a_cliff(&self.axis, index, best);
+                (chance, chance, dearest - 1.0 + WASTE_OF_A_STOP)
+            }
+        };
+        let chance_better = (1.0 - is_useless) * prospect.chance_better;
+        let loss = (1.0 - fails) * prospect.loss_now + fails * waste;
         // No size changes the overhead, and a trial that is stopped pays it twice.
         let fixed = self.overhead / (self.overhead + self.expected_cost(best));
         Prospect {
             loss_now: (1.0 - fixed) * loss + fixed * (1.0 - chance_better) * STOPPED_SHARE,
-            gain_per_run: (1.0 - fixed) * (1.0 - fails) * prospect.gain_per_run,
+            gain_per_run: (1.0 - fixed) * (1.0 - is_useless) * prospect.gain_per_run,
             chance_better,
         }
     }

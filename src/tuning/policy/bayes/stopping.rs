@@ -4,16 +4,16 @@ use super::forecast::Forecaster;
 use super::mixture::Mixture;
 use crate::tuning::gaussian::normal_below;
 use crate::tuning::policy::constants::{
-    BIN_GROWTH, LIKELIHOOD_FLOOR, TAIL_SD, TAIL_WEIGHT, WORTH_OF_FINISHING,
+    BIN_GROWTH, LIKELIHOOD_FLOOR, MISLEADING_SD, NEVER_CHANCE, TAIL_SD, TAIL_WEIGHT,
+    WORTH_OF_FINISHING,
 };
-use crate::tuning::policy::progress::Progress;
+use crate::tuning::policy::progress::Standing;
 
 #[derive(Clone, Debug)]
 pub struct OptimalStopping {
     /// The predictive distribution of the run's epochs, as each bin's upper end and probability.
     /// The last bin is for never.
-    chances: Vec<(usize, f64)>,
-    payoff: Payoff,
+    chances: Vec<(f64, f64)>,
     forecaster: Option<Forecaster>,
 }
 
@@ -28,7 +28,7 @@ pub struct Payoff {
 }
 
 impl Payoff {
-    fn worth_of_finishing(self, whole_cost: f64) -> f64 {
+    pub fn worth_of_finishing(self, whole_cost: f64) -> f64 {
         self.overhead
             + self.fresh_run * WORTH_OF_FINISHING
             + self.later_runs * (self.fresh_run - whole_cost).max(0.0)
@@ -41,7 +41,6 @@ impl OptimalStopping {
         index: usize,
         run_variance: f64,
         max_epochs: usize,
-        payoff: Payoff,
         forecaster: Option<Forecaster>,
     ) -> OptimalStopping {
         let centre = epochs.mean(index);
@@ -69,32 +68,31 @@ impl OptimalStopping {
         let (mut chances, mut so_far) = (Vec::new(), 0.0);
         for epochs in std::iter::successors(Some(1), grow) {
             let total = within(epochs);
-            chances.push((epochs, (total - so_far).max(0.0)));
+            chances.push((epochs as f64, (total - so_far).max(0.0)));
             so_far = total;
         }
-        chances.push((max_epochs.saturating_add(max_epochs / 2 + 1), (1.0 - so_far).max(0.0)));
-        OptimalStopping { chances, payoff, forecaster }
+        chances.push((1.5 * max_epochs as f64 + 1.0, (1.0 - so_far).max(0.0) + NEVER_CHANCE));
+        OptimalStopping { chances, forecaster }
     }
 
     /// A run goes on if there is any number of further epochs that is worth its expected cost.
-    pub fn is_hopeless(&self, progress: &Progress, epoch_cost: f64) -> bool {
-        let forecast = self
-            .forecaster
-            .as_ref()
-            .and_then(|forecaster| forecaster.forecast(progress.curve, progress.epochs));
-        let likelihood = |epochs: usize| {
+    pub fn is_hopeless(&self, now: &Standing, payoff: Payoff) -> bool {
+        let forecast = self.forecaster.as_ref().and_then(|one| one.forecast(&now.curve));
+        let likelihood = |epochs: f64| {
             forecast.map_or(1.0, |(mean, variance)| {
-                LIKELIHOOD_FLOOR + (-0.5 * ((epochs as f64).ln() - mean).powi(2) / variance).exp()
+                let gap = (epochs.ln() - mean).powi(2);
+                LIKELIHOOD_FLOOR * (-0.5 * gap / MISLEADING_SD.powi(2)).exp()
+                    + (-0.5 * gap / variance).exp()
             })
         };
-        let ahead = self.chances.iter().filter(|entry| entry.0 > progress.epochs);
-        let ahead: Vec<(usize, f64)> =
-            ahead.map(|&(epochs, chance)| (epochs, chance * likelihood(epochs))).collect();
+        let ahead = self.chances.iter().filter(|entry| entry.0 > now.epochs);
+        let ahead =
+            Vec::from_iter(ahead.map(|&(epochs, chance)| (epochs, chance * likelihood(epochs))));
         let mut going: f64 = ahead.iter().map(|entry| entry.1).sum();
-        let (mut balance, mut at) = (0.0, progress.epochs);
+        let (mut balance, mut at) = (0.0, now.epochs);
         for &(epochs, chance) in &ahead[..ahead.len().saturating_sub(1)] {
-            balance += chance * self.payoff.worth_of_finishing(epochs as f64 * epoch_cost)
-                - going * (epochs - at) as f64 * epoch_cost;
+            balance += chance * payoff.worth_of_finishing(epochs * now.epoch_cost)
+                - going * (epochs - at) * now.epoch_cost;
             if balance >= 0.0 {
                 return false;
             }

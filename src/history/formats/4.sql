@@ -1,0 +1,1 @@
+-- Format 4 is format 3 with the columns that are declared `since(4)`.
