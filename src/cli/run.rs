@@ -10,6 +10,7 @@ use std::rc::Rc;
 use super::flags::{Flags, one_of};
 use super::output::{complain, say, warn};
 use crate::launcher::child::{self, Ended};
+use crate::launcher::input;
 use crate::launcher::parent::Parent;
 use crate::launcher::script::{BATCH_SIZE, LEARNING_RATE, LOCAL_BATCH_SIZE, Script};
 use crate::launcher::{Launcher, ScriptEnd};
@@ -194,7 +195,14 @@ fn train(args: &Args, is_invited: Rc<Cell<bool>>) -> Result<ExitCode> {
     let parent = args.parent.map(Parent);
     // Until there is a run, there is nothing to put in order.
     let starting = parent.map(Parent::exit_with_it);
-    let job = args.job()?;
+    let mut job = args.job()?;
+    if parent.is_none() && job.varies_size() && input::is_piped() {
+        warn(
+            "the batch size is not tuned, since a second launch would not get what is piped into the command. \
+             Redirect a file in its place, or /dev/null.",
+        );
+        job.policy = Policy::Fixed;
+    }
     if let Some(Err(missing)) = args.command.first().map(|program| child::check_exists(program)) {
         return Ok(exit_as(&missing));
     }

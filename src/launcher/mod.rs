@@ -4,6 +4,7 @@ pub mod child;
 pub mod conversation;
 mod folder;
 mod inbox;
+pub mod input;
 mod leftovers;
 mod output;
 pub mod parent;
@@ -24,6 +25,7 @@ use std::time::{Duration, Instant};
 use child::{ENDING_SIGNALS, Ended};
 use conversation::Conversation;
 use inbox::{Inbox, Message};
+use input::Input;
 use output::Output;
 use parent::Parent;
 use protocol::{NextRun, Request};
@@ -60,6 +62,7 @@ pub struct Launcher {
     waiting: Option<Waiting>,
     /// The latest launch's, if a metric is read from it.
     output: Option<Output>,
+    input: Input,
 }
 
 struct Launch {
@@ -123,6 +126,7 @@ impl Launcher {
             invite: None,
             waiting: None,
             output: None,
+            input: Input::as_found(),
         })
     }
 
@@ -277,6 +281,7 @@ impl Launcher {
         }
         self.end_leftovers(run, conversation.token());
         self.note_signals();
+        self.input.rewind();
         let spawn = || {
             let mut command = self.script.command(run, &self.inbox, &conversation);
             let read = |name: &String| Output::of(&mut command, name, self.inbox.bell());

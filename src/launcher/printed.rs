@@ -9,6 +9,8 @@ const LONGEST_LINE: usize = 1 << 16;
 const MOST_NAMES: usize = 20;
 /// What may stand between a name and its number, as in `"loss": "3.9"` and `loss = tensor(3.9)`.
 const BETWEEN: &str = r#"["']?(?:\s*[:=]\s*|\s+(?:is\s+)?)(?:[\w.]+\()?["']?"#;
+/// A word before a name that says whether its value is of the training data or of an evaluation.
+const SPLIT: &str = r"(?:(?:(train|training)|(val|valid|validation|eval|test|dev))[ /])?";
 const NUMBER: &str = r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan\b|[-+]?inf\b)";
 
 pub struct Printed {
@@ -18,6 +20,8 @@ pub struct Printed {
     /// The values that have not been taken yet.
     pub values: Vec<f64>,
     latest: Option<f64>,
+    /// Whether the name has come as an evaluation's. Its other values are then left out.
+    is_evaluated: bool,
     /// The names that have come with numbers, while the wanted one has not.
     names: BTreeSet<String>,
 }
@@ -27,11 +31,12 @@ impl Printed {
     pub fn new(name: &str) -> Option<Printed> {
         let name = regex_lite::escape(name.trim_end_matches([' ', ':', '=']));
         Some(Printed {
-            wanted: Regex::new(&format!(r"(?i)(?:^|[^\w]){name}{BETWEEN}{NUMBER}")).ok()?,
+            wanted: Regex::new(&format!(r"(?i)(?:^|[^\w]){SPLIT}{name}{BETWEEN}{NUMBER}")).ok()?,
             any: Regex::new(&format!(r"(?i)((?:[a-z]+ )?[a-z][\w@/.-]*){BETWEEN}{NUMBER}")).ok()?,
             colours: Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]").ok()?,
             values: Vec::new(),
             latest: None,
+            is_evaluated: false,
             names: BTreeSet::new(),
         })
     }
@@ -52,7 +57,13 @@ impl Printed {
         }
         let line = String::from_utf8_lossy(line);
         let line = self.colours.replace_all(&line, "");
-        let value = self.wanted.captures_iter(&line).last().and_then(|found| found[1].parse().ok());
+        let mut value = None;
+        for found in self.wanted.captures_iter(&line).filter(|found| found.get(1).is_none()) {
+            self.is_evaluated |= found.get(2).is_some();
+            if found.get(2).is_some() == self.is_evaluated {
+                value = found[3].parse().ok();
+            }
+        }
         // A progress bar shows its latest metric again and again.
         if let Some(value) = value.filter(|&value| !is_redrawn || self.latest != Some(value)) {
             self.values.push(value);
@@ -93,6 +104,12 @@ mod tests {
             ("acc", "{\"val_acc\": 1, \"acc\": 9.5e-1}\n{'acc': '0.96'}\n", &[0.95, 0.96]),
             ("Val Loss:", "\x1b[1mval loss\x1b[0m = tensor(-.5).\n", &[-0.5]),
             ("f1 (macro)", "f1 (macro) is 0.7.\n", &[0.7]),
+            (
+                "loss",
+                "val loss 1 | train loss 2\niter 5: loss 3\ntrain/loss 4 val/loss 5\n",
+                &[1.0, 5.0],
+            ),
+            ("train loss", "val loss 1 | train loss 2\n", &[2.0]),
             ("loss", "1/9 loss=2\r2/9 loss=2\r3/9 loss=1\r", &[2.0, 1.0]),
             ("loss", "loss 2\nloss 2\nloss information\nloss: inf\n", &[2.0, 2.0, f64::INFINITY]),
         ] {

@@ -183,6 +183,9 @@ pub struct Description {
     pub local_batch_size: Option<NonZeroU32>,
     /// Why the trainer can take no other size, with the remedy.
     pub fixed_by: Option<String>,
+    /// The trainer goes on from a checkpoint.
+    #[serde(default)]
+    pub resumed: bool,
     pub trainer: Option<Trainer>,
     pub precision: Option<Precision>,
     pub metric: Option<String>,

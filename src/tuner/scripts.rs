@@ -5,7 +5,7 @@ use crate::device::node_reports::NodeUsage;
 use crate::types::framework::{Precision, Trainer};
 use crate::types::job::Job;
 use crate::types::reading::Position;
-use crate::types::record::Outcome;
+use crate::types::record::{Outcome, RunRecord};
 use crate::types::units::Watts;
 
 impl Driver {
@@ -18,7 +18,16 @@ impl Driver {
     /// Takes the batch size that the script has fixed for itself, unless the run has trained.
     pub fn fix_batch_size(&mut self, batch_size: usize) {
         let record = self.machine.training(|run, _| run.record_at(batch_size)).flatten();
-        let Some(record) = record else { return };
+        record.into_iter().for_each(|record| self.go_on_as(record));
+    }
+
+    /// The script goes on from a checkpoint of its own, at `batch_size` if the checkpoint has fixed that.
+    pub fn note_resumed(&mut self, batch_size: Option<usize>) {
+        let record = self.machine.training(|run, _| run.record_resumed(batch_size)).flatten();
+        record.into_iter().for_each(|record| self.go_on_as(record));
+    }
+
+    fn go_on_as(&mut self, record: RunRecord) {
         let (profile, ranks) = (self.journal.profile(&record), record.ranks.unwrap_or(1));
         self.machine.resize(record, profile, self.monitor.state());
         self.set_ranks(ranks);
@@ -32,9 +41,7 @@ impl Driver {
             return;
         };
         self.journal.move_run(&record, job, self.machine.planner().has_prober);
-        let (profile, ranks) = (self.journal.profile(&record), record.ranks.unwrap_or(1));
-        self.machine.resize(record, profile, self.monitor.state());
-        self.set_ranks(ranks);
+        self.go_on_as(record);
     }
 
     /// The job of this run and of the recurrence's later ones.
@@ -61,7 +68,7 @@ impl Driver {
         let _ = self.end_epoch(Some(metric));
     }
 
-    /// Whether this metric, at this place in the open epoch, ends the schedule below its tolerance.
+    /// Whether this metric, at this place in the open epoch, ends a trial as diverged or below its tolerance.
     pub fn would_end_below(&mut self, at: Position, metric: f64) -> bool {
         self.machine.training(|run, _| run.would_end_below(at, metric)) == Some(true)
     }

@@ -18,15 +18,15 @@ model = tf.BertForSequenceClassification(config)
 usual = dict(use_cpu=True, report_to="none", save_strategy="no", disable_tqdm=True, learning_rate=5e-3)
 args = tf.TrainingArguments("out", **usual | eval(f"dict({sys.argv[1]})"))
 trainer = tf.Trainer(model, args, train_dataset=data[:256], eval_dataset=data[256:])
-trainer.train()
+trainer.train(resume_from_checkpoint=sys.argv[2:] and sys.argv[2] or None)
 result = {"loss": trainer.evaluate()["eval_loss"], "steps": trainer.state.global_step, "rate": args.learning_rate}
 print(json.dumps(result), file=open("published", "a"))
 """
 
 
-def trained(arguments, flags, **options):
+def trained(arguments, flags, *checkpoint, **options):
     needs("transformers", "accelerate")
-    return launched(PYTHON, script(TRAINER), arguments, flags=f"--gpu sim {flags}", **options)
+    return launched(PYTHON, script(TRAINER), arguments, *checkpoint, flags=f"--gpu sim {flags}", **options)
 
 
 def published():
@@ -74,6 +74,49 @@ def test_the_size_that_is_recorded_is_the_one_that_is_trained(placeholder, size)
     assert column("batch_size") == ["32", "64"] and [one["steps"] for one in published()] == [64, 32]
 
 
+def test_the_best_model_that_a_trainer_loads_has_met_the_target():
+    steps = "eval_strategy='steps', save_strategy='steps', eval_steps=5, save_steps=20, max_steps=200"
+    trained(f"{steps}, per_device_train_batch_size=16, load_best_model_at_end=True", "--target 0.03")
+    (model,) = published()
+    assert (
+        model["steps"] % 20 and model["steps"] > 20 and model["loss"] == pytest.approx(float(column("final_metric")[0]))
+    )
+
+
+def test_a_trial_that_the_script_resumes_is_still_judged():
+    arguments = "per_device_train_batch_size=16, num_train_epochs=4, eval_strategy='epoch', save_strategy='epoch'"
+    flags = "--batch-sizes 16,32 --lr-scaling none --tolerance"
+    for _ in range(2):
+        trained(arguments, f"{flags} 5")
+    ran = trained(arguments, f"{flags} 0.01", "out/checkpoint-8", code=1)
+    assert column("batch_size") == ["16", "32", "32", "16"] and column("start_batch_size")[2] == "16"
+    assert "its eval_loss ended at" in ran.stderr and len(published()) == 2
+    assert not Path("out/checkpoint-8").exists() and Path("out/rejected-checkpoint-8").exists()
+
+
+LIGHTNING = """
+import sys, torch, lightning
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.size = torch.nn.Linear(8, 1), int(sys.argv[1])
+    def training_step(self, batch): return self.layer(batch).square().mean()
+    def validation_step(self, batch): self.log("val_loss", 1 / (1 + self.current_epoch) + (self.size > 16 and self.current_epoch == 2))
+    def configure_optimizers(self): return torch.optim.SGD(self.parameters(), 0.01)
+saving = lightning.pytorch.callbacks.ModelCheckpoint("out", "best", "val_loss", save_last=True)
+trainer = lightning.Trainer(max_epochs=3, callbacks=saving, logger=False, enable_progress_bar=False, accelerator="cpu")
+trainer.fit(Model(), *(torch.utils.data.DataLoader(torch.randn(count, 8), int(sys.argv[1])) for count in (1024, 8)))
+"""
+
+
+def test_a_rejected_trial_leaves_lightning_no_checkpoint():
+    needs("lightning")
+    flags = "--gpu sim --tolerance 0.01 --batch-size 16 --batch-sizes 16,32 --recurrences 2"
+    launched(PYTHON, script(LIGHTNING), "{batch_size}", flags=flags)
+    assert column("batch_size") == ["16", "32", "16"]
+    assert sorted(os.listdir("out")) == ["best-v1.ckpt", "best.ckpt", "last-v1.ckpt", "last.ckpt"]
+
+
 LOOP = """
 import sys, torch
 torch.manual_seed(0)
@@ -104,6 +147,24 @@ def test_a_plain_loops_printed_metric_chooses_its_size_and_a_worse_model_is_not_
     assert "32" in column("batch_size") and column("batch_size")[-1] == "16", column("batch_size")
     assert sorted(path.name for path in Path().glob("*.pt")) == ["model-16.pt", "model-8.pt"]
     assert rows()[-1]["final_metric"] == "0.333" and ran.stdout.count("val loss 0.333\n") == 4
+
+
+@pytest.mark.parametrize("worse", ["1.0", "float('nan')"])
+def test_a_plain_loop_is_ended_before_it_uploads_and_each_launch_gets_its_input(worse):
+    loop = LOOP.replace("(epoch == 3 and size > 16)", f"({worse} if epoch == 3 and size > 16 else 0)")
+    loop = loop.replace(
+        'torch.save(model.state_dict(), f"model-{size}.pt")',
+        "import time; time.sleep(1); print(size, file=open('uploaded', 'a'))",
+    )
+    flags = "--job job --gpu sim --tolerance 0.1 --metric loss --batch-size 16 --batch-sizes 16,32 --recurrences 2"
+    alone("sh", "-c", f"leanburn run {flags} -- {PYTHON} - {{batch_size}} < {script(loop)}")
+    assert column("batch_size") == ["16", "32", "16"] and Path("uploaded").read_text().split() == ["16", "16"]
+
+
+def test_a_command_that_is_piped_its_input_keeps_its_batch_size():
+    command = "leanburn run --gpu none --tolerance 1 --metric loss --batch-size 4 -- sh -c cat {batch_size}"
+    ran = alone("sh", "-c", f"echo loss 1 | (sleep 1; {command})")
+    assert ran.stdout == "loss 1\n" and "would not get what is piped" in ran.stderr
 
 
 SHELL = """

@@ -51,13 +51,14 @@ class Follower:
         with contextlib.ExitStack() as stack:
             self.loop = loop = _attach(stack, training) if job is None else _join(stack, job, flags, training)
             self.metric = loop.plan.metric or training.metric
-            is_trainers = training.metric in (self.metric, f"eval_{self.metric}")
+            self.is_trainers_metric = training.metric in (self.metric, f"eval_{self.metric}")
             loop.take_trainer(
                 training.batch if job is None else None,
                 trainer=training.trainer,
                 local_batch_size=training.micro_batch,
+                resumed=training.is_resumed and job is None,
                 metric=self.metric,
-                lower_is_better=training.lower_is_better if is_trainers else None,
+                lower_is_better=training.lower_is_better if self.is_trainers_metric else None,
                 **training.resizing or {},
             )
             loop.settings.applied_by_us.add(MICRO_BATCH_SIZE)

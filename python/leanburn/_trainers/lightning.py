@@ -52,6 +52,9 @@ class LightningFollower(Follower):
     def on_train_start(self, trainer: Any) -> None:
         library = next(kind for kind in reversed(type(trainer).__mro__) if "save_checkpoint" in vars(kind))
         self.stack.enter_context(watchers.saves(self.loop.checkpoint, (library, "save_checkpoint")))
+        earlier = _checkpoints(trainer)
+        # The next model would otherwise get another name, or resume from the rejected one.
+        self.loop.on_rejection(lambda: _remove(trainer, _checkpoints(trainer) - earlier))
         if trainer.accumulate_grad_batches > 1:
             self.loop.settings.keep(MICRO_BATCH_SIZE, cause=_NO_FORESIGHT)
 
@@ -75,3 +78,19 @@ class LightningFollower(Follower):
             self.loop.report(float(trainer.callback_metrics.get(self.metric, 0.0)))
             trainer.should_stop |= self.is_over()
         self.loop.resume()
+
+
+def _checkpoints(trainer: Any) -> set[str]:
+    """Those that the trainer's callbacks have saved."""
+    paths: set[str] = set()
+    for one in trainer.checkpoint_callbacks:
+        paths |= {
+            *getattr(one, "best_k_models", ()),
+            *(getattr(one, f"{kind}_model_path", "") for kind in ("best", "last")),
+        }
+    return paths - {""}
+
+
+def _remove(trainer: Any, checkpoints: set[str]) -> None:
+    for path in checkpoints:
+        trainer.strategy.checkpoint_io.remove_checkpoint(path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import shutil
 import sys
@@ -50,7 +51,10 @@ class TrainerFollower(Follower):
         falls = not (args.metric_for_best_model and args.greater_is_better)
         sizing = are_searched, transformers_size.facts(self._trainer) if job is None else None
         super().__init__(job, flags, Training(name, batch, part, steps, state.global_step > 0, metric, falls, *sizing))
-        self._saved: list[str] = []
+        self._args, self._earlier = args, _checkpoints(args)
+        self._is_resumed = state.global_step > 0
+        # Such a trainer ends with the best of its models, and not with the last.
+        self._best = (min if falls else max) if args.load_best_model_at_end and self.is_trainers_metric else None
         self.loop.on_rejection(self._remove_checkpoints)
         self._on_step: Callable[[], None] = lambda: None
 
@@ -91,24 +95,31 @@ class TrainerFollower(Follower):
     on_epoch_end = on_step_end
 
     def on_evaluate(self, args: Any, state: Any, control: Any, metrics: dict[str, Any], **_: Any) -> None:
-        self._report(control, metrics.get("eval_" + self.metric.removeprefix("eval_")))
+        self._report(state, control, metrics.get("eval_" + self.metric.removeprefix("eval_")))
 
-    def _report(self, control: Any, metric: Any) -> None:
+    def _report(self, state: Any, control: Any, metric: Any) -> None:
         if metric is not None:
-            self.loop.report(float(metric))
-            control.should_training_stop |= self.is_over()
-
-    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._saved.append(os.path.join(args.output_dir, f"checkpoint-{state.global_step}"))
+            value = float(metric)
+            self.loop.report(
+                self._best(value, state.best_metric) if self._best and state.best_metric is not None else value
+            )
+            if self.is_over():
+                control.should_training_stop = True
+                # Otherwise it would load an earlier model, which has not met the goal.
+                control.should_save |= self._args.load_best_model_at_end
 
     def _remove_checkpoints(self) -> None:
-        """The next launch could resume from those of a rejected trial."""
-        for folder in self._saved:
-            shutil.rmtree(folder, ignore_errors=True)
+        """The next launch could resume from those of a rejected trial. Those of an earlier launch are only renamed."""
+        ours = getattr(self._args, "leanburn_values", None) if self._is_resumed else None
+        for folder in _checkpoints(self._args):
+            if folder not in self._earlier:
+                shutil.rmtree(folder, ignore_errors=True)
+            elif ours and transformers_size.values_in(folder) == ours:
+                os.rename(folder, os.path.join(os.path.dirname(folder), f"rejected-{os.path.basename(folder)}"))
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
         if self.metric != "loss" and not self.metric.startswith("eval_"):
-            self._report(control, logs.get(self.metric))
+            self._report(state, control, logs.get(self.metric))
         if "loss" in logs:
             for name in sorted(logs.keys() & {"loss", "learning_rate"}):
                 self.loop.log(name, logs[name])
@@ -122,3 +133,7 @@ def _calling_trainer() -> Any:
     while frame is not None and not isinstance(frame.f_locals.get("self"), Trainer):
         frame = frame.f_back
     return frame and frame.f_locals["self"]
+
+
+def _checkpoints(args: Any) -> list[str]:
+    return glob.glob(os.path.join(glob.escape(str(args.output_dir)), "checkpoint-[0-9]*"))

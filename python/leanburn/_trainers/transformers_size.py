@@ -28,6 +28,12 @@ def facts(trainer: Any) -> dict[str, object] | None:
     return _current[1] if _current and _current[0] is trainer else None
 
 
+def values_in(checkpoint: str) -> dict[str, Any]:
+    """The arguments that we had changed for the training which saved this checkpoint."""
+    path = os.path.join(checkpoint, "training_args.bin")
+    return getattr(torch.load(path, weights_only=False), "leanburn_values", {}) if os.path.exists(path) else {}
+
+
 def train(native: Any, trainer: Any, batch_size: Any = None, *arguments: Any, **options: Any) -> Any:
     """Runs the training loop of the process's first trainer with other arguments, which are then put back."""
     global _current
@@ -55,19 +61,17 @@ def _resize(
         return {"fixed_by": cause}
     if checkpoint is not None:
         # Its steps were counted at the size that it was trained at, which may have been ours.
-        saved = torch.load(os.path.join(checkpoint, "training_args.bin"), weights_only=False)
-        values = getattr(saved, "leanburn_values", {})
-        told: dict[str, object] = {"fixed_by": "the script resumes from a checkpoint."}
+        values = values_in(checkpoint)
     else:
-        values, told = _values(args, size / own, plan) if own == start != size else {}, {}
+        values = _values(args, size / own, plan) if own == start != size else {}
     if not values:
-        return told
+        return {} if checkpoint is None else {"fixed_by": "the script resumes from a checkpoint."}
     stack.callback(setattr, trainer, "_train_batch_size", trainer._train_batch_size)
     stack.callback(vars(args).update, {name: getattr(args, name) for name in values})
     stack.callback(vars(args).pop, "leanburn_values", None)
     vars(args).update(values, leanburn_values=values)
     trainer._train_batch_size = args.train_batch_size
-    return {**told, "own_batch_size": own}
+    return {"own_batch_size": own}
 
 
 def _values(args: Any, growth: float, plan: Plan) -> dict[str, Any]:

@@ -29,14 +29,20 @@ impl Conversation<'_> {
         }
         let is_other_job =
             right.series("") != job.series("") || right.starting_size() != job.starting_size();
-        if is_other_job || (self.can_resize && is_other_size) {
+        // A checkpoint from one of our sizes binds the run to that size, and its model is still to be judged.
+        let bound =
+            trained.filter(|_| told.resumed && self.can_resize && told.own_batch_size.is_some());
+        if is_other_job || (self.can_resize && is_other_size && bound.is_none()) {
             // A size that was chosen for another job has nothing to be judged by.
             let is_planned =
                 trained.unwrap_or(planned) != right.starting_size() && job.repeat.is_none();
-            self.ending.must_restart |= is_planned && !self.has_fixed_size();
+            self.ending.must_restart |= is_planned && !self.has_fixed_size() && bound.is_none();
             self.active(|driver| driver.correct(right));
         } else {
             self.active(|driver| driver.set_job(right));
+        }
+        if told.resumed && job.varies_size() {
+            self.active(|driver| driver.note_resumed(bound));
         }
         let is_scripts = self.size_source == SizeSource::None || self.has_fixed_size();
         let own = trained.filter(|_| (is_scripts && !self.can_resize) || job.repeat.is_some());

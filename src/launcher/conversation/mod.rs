@@ -287,7 +287,7 @@ impl<'a> Conversation<'a> {
             (Role::Rank(0), Request::Activity { was, saves }) => {
                 self.active(|driver| driver.note_activity(was));
                 if let Some(steps) = self.steps.as_ref().filter(|steps| saves && steps.is_aside) {
-                    self.judge_before_saving(steps.last_edge);
+                    self.judge_at(steps.last_edge);
                 }
                 Ok(Some(self.with_verdict(json!({}))))
             }

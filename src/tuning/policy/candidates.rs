@@ -37,6 +37,8 @@ pub struct Candidates<'a> {
     pub open: Vec<usize>,
     pub trials: Vec<Trial<'a>>,
     pub recurrence: u64,
+    /// Whether a run of this recurrence has ended below the tolerance. No trial follows that.
+    pub has_lost_a_model: bool,
     pub unit: Unit,
     pub pace: Pace,
     /// For a job by steps, the reports of a metric that a run has room for.
@@ -127,6 +129,9 @@ impl<'a> Candidates<'a> {
         (has_hope && !open.is_empty()).then_some(Candidates {
             max_epochs: max_epochs(job, runs),
             probing,
+            has_lost_a_model: context
+                .ours()
+                .any(|run| run.gave_a_model() && run.is_short_of_tolerance()),
             unit,
             pace,
             job,

@@ -10,6 +10,7 @@ use crate::types::job::Job;
 use crate::types::reading::{DeviceState, Mark, Position};
 use crate::types::reason::Reason;
 use crate::types::record::{Outcome, Profile, RunRecord, Series};
+use crate::types::warning::WarningKind;
 
 impl Training {
     /// The loop has no epochs, so their default maximum does not hold. `length` is the number of its
@@ -87,6 +88,16 @@ impl Training {
         })
     }
 
+    /// The record as it would be for the rest of a training that the script has resumed. `None` if it has trained.
+    pub fn record_resumed(&self, batch_size: Option<usize>) -> Option<RunRecord> {
+        let mut run = self.is_fresh().then(|| self.record.clone())?;
+        if let Some(size) = batch_size.filter(|&size| size != run.batch_size) {
+            (run.batch_size, run.reason) = (size, Reason::Fixed);
+        }
+        run.warnings.insert(WarningKind::ResumedByScript);
+        Some(run)
+    }
+
     fn is_fresh(&self) -> bool {
         self.steps() == 0 && self.epoch.is_none() && self.record.outcome.is_none()
     }
@@ -119,7 +130,8 @@ impl Training {
         let samples = Some(steps.saturating_mul(self.record.batch_size));
         let run =
             RunRecord { epochs: 1, samples, final_metric: Some(metric), ..self.record.clone() };
-        self.stopping.rule.is_at_end(&run) && run.is_short_of_tolerance()
+        let has_diverged = metric.is_nan() && run.batch_size != run.start_size;
+        has_diverged || (self.stopping.rule.is_at_end(&run) && run.is_short_of_tolerance())
     }
 
     pub fn has_passed_ceiling(&self, now: &Mark) -> bool {

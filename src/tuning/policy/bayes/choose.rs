@@ -139,9 +139,7 @@ fn explore_or_exploit(
         let trust = if model.tries[*index] == 0 { 1.0 } else { TRUST_IN_A_RETRY };
         trust * horizon * prospect.gain_per_run - prospect.loss_now - LEAST_NET_GAIN
     };
-    // A whole schedule has been lost on the way to this model.
-    let is_lost = |trial: &Trial| trial.reached() && trial.recurrence == candidates.recurrence;
-    if candidates.trials.last().is_some_and(is_lost) && candidates.job.tolerance.is_some() {
+    if candidates.has_lost_a_model {
         return (best, Reason::LowestExpectedCost);
     }
     // A size that was stopped on the way to this model has had its turn.
