@@ -52,7 +52,11 @@ pub const MODELS_REMEMBERED: usize = 60;
 pub const LOG_EPOCHS_OF_TOLERANCE: f64 = 0.7;
 /// It may need more, if the starting size has come within this share of the tolerance that much sooner.
 pub const SETTLED_SHARE: f64 = 0.5;
-/// The probability of ending below the tolerance that a size in use may have.
+/// A model that loses more than this share of the tolerance may be kept only because the reference was unlucky.
+pub const EDGE: f64 = 0.8;
+/// What such a model counts as, in runs, when a trial is weighed.
+pub const PRICE_OF_THE_EDGE: f64 = 6.0;
+/// The probability of ending past that edge that a size in use may have.
 pub const RISK: f64 = 0.06;
 /// A size whose mean loss is this share of the tolerance will keep to that risk.
 pub const SAFE_LOSS: f64 = 0.35;

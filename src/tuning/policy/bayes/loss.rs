@@ -8,7 +8,7 @@ use super::epochs::priors;
 use super::mixture::Mixture;
 use crate::tuning::gaussian::{Gaussian, normal_below};
 use crate::tuning::policy::constants::{
-    AGEING_VARIANCE, CENSORED_BY_LUCK, CLIFF_CHANCE, LOG_EPOCHS_OF_TOLERANCE,
+    AGEING_VARIANCE, CENSORED_BY_LUCK, CLIFF_CHANCE, EDGE, LOG_EPOCHS_OF_TOLERANCE,
 };
 
 /// A size's mean loss and the sd of that, both over the tolerance.
@@ -74,6 +74,11 @@ impl Loss {
     /// The probability that a run ends within the tolerance.
     pub fn chance_within(&self, index: usize) -> f64 {
         self.chance_below(index, 1.0, self.spread)
+    }
+
+    /// The probability that it does so clearly.
+    pub fn chance_well_within(&self, index: usize) -> f64 {
+        self.chance_below(index, EDGE, self.spread)
     }
 
     /// The probability that the size's mean loss is below this share of the tolerance, give or take `spread`.

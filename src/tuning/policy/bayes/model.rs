@@ -9,8 +9,8 @@ use super::loss::Loss;
 use crate::tuning::gaussian::{Gaussian, normal_below};
 use crate::tuning::policy::candidates::Candidates;
 use crate::tuning::policy::constants::{
-    FAILED_SHARE, LEAST_SAVING, NEGLIGIBLE_PAIR_WEIGHT, RISK, RUNS_REMEMBERED, SAFE_LOSS,
-    STOPPED_SHARE, WASTE_OF_A_DEAR_SIZE, WASTE_OF_A_STOP,
+    FAILED_SHARE, LEAST_SAVING, NEGLIGIBLE_PAIR_WEIGHT, PRICE_OF_THE_EDGE, RISK, RUNS_REMEMBERED,
+    SAFE_LOSS, STOPPED_SHARE, WASTE_OF_A_DEAR_SIZE, WASTE_OF_A_STOP,
 };
 use crate::tuning::policy::schedule::Schedule;
 use crate::tuning::policy::trial::{Trial, TrialState};
@@ -55,7 +55,7 @@ impl Model {
         let loss = schedule.map(|schedule| schedule.loss(&axis));
         let is_proven = |(index, &size): (usize, &usize)| match schedule.zip(loss.as_ref()) {
             Some((schedule, loss)) => {
-                schedule.has_kept(size) && loss.chance_within(index) >= 1.0 - RISK
+                schedule.has_kept(size) && loss.chance_well_within(index) >= 1.0 - RISK
             }
             None => at_size(size).any(|trial| trial.reached()),
         };
@@ -181,7 +181,9 @@ impl Model {
             }
         };
         let chance_better = (1.0 - is_useless) * prospect.chance_better;
-        let loss = (1.0 - fails) * prospect.loss_now + fails * waste;
+        let at_edge = |loss: &Loss| loss.chance_within(index) - loss.chance_well_within(index);
+        let doubt = PRICE_OF_THE_EDGE * self.loss.as_ref().map_or(0.0, at_edge);
+        let loss = (1.0 - fails) * prospect.loss_now + fails * waste + doubt;
         // No size changes the overhead, and a trial that is stopped pays it twice.
         let fixed = self.overhead / (self.overhead + self.expected_cost(best));
         Prospect {
