@@ -11,7 +11,8 @@ const MOST_NAMES: usize = 20;
 const BETWEEN: &str = r#"["']?(?:\s*[:=]\s*|\s+(?:is\s+)?)(?:[\w.]+\()?["']?"#;
 /// A word before a name that says whether its value is of the training data or of an evaluation.
 const SPLIT: &str = r"(?:(?:(train|training)|(val|valid|validation|eval|test|dev))[ /])?";
-const NUMBER: &str = r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan\b|[-+]?inf\b)";
+/// It takes in a comma between digits, so that `1,234` fails to parse and is not read as 1.
+const NUMBER: &str = r"([-+]?(?:\d+(?:,\d+)*\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan\b|[-+]?inf\b)";
 
 pub struct Printed {
     wanted: Regex,
@@ -109,6 +110,7 @@ mod tests {
                 "val loss 1 | train loss 2\niter 5: loss 3\ntrain/loss 4 val/loss 5\n",
                 &[1.0, 5.0],
             ),
+            ("ppl", "ppl 1,234.5\nppl 3,94\nppl 7, step 2\nppl=0.5,1\n", &[7.0, 0.5]),
             ("train loss", "val loss 1 | train loss 2\n", &[2.0]),
             ("loss", "1/9 loss=2\r2/9 loss=2\r3/9 loss=1\r", &[2.0, 1.0]),
             ("loss", "loss 2\nloss 2\nloss information\nloss: inf\n", &[2.0, 2.0, f64::INFINITY]),
