@@ -101,7 +101,8 @@ impl Player {
         self.now = began + time * (end as f64 / steps as f64);
         self.tell(machine, |run, now, actions| {
             run.end_steps(at(end), end == steps, None, now.clone(), actions);
-            Some(run.end_epoch(Some(metric), now, actions))
+            run.end_epoch(Some(metric), now, actions);
+            Some(())
         });
     }
 

@@ -82,7 +82,7 @@ impl Conversation<'_> {
     /// For a command whose placeholder has turned out to be one of several parts of the batch.
     fn with_parts(&mut self, job: Job, trained: usize, planned: usize) -> Job {
         let given = planned / job.parts.max(1);
-        if trained % given.max(1) != 0 || job.repeat.is_some() {
+        if !trained.is_multiple_of(given.max(1)) || job.repeat.is_some() {
             let message = format!(
                 "the command was given batch size {given}, and the trainer has {trained}, so the size is \
                  not tuned. Pass the placeholder to the trainer's size on one device."
@@ -92,7 +92,9 @@ impl Conversation<'_> {
             return job;
         }
         let parts = trained / given.max(1);
-        if self.size_source == SizeSource::LocalArguments && job.starting_size() % parts == 0 {
+        if self.size_source == SizeSource::LocalArguments
+            && job.starting_size().is_multiple_of(parts)
+        {
             self.ending.must_restart = true;
             return Job { parts, ..job };
         }
