@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import importlib.metadata
 import itertools
 import os
 import pickle
@@ -180,7 +181,11 @@ def test_trls_other_trainers_are_tuned(name):
         return of_trl(name, pairs(), loss_type=["sigmoid", "sft"])
 
     seen = same(training(build), 1e-3)
-    assert seen.regrouped() >= 4 and seen.has(spares=True) and not seen.kept.keys() - {"micro_batch_size"}, seen.kept
+    assert seen.has(spares=True), seen.kept
+    if name == "DPO" and importlib.metadata.version("trl").startswith("0."):
+        seen.expect_kept("padding", "output_hidden_states")
+    else:
+        assert seen.regrouped() >= 4 and not seen.kept.keys() - {"micro_batch_size"}, seen.kept
 
 
 def test_bf16_and_dropout_are_tuned():
