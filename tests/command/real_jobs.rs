@@ -135,7 +135,7 @@ print(run.keep_model)";
 #[test]
 fn the_report_of_a_fixed_schedule_has_quality_beside_cost_and_survives_as_csv() {
     let site = Site::new();
-    site.toy("--tolerance 0.5 --batch-size 32 --max-epochs 3 --recurrences 4").ok();
+    site.toy("--tolerance 0.5 --batch-size 32 --max-epochs 3 --recurrences 8").ok();
     let report = site.leanburn("report").ok().output;
     assert_says(
         &report,

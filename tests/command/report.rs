@@ -86,9 +86,14 @@ fn the_totals_are_the_sums_of_the_rows() {
         );
         assert_close(figures(&page, "of which probes")[place], sum("kind", "probe"), 1e-12);
         assert!(figures(&page, "of which runs with no model")[place] >= sum("outcome", "failed"));
+        let at_start = runs.iter().filter(|run| run.whole("batch_size") == 16);
+        let own_failures: f64 = at_start
+            .filter(|run| run.text("outcome") == "failed")
+            .map(|run| run.number(column))
+            .sum();
         assert_close(
             figures(&page, "All models, not tuned")[place],
-            7.0 * figures(&page, "One model, not tuned")[place] + sum("outcome", "failed"),
+            7.0 * figures(&page, "One model, not tuned")[place] + own_failures,
             // Each model is held against the readings of its own time, which have noise.
             0.03,
         );

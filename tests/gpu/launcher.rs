@@ -184,11 +184,14 @@ for epoch in run.epochs():
             .args(more)
             .args(["--", "python3", "-c", source]))
     };
-    assert_says(train(&["--recurrences=2"]).1, &["another process is using the GPU"]);
+    assert_says(
+        train(&["--recurrences=2", "--batch-sizes=32"]).1,
+        &["another process is using the GPU"],
+    );
     machine.set(0, "STRANGERS", 0.0);
     machine.set(0, "DEMAND", 120.0);
     machine.set(0, "COUNTER_START", -1.0);
-    train(&["--recurrences=2"]);
+    train(&["--recurrences=2", "--batch-sizes=32,64"]);
     let runs = table(machine.path("results"), "runs");
     assert_eq!(column(&runs, "warnings"), ["shared", "shared", "", ""]);
     assert!(

@@ -53,7 +53,7 @@ fn it_learns_the_start_tries_another_size_at_once_and_checks_the_start_again() {
         rise(share.powf(1.0 + up / 4.0)) - if up > 2.5 { 0.08 } else { 0.0 }
     });
     let sizes: Vec<usize> = models.iter().map(|model| model.0).collect();
-    assert_eq!(sizes[..5], [16, 32, 64, 64, 64]);
+    assert_eq!(sizes[..5], [16, 32, 32, 64, 64]);
     assert!(
         sizes[5..].contains(&16) && sizes.iter().filter(|&&size| size == 64).count() >= 10,
         "{sizes:?}"
