@@ -40,12 +40,13 @@ def test_the_client_knows_no_framework(module):
     assert not names & {"torch", "jax", "transformers"} and "sys.modules['torch" not in ast.unparse(TREES[module])
 
 
-def test_other_objects_private_names_are_used_in_two_files_alone():
+def test_other_objects_private_names_are_used_in_these_files_alone():
     users = {
         module
         for module, tree in TREES.items()
         for node in ast.walk(tree)
         if isinstance(node, ast.Attribute) and node.attr.startswith("_") and not node.attr.endswith("__")
-        if ast.unparse(node.value) not in ("self", "sys")
+        if ast.unparse(node.value) not in ("self", "sys", "os")
     }
-    assert users == {"leanburn._networks.internals", "leanburn._attach.frameworks"}
+    of_trainer = {"leanburn._trainers.transformers_size", "leanburn._attach.start_up.sitecustomize"}
+    assert users == {"leanburn._networks.internals", "leanburn._attach.frameworks", *of_trainer}

@@ -70,6 +70,11 @@ class Follower:
         self._steps = loop.batches(itertools.repeat(None), training.steps, is_trainers=True)
         self._last = loop.usage()
 
+    def if_rejected(self, clean_up: Callable[[], None]) -> None:
+        """The loop may outlive the training, and must not keep its trainer alive."""
+        self.loop.on_rejection(clean_up)
+        self.stack.callback(self.loop.on_rejection, lambda: None)
+
     def begin_step(self) -> None:
         self.loop.resume()
         next(self._steps, None)

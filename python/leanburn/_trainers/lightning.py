@@ -54,7 +54,7 @@ class LightningFollower(Follower):
         self.stack.enter_context(watchers.saves(self.loop.checkpoint, (library, "save_checkpoint")))
         earlier = _checkpoints(trainer)
         # The next model would otherwise get another name, or resume from the rejected one.
-        self.loop.on_rejection(lambda: _remove(trainer, _checkpoints(trainer) - earlier))
+        self.if_rejected(lambda: _remove(trainer, _checkpoints(trainer) - earlier))
         if trainer.accumulate_grad_batches > 1:
             self.loop.settings.keep(MICRO_BATCH_SIZE, cause=_NO_FORESIGHT)
 

@@ -55,7 +55,7 @@ class TrainerFollower(Follower):
         self._is_resumed = state.global_step > 0
         # Such a trainer ends with the best of its models, and not with the last.
         self._best = (min if falls else max) if args.load_best_model_at_end and self.is_trainers_metric else None
-        self.loop.on_rejection(self._remove_checkpoints)
+        self.if_rejected(self._remove_checkpoints)
         self._on_step: Callable[[], None] = lambda: None
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
