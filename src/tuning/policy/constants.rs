@@ -54,7 +54,7 @@ pub const LOG_EPOCHS_OF_TOLERANCE: f64 = 0.7;
 pub const SETTLED_SHARE: f64 = 0.5;
 /// A model that loses more than this share of the tolerance may be kept only because the reference was unlucky.
 pub const EDGE: f64 = 0.8;
-/// What such a model counts as, in runs, when a trial is weighed.
+/// What such a model counts as, in runs, when any trial but the job's first is weighed.
 pub const PRICE_OF_THE_EDGE: f64 = 6.0;
 /// The probability of ending past that edge that a size in use may have.
 pub const RISK: f64 = 0.06;

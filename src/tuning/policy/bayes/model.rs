@@ -182,7 +182,9 @@ impl Model {
         };
         let chance_better = (1.0 - is_useless) * prospect.chance_better;
         let at_edge = |loss: &Loss| loss.chance_within(index) - loss.chance_well_within(index);
-        let doubt = PRICE_OF_THE_EDGE * self.loss.as_ref().map_or(0.0, at_edge);
+        let has_tried = self.tries.iter().filter(|&&tries| tries > 0).count() > 1;
+        let doubt =
+            PRICE_OF_THE_EDGE * self.loss.as_ref().filter(|_| has_tried).map_or(0.0, at_edge);
         let loss = (1.0 - fails) * prospect.loss_now + fails * waste + doubt;
         // No size changes the overhead, and a trial that is stopped pays it twice.
         let fixed = self.overhead / (self.overhead + self.expected_cost(best));
