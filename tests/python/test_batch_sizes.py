@@ -48,6 +48,21 @@ def test_a_trainers_loss_is_better_when_lower_and_a_worse_model_leaves_nothing()
     assert sorted(os.listdir("out")) == [f"checkpoint-{step}" for step in (16, 32, 48, 64)]
 
 
+def test_a_rejected_trial_leaves_the_checkpoint_of_another_job():
+    needs("transformers", "accelerate")
+    neighbour = """import os
+class Neighbour(tf.TrainerCallback):
+    def on_step_end(self, args, *_, **__):
+        if args.train_batch_size == 32: os.makedirs("out/checkpoint-999", exist_ok=True)
+trainer.add_callback(Neighbour())
+trainer.train("""
+    arguments = "per_device_train_batch_size=16, num_train_epochs=4, eval_strategy='epoch', save_strategy='epoch'"
+    flags = "--gpu sim --tolerance 0.03 --batch-sizes 16,32 --lr-scaling none --recurrences 2"
+    launched(PYTHON, script(TRAINER.replace("trainer.train(", neighbour)), arguments, flags=flags)
+    assert column("batch_size") == ["16", "32", "16"]
+    assert Path("out/checkpoint-999").exists() and not Path("out/checkpoint-8").exists()
+
+
 def test_a_direction_in_doubt_is_refused_before_the_training():
     arguments = "eval_strategy='epoch', metric_for_best_model='wer', greater_is_better=True"
     assert "`eval_wer`" in trained(arguments, "--tolerance 0.1", code=1).stderr and not Path("published").exists()

@@ -52,7 +52,7 @@ class TrainerFollower(Follower):
         sizing = are_searched, transformers_size.facts(self._trainer) if job is None else None
         super().__init__(job, flags, Training(name, batch, part, steps, state.global_step > 0, metric, falls, *sizing))
         self._args, self._earlier = args, _checkpoints(args)
-        self._is_resumed = state.global_step > 0
+        self._is_resumed, self._saved = state.global_step > 0, set[str]()
         # Such a trainer ends with the best of its models, and not with the last.
         self._best = (min if falls else max) if args.load_best_model_at_end and self.is_trainers_metric else None
         self.if_rejected(self._remove_checkpoints)
@@ -108,13 +108,16 @@ class TrainerFollower(Follower):
                 # Otherwise it would load an earlier model, which has not met the goal.
                 control.should_save |= self._args.load_best_model_at_end
 
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._saved.add(os.path.join(args.output_dir, f"checkpoint-{state.global_step}"))
+
     def _remove_checkpoints(self) -> None:
         """The next launch could resume from those of a rejected trial. Those of an earlier launch are only renamed."""
         ours = getattr(self._args, "leanburn_values", None) if self._is_resumed else None
-        for folder in _checkpoints(self._args):
-            if folder not in self._earlier:
-                shutil.rmtree(folder, ignore_errors=True)
-            elif ours and transformers_size.values_in(folder) == ours:
+        for folder in self._saved.difference(self._earlier):
+            shutil.rmtree(folder, ignore_errors=True)
+        for folder in self._earlier:
+            if ours and transformers_size.values_in(folder) == ours:
                 os.rename(folder, os.path.join(os.path.dirname(folder), f"rejected-{os.path.basename(folder)}"))
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
