@@ -28,6 +28,15 @@ CONFIGURATIONS = [
 ]
 
 
+# gloo's threads outlive their group, and one that frees a tensor while Python shuts down aborts the process.
+END_OF_A_RANK = """
+import atexit, os, sys
+atexit._run_exitfuncs()
+sys.stdout.flush()
+os._exit(0)
+"""
+
+
 class Seen:
     """What became of a tuned training."""
 
@@ -146,6 +155,7 @@ def on_two_ranks(function):
 def _in_rank(rank, function):
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
     function(rank)
+    exec(END_OF_A_RANK)
 
 
 def rows(name="runs", job="job"):

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
-from helpers import PYTHON, ROOT, alone, launched, needs, rows, script, torch
+from helpers import END_OF_A_RANK, PYTHON, ROOT, alone, launched, needs, rows, script, torch
 
 TOOLS = Path(PYTHON).parent
 
@@ -45,7 +45,7 @@ dist.destroy_process_group()
 
 
 def test_a_resnet_on_two_ranks_gets_windows_and_the_same_weights():
-    command = [str(TOOLS / "torchrun"), "--standalone", "--nproc-per-node", "2", script(RESNET)]
+    command = [str(TOOLS / "torchrun"), "--standalone", "--nproc-per-node", "2", script(RESNET + END_OF_A_RANK)]
     assert launched(*command, flags="--gpu sim:h100 --batch-size 256 --eta 1").stdout == alone(*command).stdout
     (run,) = rows("runs")
     assert (run["outcome"], run["ranks"], run["steps"], run["precision"]) == ("completed", "2", "400", "f32"), run
@@ -392,8 +392,8 @@ torch.distributed.destroy_process_group()
 def test_both_ranks_of_a_plain_loop_leave_their_padding_out():
     needs("transformers")
     command = [str(TOOLS / "torchrun"), "--standalone", "--nproc-per-node", "2"]
-    alone(*command, script(NETWORK_LOOP.replace("2e-4", "0")), NAME="own")
-    launched(*command, script(NETWORK_LOOP), NAME="tuned")
+    alone(*command, script(NETWORK_LOOP.replace("2e-4", "0") + END_OF_A_RANK), NAME="own")
+    launched(*command, script(NETWORK_LOOP + END_OF_A_RANK), NAME="tuned")
     for rank in range(2):
         (own_tokens, own), (tokens, tuned) = (torch.load(f"{name}{rank}.pt") for name in ("own", "tuned"))
         assert tokens < 0.5 * own_tokens
