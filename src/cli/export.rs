@@ -8,7 +8,7 @@ use super::output::{say, warn};
 use super::results::Results;
 use crate::results::csv_files::CsvFiles;
 use crate::results::tables::{FILES, LOGS};
-use crate::results::{estimates, result_files, trace_export};
+use crate::results::{estimates, own_files, result_files, trace_export};
 use crate::tuning::savings::findings::Findings;
 use crate::types::record::{EnergySource, Records};
 use crate::types::text::count;
@@ -62,30 +62,23 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         match args.format {
             Format::Csv => {
                 CsvFiles::new(&folder).rebuild(&history, job)?;
-                FILES
-                    .iter()
-                    .for_each(|table| say(folder.join(format!("{}.csv", table.name)).display()));
-                let (records, logs) = (with_logs()?, folder.join("logs.csv"));
+                FILES.iter().for_each(|table| say(table.path(&folder, "csv").display()));
+                let (records, logs) = (with_logs()?, LOGS.path(&folder, "csv"));
                 // The job's own file may have rows from before the history kept any.
                 let is_own_file = logs.canonicalize().is_ok_and(|logs| {
-                    args.results
-                        .dir
-                        .join(job)
-                        .join("logs.csv")
+                    LOGS.path(&args.results.dir.join(job), "csv")
                         .canonicalize()
                         .is_ok_and(|own| own == logs)
                 });
                 if !records.logs.is_empty() && !is_own_file {
                     write(&logs, LOGS.csv(&records))?;
                 }
-                write(&folder.join(estimates::FILE_NAME), estimates::csv(&Findings::of(&records)))?;
+                write(&estimates::path(&folder), estimates::csv(&Findings::of(&records)))?;
             }
             Format::Json => {
                 let records = with_logs()?;
                 FILES.iter().chain((!records.logs.is_empty()).then_some(&LOGS)).try_for_each(
-                    |table| {
-                        write(&folder.join(format!("{}.json", table.name)), table.json(&records))
-                    },
+                    |table| write(&table.path(&folder, "json"), table.json(&records)),
                 )?;
             }
             Format::Trace => match write_traces(&history.records(job)?, &folder) {
@@ -108,8 +101,13 @@ fn write_traces(records: &Records, folder: &Path) -> Result<()> {
         };
         pairs += 1;
         let ending = if pairs == 1 { String::new() } else { format!("-{pairs}") };
-        write(&folder.join(format!("train_trace{ending}.csv")), Ok(traces.train))?;
-        write(&folder.join(format!("power_trace{ending}.csv")), Ok(traces.power))?;
+        for (name, rows) in [("train", traces.train), ("power", traces.power)] {
+            // Zeus's own traces have these columns too, and name another dataset.
+            let text = String::from_utf8_lossy(&rows).into_owned();
+            let marks = [text.lines().next().unwrap_or_default(), &records.job];
+            let name = format!("{name}_trace{ending}.csv");
+            write(&own_files::path(folder, &name, &marks), Ok(rows))?;
+        }
         if traces.left_out > 0 {
             warn(format_args!(
                 "the traces leave out {} that stopped early, failed or had other epochs. A sweep \

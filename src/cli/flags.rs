@@ -1,10 +1,14 @@
 //! The flags that the examples and `leanburn run` share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
+use crate::history;
+use crate::results::own_files;
+use crate::results::result_files::RUNS_FILE;
+use crate::results::tables::FILES;
 use crate::types::warning::{Warning, WarningKind};
 use crate::{Budget, Error, Gpu, Job, Policy, PowerControl, Result, Target, Tuner};
 
@@ -144,9 +148,17 @@ where
 
 /// A variable can name the folder, so that trials which change their working folder share one history.
 pub(super) fn default_dir() -> PathBuf {
-    std::env::var_os("LEANBURN_DIR")
-        .filter(|dir| !dir.is_empty())
-        .map_or("results".into(), Into::into)
+    std::env::var_os("LEANBURN_DIR").filter(|dir| !dir.is_empty()).map_or_else(
+        || if has_history(Path::new("results")) { "results" } else { "leanburn-results" }.into(),
+        Into::into,
+    )
+}
+
+/// With its history on a server, a folder has only the CSV files to show that it is ours.
+fn has_history(dir: &Path) -> bool {
+    let mut jobs = std::fs::read_dir(dir).into_iter().flatten().flatten();
+    own_files::is_ours(&dir.join(history::FILE_NAME), &["SQLite format 3", "energy_source"])
+        || jobs.any(|job| own_files::is_ours(&job.path().join(RUNS_FILE), &FILES[0].marks()))
 }
 
 fn parse_repeat(text: &str) -> Result<(usize, u64)> {

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::OpenOptions;
 use std::io::{self, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, ExitStatus};
 
@@ -101,13 +102,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         (None, Some(_)) => super::output::print(&text),
         (None, None) => _ = io::stderr().write_all(&text),
     }
-    Ok(exit_code.into())
+    drop(meter);
+    Ok(child::end_alike(exit_code, status.signal()))
 }
 
 /// Runs the command, passing on the signals that another process sends to this one.
 fn run_to_its_end(command: &[OsString]) -> io::Result<ExitStatus> {
     let mut arrivals = child::signals(true)?;
     let mut process = Command::new(&command[0]).args(&command[1..]).spawn()?;
+    let _along = child::suspend_along(&process);
     let status = arrivals.find_map(|signal| signal.pass_to(&mut process).transpose());
     status.unwrap_or_else(|| process.wait())
 }

@@ -47,7 +47,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let _alive = args.parent.map(|id| Parent(id).exit_with_it());
     // A scheduler signals every process of a task, and only the script is to end for that. The limit
     // still goes back at once.
-    for signal in PASSED_ON {
+    for &signal in PASSED_ON.iter() {
         let _ = signal_hook::flag::register(signal, Arc::default());
     }
     let (events, ranks) = (console::warnings(), usize::from(args.ranks));

@@ -12,7 +12,8 @@ use super::output::{complain, say, warn};
 use crate::launcher::child::{self, Ended};
 use crate::launcher::input;
 use crate::launcher::parent::Parent;
-use crate::launcher::script::{BATCH_SIZE, LEARNING_RATE, LOCAL_BATCH_SIZE, Script};
+use crate::launcher::placeholders::{self, BATCH_SIZE, LEARNING_RATE, LOCAL_BATCH_SIZE};
+use crate::launcher::script::Script;
 use crate::launcher::{Launcher, ScriptEnd};
 use crate::types::job::check_name;
 use crate::types::metric;
@@ -23,8 +24,8 @@ const LONGEST_METRIC: usize = 200;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-In the command's arguments, {batch_size}, {local_batch_size}, {learning_rate} and {seed} are filled in. No shell reads \
-them. A PyTorch training is tuned as it is, and a Python script can `import leanburn` with nothing installed.
+In the command's arguments, {batch_size}, {local_batch_size}, {learning_rate} and {seed} are filled in, but not \
+${seed} or {{seed}}. A PyTorch training is tuned as it is, and a Python script can `import leanburn` with nothing installed.
 
 The defaults are the script's name as --job, --gpu auto, --max-epochs 100, --eta 0.5, \
 --policy leanburn, --recurrences 1 and --seed 0.
@@ -84,8 +85,7 @@ pub struct Args {
 impl Args {
     /// The job that the flags and the command describe, if they make sense together.
     pub fn job(&self) -> Result<Job> {
-        let uses =
-            |name| self.command.iter().any(|argument| argument.to_string_lossy().contains(name));
+        let uses = |name| placeholders::has(&self.command, name);
         if uses(LEARNING_RATE)
             && !self.learning_rate.is_some_and(|rate| rate.is_finite() && rate > 0.0)
         {
@@ -187,11 +187,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             say(serde_json::json!({ "refusal": error.to_string() }));
             Ok(ExitCode::FAILURE)
         }
-        ended => ended,
+        // By now the limit is back, and all is saved.
+        ended => Ok(ended?.as_ref().map_or(ExitCode::SUCCESS, exit_as)),
     }
 }
 
-fn train(args: &Args, is_invited: Rc<Cell<bool>>) -> Result<ExitCode> {
+/// Returns how the command has ended, if that was badly.
+fn train(args: &Args, is_invited: Rc<Cell<bool>>) -> Result<Option<Ended>> {
     let parent = args.parent.map(Parent);
     // Until there is a run, there is nothing to put in order.
     let starting = parent.map(Parent::exit_with_it);
@@ -204,7 +206,7 @@ fn train(args: &Args, is_invited: Rc<Cell<bool>>) -> Result<ExitCode> {
         job.policy = Policy::Fixed;
     }
     if let Some(Err(missing)) = args.command.first().map(|program| child::check_exists(program)) {
-        return Ok(exit_as(&missing));
+        return Ok(Some(missing));
     }
     let has_budget = job.budget.is_some();
     // `leanburn.train` returns the closest model, as the Rust library does.
@@ -253,7 +255,7 @@ fn train(args: &Args, is_invited: Rc<Cell<bool>>) -> Result<ExitCode> {
     tuner.set_job(recall(&launcher, &tuner));
     while launches > 0 && parent.is_none_or(Parent::is_alive) {
         if let Err(cancelled) = launcher.check_cancelled() {
-            return Ok(exit_as(&cancelled));
+            return Ok(Some(cancelled));
         }
         let trained = tuner.train(|run| launcher.launch(run));
         // The script knows of its own failures, and of signals.
@@ -266,7 +268,7 @@ fn train(args: &Args, is_invited: Rc<Cell<bool>>) -> Result<ExitCode> {
                 tuner.set_job(next);
                 continue;
             }
-            Err(ended) if trained.is_ok() => return Ok(exit_as(&ended)),
+            Err(ended) if trained.is_ok() => return Ok(Some(ended)),
             _ => launches -= 1,
         }
         tuner.set_job(known);
@@ -295,19 +297,19 @@ fn train(args: &Args, is_invited: Rc<Cell<bool>>) -> Result<ExitCode> {
             (Err(error), _) => {
                 return error
                     .training_error()
-                    .and_then(|cause| cause.downcast_ref())
-                    .map(exit_as)
+                    .and_then(|cause| cause.downcast_ref::<Ended>().cloned())
+                    .map(Some)
                     .ok_or(error);
             }
         }
     }
     sum_up(&tuner);
-    Ok(ExitCode::SUCCESS)
+    Ok(None)
 }
 
 pub fn exit_as(ended: &Ended) -> ExitCode {
     complain(ended);
-    ended.code.into()
+    child::end_alike(ended.code, ended.signal)
 }
 
 /// On standard error, since standard output is the script's.

@@ -110,6 +110,7 @@ pub fn run(args: &Args, sorted: &Sorted) -> Result<ExitCode> {
     Ok(match status {
         Ok(status) => child::exit_code(status).into(),
         Err(error) => exit_as(&Ended {
+            signal: None,
             message: format!(
                 "cannot run sbatch: {error}. Submit from a machine with Slurm, or see the script \
                  with --dry-run."

@@ -22,6 +22,8 @@ pub struct Monitor {
     control: Control,
     /// As last set. `None` if it is unknown.
     limit: Option<Watts>,
+    /// While the training is suspended: the limit that is to return afterwards, if it was lowered.
+    suspended: Option<Option<Watts>>,
     /// The last mark's time, on the device's clock and on the meter's.
     last_mark: (Seconds, Seconds),
     warn: Warn,
@@ -54,6 +56,7 @@ impl Monitor {
             is_guess,
             control,
             limit,
+            suspended: None,
             last_mark,
             warn,
         }
@@ -120,11 +123,26 @@ impl Monitor {
         let range = self.device.lowest_limit().zip(self.hardware.found_limit);
         let Some((lowest, found)) = range.filter(|_| self.control == Control::Ours) else { return };
         let allowed = Watts(limit.0.max(lowest.0).min(found.0));
+        if let Some(later) = &mut self.suspended {
+            return *later = Some(allowed);
+        }
         let outcome = self.device.set_limit(allowed);
         self.note(allowed, outcome);
     }
 
+    /// Gives the limit back while the training is suspended, since another job may get the GPUs meanwhile.
+    pub fn set_suspended(&mut self, is_suspended: bool) {
+        if is_suspended && self.suspended.is_none() {
+            let lowered = self.lowered_limit();
+            self.restore_limit();
+            self.suspended = Some(lowered);
+        } else if let Some(Some(limit)) = self.suspended.take_if(|_| !is_suspended) {
+            self.set_limit(limit);
+        }
+    }
+
     pub fn restore_limit(&mut self) {
+        self.suspended.iter_mut().for_each(|later| *later = None);
         if let Some(found) = self.hardware.found_limit.filter(|_| self.control == Control::Ours) {
             let outcome = self.device.restore_limit();
             self.note(found, outcome);

@@ -29,6 +29,8 @@ pub enum Message {
     Signal(Signal),
     /// The command has printed its metric.
     Printed,
+    /// Nothing has come for a while.
+    Quiet,
 }
 
 pub struct Inbox {

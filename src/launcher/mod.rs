@@ -8,6 +8,7 @@ pub mod input;
 mod leftovers;
 mod output;
 pub mod parent;
+pub mod placeholders;
 mod printed;
 #[doc(hidden)]
 pub mod protocol;
@@ -41,8 +42,6 @@ use crate::types::options::Policy;
 use crate::types::record::{Outcome, RunRecord};
 use crate::types::warning::{Warning, WarningKind};
 
-/// A command whose metric is read from its output is held to its ceiling this often.
-const OUTPUT_PERIOD: Duration = Duration::from_millis(250);
 /// A command is launched again at most this often for one run, when its trainer has corrected the job.
 const MOST_RESTARTS: usize = 2;
 /// After the command's end, its last lines get this long to arrive.
@@ -134,7 +133,7 @@ impl Launcher {
     /// said why there is none. Returns the job of its next model, if it trains another.
     pub fn next_job(&mut self, job: &Job, refusal: Option<String>) -> Result<Option<Job>, Ended> {
         let Some(mut waiting) = self.waiting.take() else { return Ok(None) };
-        let mut code = 0;
+        let mut end = None;
         loop {
             match waiting.asked.take() {
                 Some(next) if next.new_model && self.cancelled_by.is_none() => {
@@ -173,15 +172,21 @@ impl Launcher {
                     if let Some(status) =
                         waiting.child.as_mut().and_then(|child| signal.pass_to(child).transpose())
                     {
-                        code = status.map_or(1, child::exit_code);
+                        end = Some(status);
                         break;
                     }
                 }
-                Some(Message::Left(_) | Message::Printed) => {}
+                Some(Message::Left(_) | Message::Printed | Message::Quiet) => {}
                 None => break,
             }
         }
-        if code == 0 { Ok(None) } else { Err(Ended { code, message: child::cause_of(code) }) }
+        let status = end.map(Result::ok);
+        match status.map_or(0, |status| status.map_or(1, child::exit_code)) {
+            0 => Ok(None),
+            code => {
+                Err(Ended::with_code(code, child::cause_of(code)).with_signal_of(status.flatten()))
+            }
+        }
     }
 
     /// An error if a signal has asked for an end since the last run.
@@ -195,34 +200,34 @@ impl Launcher {
     /// Answers the script until it ends or asks for another run.
     pub fn launch(&mut self, run: &Run) -> Result<ScriptEnd, BoxError> {
         let mut restarts = 0;
-        let (mut conversation, child, code) = loop {
+        let (mut conversation, child, status) = loop {
             let (mut conversation, mut child) = self.start(run)?;
-            let mut code = None;
+            let mut status = None;
             if child.is_some() || self.parent.is_some() {
-                let status = self.serve(child.as_mut(), &mut conversation, run);
+                let served = self.serve(child.as_mut(), &mut conversation, run);
                 run.handle().with(Driver::restore_limit);
-                code =
-                    status?.map(child::exit_code).filter(|_| !conversation.ending().is_cut_off());
+                status = served?.filter(|_| !conversation.ending().is_cut_off());
             }
             if !conversation.ending().must_restart || restarts == MOST_RESTARTS {
-                break (conversation, child, code);
+                break (conversation, child, status);
             }
             restarts += 1;
         };
+        let code = status.map(child::exit_code);
         if code == Some(0) && !conversation.is_probe() && self.cancelled_by.is_none() {
             self.take_last_metric(&mut conversation, run);
         }
         // A scheduler signals every process of a task, and may have reached the script first.
         let fatal_signal = code.map(|code| i32::from(code) - 128);
         self.cancelled_by =
-            self.cancelled_by.or(fatal_signal.filter(|signal| child::PASSED_ON.contains(signal)));
+            self.cancelled_by.or(fatal_signal.filter(|signal| child::CANCELLING.contains(signal)));
         let next_run = conversation.ending().next_run;
         if next_run.map_or(self.parent.is_some(), |next| next.new_model)
             || conversation.ending().is_detached
         {
             run.handle().with(Driver::allow_no_more_runs);
         }
-        let end = self.judge(&conversation, run, code);
+        let end = self.judge(&conversation, run, code).map_err(|end| end.with_signal_of(status));
         let has_ended_well = matches!(
             end,
             Ok(ScriptEnd::Detached
@@ -304,25 +309,31 @@ impl Launcher {
         run: &Run,
     ) -> io::Result<Option<ExitStatus>> {
         let mut ended: Option<Instant> = None;
+        let _along = child.as_deref().map(child::suspend_along);
+        let script = child.as_ref().map(|child| child.id()).or(self.parent.map(|parent| parent.0));
+        let mut is_stopped = false;
         while conversation.ending().next_run.is_none()
             && (child.is_some() || !conversation.ending().has_leader_left)
         {
             let news = match ended {
-                None if self.output.is_some() => {
-                    self.inbox.next(OUTPUT_PERIOD).or(Some(Message::Printed))
-                }
                 None => self.next_message(),
                 Some(at) if conversation.has_peers() => {
                     LAST_WORDS.checked_sub(at.elapsed()).and_then(|left| self.inbox.next(left))
                 }
                 Some(_) => None,
             };
+            if (is_stopped || matches!(news, Some(Message::Quiet)))
+                && is_stopped != script.is_some_and(child::is_stopped)
+            {
+                is_stopped = !is_stopped;
+                run.handle().with(|driver| driver.set_suspended(is_stopped));
+            }
             match news {
                 None => return child.map(Child::wait).transpose(),
                 Some(Message::Joined(peer, stream)) => conversation.join(peer, stream),
                 Some(Message::Line(peer, line)) => conversation.hear(peer, line),
                 Some(Message::Left(peer)) => conversation.leave(peer),
-                Some(Message::Printed) => conversation.follow_output(),
+                Some(Message::Printed | Message::Quiet) => conversation.follow_output(),
                 Some(Message::Signal(signal)) => {
                     if let Some(child) = &mut child {
                         ended = ended.or(signal.pass_to(child)?.map(|_| Instant::now()));
@@ -360,7 +371,10 @@ impl Launcher {
         if let Some(cancelled) = self.cancellation().filter(|_| !is_finished) {
             handle.with(Driver::abandon);
             // A script that has handled the signal exits as it would have by itself.
-            return Err(Ended { code: code.unwrap_or(cancelled.code), ..cancelled });
+            return Err(match code {
+                Some(code) => Ended::with_code(code, cancelled.message),
+                None => cancelled,
+            });
         }
         let code = code.unwrap_or(0);
         // A script that knows nothing of leanburn keeps its own exit code.
@@ -411,7 +425,7 @@ impl Launcher {
                 return Ok(ScriptEnd::Followed(run.outcome()));
             }
         };
-        Err(Ended { code, message })
+        Err(Ended::with_code(code, message))
     }
 
     /// `job` as it is for another model of a script that has had the batch size and seed in `last`.
@@ -438,7 +452,12 @@ impl Launcher {
     fn cancellation(&self) -> Option<Ended> {
         self.cancelled_by.map(|signal| {
             let name = signal_hook::low_level::signal_name(signal).unwrap_or("a signal");
-            Ended { code: 128 + signal as u8, message: format!("cancelled by {name}.") }
+            let own = Some(signal).filter(|_| self.parent.is_none());
+            Ended {
+                code: 128 + signal as u8,
+                signal: own,
+                message: format!("cancelled by {name}."),
+            }
         })
     }
 
@@ -460,12 +479,8 @@ impl Launcher {
 
     /// Waits for the next message. It is `None` if the script that started this process has died.
     fn next_message(&mut self) -> Option<Message> {
-        loop {
-            let news = self.inbox.next(parent::CHECK_PERIOD);
-            if news.is_some() || self.parent.is_some_and(|parent| !parent.is_alive()) {
-                return news;
-            }
-        }
+        let news = self.inbox.next(parent::CHECK_PERIOD);
+        news.or(self.parent.is_none_or(Parent::is_alive).then_some(Message::Quiet))
     }
 
     /// Ends the processes that the last run has left. After a run that ended well, only what holds a GPU is in the way

@@ -1,4 +1,4 @@
-//! The user's command, and the placeholders in it.
+//! The user's command, as it is launched for a run.
 
 use std::ffi::{OsStr, OsString};
 use std::process::Command;
@@ -8,16 +8,12 @@ use serde_json::json;
 use super::conversation::Conversation;
 use super::folder::START_UP;
 use super::inbox::Inbox;
+use super::placeholders::{self, BATCH_SIZE, LEARNING_RATE, LOCAL_BATCH_SIZE, SEED};
 use super::protocol::{RUN_VARIABLE, SOCKET_VARIABLE, TOKEN_VARIABLE};
 use super::settings::{self, SizeSource};
 use crate::tuner::run::Run;
 use crate::types::job::Job;
 use crate::types::record::RunRecord;
-
-pub const BATCH_SIZE: &str = "{batch_size}";
-pub const LOCAL_BATCH_SIZE: &str = "{local_batch_size}";
-pub const LEARNING_RATE: &str = "{learning_rate}";
-const SEED: &str = "{seed}";
 
 pub struct Script {
     /// The program and its arguments, with their placeholders. Empty if the script is running
@@ -79,7 +75,7 @@ impl Script {
     }
 
     fn uses(&self, placeholder: &str) -> bool {
-        self.command.iter().any(|word| word.to_string_lossy().contains(placeholder))
+        placeholders::has(&self.command, placeholder)
     }
 
     pub(super) fn command(&self, run: &Run, inbox: &Inbox, conversation: &Conversation) -> Command {
@@ -92,16 +88,9 @@ impl Script {
             (LEARNING_RATE, (self.learning_rate * rate).to_string()),
             (SEED, run.seed().to_string()),
         ];
-        // An argument that is not UTF-8 is a file's name, and is passed on as it is.
-        let fill = |argument: &OsStr| match argument.to_str() {
-            Some(text) => values
-                .iter()
-                .fold(text.to_owned(), |text, (name, value)| text.replace(name, value))
-                .into(),
-            None => argument.to_owned(),
-        };
         let mut command = Command::new(&self.command[0]);
-        command.args(self.command[1..].iter().map(|argument| fill(argument)));
+        command
+            .args(self.command[1..].iter().map(|argument| placeholders::fill(argument, &values)));
         if let Some(folder) = inbox.folder() {
             let mut python_path = folder.as_os_str().to_owned();
             let start_up = self.attaches.then(|| folder.join(START_UP).into_os_string());

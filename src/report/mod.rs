@@ -28,7 +28,7 @@ pub use rates::Rates;
 use serde::Serialize;
 use verdict::{Figures, Verdict};
 
-use crate::results::estimates;
+use crate::results::{estimates, own_files};
 use crate::tuning::savings::findings::Findings;
 use crate::tuning::savings::summary::Recipe;
 use crate::types::error::{Error, Result};
@@ -149,11 +149,9 @@ impl Report {
                     "the page cannot be made: {error}. This is a fault of leanburn's."
                 ))
             })?;
-        let path = job_folder.join(FILE_NAME);
+        let path = own_files::path(job_folder, FILE_NAME, &["· leanburn report</title>"]);
         std::fs::create_dir_all(job_folder)
-            .and_then(|()| {
-                whole_file::write(&job_folder.join(estimates::FILE_NAME), &self.estimates)
-            })
+            .and_then(|()| whole_file::write(&estimates::path(job_folder), &self.estimates))
             .and_then(|()| whole_file::write(&path, page.as_bytes()))
             .map_err(|error| whole_file::unwritable(&path, &error))?;
         Ok(path)

@@ -127,7 +127,7 @@ impl CsvFiles {
     }
 
     fn path_of(&self, table: &ResultFile) -> PathBuf {
-        self.folder.join(format!("{}.csv", table.name))
+        table.path(&self.folder, "csv")
     }
 }
 

@@ -1,15 +1,14 @@
 //! `estimates.csv`: what one model would take at each batch size and limit that has been measured.
 
 use std::io;
+use std::path::{Path, PathBuf};
 
-use super::tables;
+use super::{own_files, tables};
 use crate::tuning::savings::findings::Findings;
 use crate::tuning::savings::per_model::RunVariance;
 use crate::tuning::savings::summary::Recipe;
 use crate::types::event::Event;
 use crate::types::units::Usage;
-
-pub const FILE_NAME: &str = "estimates.csv";
 
 const COLUMNS: [&str; 20] = [
     "hardware",
@@ -33,6 +32,10 @@ const COLUMNS: [&str; 20] = [
     "energy_source",
     "micro_batch_size",
 ];
+
+pub fn path(folder: &Path) -> PathBuf {
+    own_files::path(folder, "estimates.csv", &COLUMNS[..6])
+}
 
 pub fn csv(all: &[Findings]) -> io::Result<Vec<u8>> {
     let rows = all.iter().flat_map(|findings| {

@@ -2,6 +2,7 @@
 
 pub mod csv_files;
 pub mod estimates;
+pub mod own_files;
 pub mod result_files;
 mod sheet;
 pub mod tables;

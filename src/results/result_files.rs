@@ -94,7 +94,7 @@ pub fn add_earlier_logs(folder: &Path, records: &mut Records) -> Result<()> {
         .filter(|run| run.gpus.is_none() && run.logged.is_none())
         .map(|run| run.number)
         .collect();
-    let path = folder.join("logs.csv");
+    let path = super::tables::LOGS.path(folder, "csv");
     if earlier.is_empty() || !path.exists() {
         return Ok(());
     }

@@ -1,13 +1,18 @@
 //! The tables of a job's results, as CSV and as JSON.
 
 use std::io;
+use std::path::{Path, PathBuf};
 
 use serde::Serializer;
 
+use super::own_files;
 use crate::types::event::{Event, Value, names};
 use crate::types::record::{EpochRecord, LogRecord, Records, RunRecord, WindowRecord};
 use crate::types::tables::Table;
 use crate::types::text::FORMULA_STARTS;
+
+/// Every release has begun each file with the same columns, at least this many.
+const FIRST_COLUMNS: usize = 7;
 
 /// One of a job's CSV files. Each row has the fields of one event.
 pub struct ResultFile {
@@ -28,6 +33,15 @@ pub const LOGS: ResultFile = ResultFile::of::<LogRecord>(names::LOGGED);
 impl ResultFile {
     const fn of<R: Table>(event: &'static str) -> ResultFile {
         ResultFile { name: R::NAME, event, columns: R::header }
+    }
+
+    /// Where it goes in `folder`, with this `ending`.
+    pub fn path(&self, folder: &Path, ending: &str) -> PathBuf {
+        own_files::path(folder, &format!("{}.{ending}", self.name), &self.marks())
+    }
+
+    pub fn marks(&self) -> Vec<&'static str> {
+        (self.columns)().into_iter().take(FIRST_COLUMNS).collect()
     }
 
     /// The file's rows, as the events that first wrote them.

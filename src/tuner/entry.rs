@@ -252,9 +252,9 @@ impl Tuner {
                 continue;
             }
             let mut run = Run::new(driver, &record, self.dir.join(&self.job.name));
-            let saving = run.handle().keep_saving();
+            let watchers = (run.handle().keep_saving(), run.handle().watch_for_suspension());
             let attempt = catch_unwind(AssertUnwindSafe(|| train(&mut run)));
-            drop(saving);
+            drop(watchers);
             driver = run.handle().take().ok_or_else(|| Error::input("the run was ended twice."))?;
 
             match (driver.end_run(failure::exit_of(&attempt)), attempt) {

@@ -8,6 +8,7 @@ use super::driver::Driver;
 use super::switches::Switches;
 use crate::events::console::StepCount;
 use crate::lock::lock;
+use crate::suspension::Watch;
 
 /// How often the usage so far is saved, which is the most that a kill can lose.
 const SAVE_PERIOD: Duration = Duration::from_secs(5);
@@ -34,6 +35,15 @@ impl Handle {
 
     pub fn take(&self) -> Option<Driver> {
         lock(&self.driver).take()
+    }
+
+    /// Has the limit given back during Ctrl-Z, until the result is dropped.
+    pub fn watch_for_suspension(&self) -> Option<Watch> {
+        self.with(|driver| driver.device().lowest_limit)??;
+        let handle = self.clone();
+        Watch::new(move |is_suspended| {
+            _ = handle.with(|driver| driver.monitor.set_suspended(is_suspended))
+        })
     }
 
     /// Has the usage saved from another thread, until the result is dropped.

@@ -332,6 +332,13 @@ impl Ledger {
         if self.is_prepared && !self.history.is_absent() {
             return Ok(());
         }
+        if self.has_saved && self.is_prepared {
+            let message = format!(
+                "the history {} was deleted during the run, so a new one starts. Keep --dir apart from the script's own folders.",
+                self.history.name()
+            );
+            self.events.warn(Warning::new(WarningKind::History, message));
+        }
         let made = std::fs::create_dir_all(&self.folder);
         self.history.prepare(Access::Write).map_err(|error| match made {
             Err(cause) if self.history.is_absent() => Error::storage(format!(

@@ -139,6 +139,10 @@ impl Driver {
         self.monitor.lowered_limit()
     }
 
+    pub fn set_suspended(&mut self, is_suspended: bool) {
+        self.monitor.set_suspended(is_suspended);
+    }
+
     pub fn restore_limit(&mut self) {
         self.monitor.restore_limit();
     }

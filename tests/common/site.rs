@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::Write;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -19,6 +19,7 @@ pub struct Site {
 
 #[derive(Debug)]
 pub struct Ran {
+    /// Negative for a signal.
     pub code: i32,
     pub output: String,
     pub errors: String,
@@ -55,6 +56,7 @@ impl Site {
         command
             .current_dir(&self.dir)
             .env("TMPDIR", self.dir.path())
+            .env("LEANBURN_DIR", "results")
             .env("LEANBURN_STORE", &self.store);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         super::with_default_signals(&mut command);
@@ -109,7 +111,7 @@ impl Runs for Child {
         let ended = self.wait_with_output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Ran {
-            code: ended.status.code().unwrap_or(-1),
+            code: ended.status.code().or(ended.status.signal().map(|signal| -signal)).unwrap(),
             output: text(&ended.stdout),
             errors: text(&ended.stderr),
         }

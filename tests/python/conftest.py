@@ -15,7 +15,8 @@ os.environ |= {} if os.environ.get("TESTS_DEVICE") == "cuda" else {"CUDA_VISIBLE
 os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "OMP_NUM_THREADS": "1"}
 os.environ |= {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1", "PYTHONDONTWRITEBYTECODE": "1"}
 os.environ |= {"PATH": f"{COMMANDS}:{os.environ['PATH']}", "PYTHONPATH": f"{ROOT}/python:{ROOT}/tests/python"}
-for name in ("LEANBURN_STORE", "LEANBURN_DIR", "RANK", "WORLD_SIZE"):
+os.environ["LEANBURN_DIR"] = "results"
+for name in ("LEANBURN_STORE", "RANK", "WORLD_SIZE"):
     os.environ.pop(name, None)
 sys.path.insert(0, str(ROOT / "python"))
 sys.dont_write_bytecode = True

@@ -141,6 +141,7 @@ impl Machine {
             .current_dir(&self.dir)
             .env("STAND_IN_DIR", self.dir.path())
             .env("LD_LIBRARY_PATH", self.dir.path())
+            .env("LEANBURN_DIR", "results")
             .env("LEANBURN_STATE_DIR", self.path("state"))
             .env("LEANBURN_POWERCAP_DIR", self.path("powercap"))
             .env_remove("LEANBURN_POWER_CONTROL")
