@@ -182,6 +182,10 @@ fn parse_sizes(text: &str) -> Result<Sizes> {
 }
 
 impl Flags {
+    pub(super) fn results_folder(&self) -> &Path {
+        &self.dir
+    }
+
     /// Opens a tuner for `job`, as changed by the flags.
     ///
     /// # Errors

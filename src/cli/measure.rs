@@ -5,7 +5,7 @@ use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{Command, ExitCode, ExitStatus};
+use std::process::{Command, ExitCode};
 
 use super::output::aligned;
 use super::run::exit_as;
@@ -76,7 +76,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .transpose()
         .map_err(unwritable)?;
 
-    let (status, measured) = meter.measure(|| run_to_its_end(&args.command));
+    let (status, measured) = meter
+        .measure(|| child::run_to_its_end(Command::new(&args.command[0]).args(&args.command[1..])));
     let status = match status {
         Ok(status) => status,
         Err(error) => return Ok(exit_as(&Ended::unstarted(&args.command[0], &error))),
@@ -104,15 +105,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     drop(meter);
     Ok(child::end_alike(exit_code, status.signal()))
-}
-
-/// Runs the command, passing on the signals that another process sends to this one.
-fn run_to_its_end(command: &[OsString]) -> io::Result<ExitStatus> {
-    let mut arrivals = child::signals(true)?;
-    let mut process = Command::new(&command[0]).args(&command[1..]).spawn()?;
-    let _along = child::suspend_along(&process);
-    let status = arrivals.find_map(|signal| signal.pass_to(&mut process).transpose());
-    status.unwrap_or_else(|| process.wait())
 }
 
 fn render(result: &Event, device_energy: &[Joules], format: Format) -> io::Result<Vec<u8>> {

@@ -1,20 +1,22 @@
 //! `leanburn run`.
 
 use std::cell::Cell;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 use std::rc::Rc;
 
+use clap::parser::ValueSource;
+
 use super::flags::{Flags, one_of};
 use super::output::{complain, say, warn};
 use crate::launcher::child::{self, Ended};
-use crate::launcher::input;
 use crate::launcher::parent::Parent;
 use crate::launcher::placeholders::{self, BATCH_SIZE, LEARNING_RATE, LOCAL_BATCH_SIZE};
 use crate::launcher::script::Script;
 use crate::launcher::{Launcher, ScriptEnd};
+use crate::launcher::{input, nodes};
 use crate::types::job::check_name;
 use crate::types::metric;
 use crate::types::text::printable;
@@ -208,6 +210,16 @@ fn train(args: &Args, is_invited: Rc<Cell<bool>>) -> Result<Option<Ended>> {
     if let Some(Err(missing)) = args.command.first().map(|program| child::check_exists(program)) {
         return Ok(Some(missing));
     }
+    let script = Script {
+        command: args.command.clone(),
+        learning_rate: args.learning_rate.unwrap_or(1.0),
+        has_batch_size: args.flags.has_batch_size(),
+        attaches: !args.no_attach,
+        metric: args.metric.clone(),
+    };
+    if parent.is_none() && nodes::has_others(&args.command) {
+        return run_on_a_node(args, &script, &job);
+    }
     let has_budget = job.budget.is_some();
     // `leanburn.train` returns the closest model, as the Rust library does.
     let takes_closest = has_budget && args.for_parent.as_deref() == Some("again");
@@ -231,13 +243,6 @@ fn train(args: &Args, is_invited: Rc<Cell<bool>>) -> Result<Option<Ended>> {
     if args.resume {
         tuner = tuner.resume();
     }
-    let script = Script {
-        command: args.command.clone(),
-        learning_rate: args.learning_rate.unwrap_or(1.0),
-        has_batch_size: args.flags.has_batch_size(),
-        attaches: !args.no_attach,
-        metric: args.metric.clone(),
-    };
     let invite = move |invitation| {
         is_invited.set(true);
         say(invitation);
@@ -303,8 +308,56 @@ fn train(args: &Args, is_invited: Rc<Cell<bool>>) -> Result<Option<Ended>> {
             }
         }
     }
-    sum_up(&tuner);
+    if tuner.summary().is_some() {
+        sum_up(&tuner);
+    } else {
+        complain("no training step was seen, so nothing was changed and the run is no model.");
+    }
     Ok(None)
+}
+
+fn run_on_a_node(args: &Args, script: &Script, job: &Job) -> Result<Option<Ended>> {
+    if placeholders::has(&args.command, LOCAL_BATCH_SIZE) && job.parts <= 1 {
+        return Err(Error::input(format!(
+            "on several nodes, {LOCAL_BATCH_SIZE} has to be known before the launch. Give it as --micro-batch-size."
+        )));
+    }
+    if job.varies_size() {
+        warn(
+            "the batch size is not tuned, since each node launches its own command. To tune it, call `leanburn.train` in the script.",
+        );
+    }
+    let mut keywords = keywords_given();
+    keywords.retain(|name, _| {
+        !["learning_rate", "probes", "recurrences", "repeat"].contains(&name.as_str())
+    });
+    keywords.extend((job.parts > 1).then(|| ("micro_batch_size".into(), false.into())));
+    keywords.extend(job.varies_size().then(|| ("policy".into(), "fixed".into())));
+    // The script may change its working folder.
+    let dir = std::path::absolute(args.flags.results_folder())
+        .unwrap_or_else(|_| args.flags.results_folder().to_owned());
+    keywords.extend([
+        ("job".into(), job.name.as_str().into()),
+        ("dir".into(), dir.to_string_lossy().into()),
+    ]);
+    Ok(nodes::run(script, job, keywords))
+}
+
+/// The flags that this process was given, as the Python package's keywords.
+fn keywords_given() -> serde_json::Map<String, serde_json::Value> {
+    let parser = <Args as clap::Args>::augment_args(clap::Command::new("run"));
+    let Ok(given) = parser.clone().try_get_matches_from(std::env::args_os().skip(1)) else {
+        return Default::default();
+    };
+    let keyword = |flag: &clap::Arg| {
+        let id = flag.get_id().as_str();
+        (given.value_source(id)? == ValueSource::CommandLine).then_some(())?;
+        let values = Vec::from_iter(given.get_raw(id)?.map(OsStr::to_string_lossy));
+        let value =
+            if flag.get_action().takes_values() { values.join(",").into() } else { true.into() };
+        Some((flag.get_long()?.replace('-', "_"), value))
+    };
+    parser.get_arguments().filter_map(keyword).collect()
 }
 
 pub fn exit_as(ended: &Ended) -> ExitCode {

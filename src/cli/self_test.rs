@@ -270,7 +270,7 @@ fn events(
 /// How much equal pieces of work differ, as the tuner's own meter sees them.
 fn noise(card: &Card, length: Seconds, work: impl Fn(Seconds) -> Result<(), CudaError>) -> Check {
     const NAME: &str = "window noise";
-    let meter = match NvmlMeter::start(&[(None, card.clone())], None, false) {
+    let meter = match NvmlMeter::start(&[(None, card.clone())], None, false, Default::default()) {
         Ok(meter) => meter,
         Err(fault) => return Check::skipped(NAME, fault),
     };

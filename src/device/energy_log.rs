@@ -19,7 +19,7 @@ impl EnergyLog {
     }
 
     pub fn last(&self) -> Option<EnergyTotal> {
-        self.steps.last().map(|(_, energy)| EnergyTotal { energy, gaps: self.gaps.len() })
+        self.steps.last().map(|(_, energy)| EnergyTotal::new(energy, self.gaps.len()))
     }
 
     /// Notes that `rise` was used from the end of the log up to `at`.
@@ -45,7 +45,7 @@ impl EnergyLog {
     pub fn reading_at(&self, at: Seconds) -> Option<EnergyTotal> {
         let gaps = self.gaps.partition_point(|&(_, end)| end <= at);
         let is_in_gap = self.gaps.get(gaps).is_some_and(|&(start, _)| start < at);
-        Some(EnergyTotal { energy: self.steps.energy_at(at).filter(|_| !is_in_gap)?, gaps })
+        Some(EnergyTotal::new(self.steps.energy_at(at).filter(|_| !is_in_gap)?, gaps))
     }
 
     pub fn between(&self, start: Seconds, end: Seconds) -> Option<Joules> {

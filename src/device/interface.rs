@@ -94,6 +94,9 @@ pub trait Meter {
     /// The training is in this many processes that this one has started.
     fn expect_children(&self, _count: usize) {}
 
+    /// One of the training's processes has this id.
+    fn expect_process(&self, _id: u32) {}
+
     /// How long other processes have used the devices, since some fixed moment.
     fn shared_time(&self) -> Seconds {
         Seconds(0.0)

@@ -174,6 +174,18 @@ impl Monitor {
         }
     }
 
+    pub fn expect_process(&self, id: u32) {
+        self.device.meter().iter().for_each(|meter| meter.expect_process(id));
+    }
+
+    /// The number of the devices that are not known to be unused at `mark`, and their share of the top power.
+    pub fn in_use(&self, mark: &Mark) -> (usize, Option<Watts>) {
+        let unused = mark.energy.iter().flatten().filter(|total| total.is_unused).count();
+        let (all, used) =
+            (self.hardware.devices.max(1), self.hardware.devices.saturating_sub(unused));
+        (used, self.hardware.top_power.map(|power| power * (used as f64 / all as f64)))
+    }
+
     /// The limit that the other nodes are to have. `None` is the one that each has found.
     pub fn lowered_limit(&self) -> Option<Watts> {
         self.state().limit.filter(|&limit| {

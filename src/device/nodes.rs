@@ -189,6 +189,10 @@ impl Meter for Nodes {
         self.local.meter().iter().for_each(|meter| meter.expect_children(own));
     }
 
+    fn expect_process(&self, id: u32) {
+        self.local.meter().iter().for_each(|meter| meter.expect_process(id));
+    }
+
     fn shared_time(&self) -> Seconds {
         self.local.meter().map(Meter::shared_time).unwrap_or_default() + self.others_shared_time
     }

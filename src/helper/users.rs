@@ -9,6 +9,10 @@ use crate::types::error::{Error, Result};
 
 /// The user at the other end, by the kernel's word.
 pub fn caller(stream: &UnixStream) -> io::Result<u32> {
+    peer(stream).map(|peer| peer.uid)
+}
+
+pub fn peer(stream: &UnixStream) -> io::Result<libc::ucred> {
     let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
     let mut size = size_of_val(&peer) as libc::socklen_t;
     // SAFETY: the socket is open, and `size` is that of `peer`.
@@ -21,7 +25,7 @@ pub fn caller(stream: &UnixStream) -> io::Result<u32> {
             &raw mut size,
         )
     };
-    if status == 0 { Ok(peer.uid) } else { Err(io::Error::last_os_error()) }
+    if status == 0 { Ok(peer) } else { Err(io::Error::last_os_error()) }
 }
 
 /// To be called before there are other threads.

@@ -123,8 +123,11 @@ impl History {
         let query = "SELECT windows.* FROM windows JOIN runs USING (job, run)
                      WHERE job = ?1 AND hardware = ?2 AND windows.batch_size = ?3
                          AND coalesce(found_limit_w, 0) = ?4 AND generation = ?5
+                         AND coalesce(task, ?7) = ?7
                      ORDER BY run DESC, epoch DESC, first_step DESC LIMIT ?6";
-        let key = [profile_key(run), vec![profile.generation.into(), WINDOWS_READ.into()]].concat();
+        let task = run.task.as_deref().unwrap_or_default();
+        let rest = vec![profile.generation.into(), WINDOWS_READ.into(), task.into()];
+        let key = [profile_key(run), rest].concat();
         let mut windows = self.all(query, &key, |row| row.record())?;
         windows.reverse();
         Ok(Profile { windows, ..profile })

@@ -105,15 +105,16 @@ impl History {
             })
         };
         let stored = by_id(&update.run.id)?;
+        let before = update.follows.as_deref().map(by_id).transpose()?.flatten();
         let (number, recurrence) = match &stored {
             Some(stored) => (stored.number, stored.recurrence),
             // It began while the history was away, and other runs may have taken its numbers.
             None => {
                 let next = self.next_numbers(&update.run.series.job)?;
-                let before = update.follows.as_deref().map(by_id).transpose()?.flatten();
-                (next.run, before.map_or(next.recurrence, |before| before.recurrence))
+                (next.run, next.recurrence)
             }
         };
+        let recurrence = before.map_or(recurrence, |before| before.recurrence);
         let run = RunRecord { number, recurrence, ..update.run.clone() };
         let is_later = |stored: &RunRecord| {
             let is_final = stored.outcome.is_some_and(|outcome| outcome != Outcome::Abandoned);

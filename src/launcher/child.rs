@@ -4,7 +4,7 @@ use std::ffi::{OsStr, c_int};
 use std::io::{self, ErrorKind};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::{Child, ExitCode, ExitStatus};
+use std::process::{Child, Command, ExitCode, ExitStatus};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -75,6 +75,15 @@ impl Signal {
         }
         Ok(status)
     }
+}
+
+/// Runs the command, passing on the signals that another process sends to this one.
+pub fn run_to_its_end(command: &mut Command) -> io::Result<ExitStatus> {
+    let mut arrivals = signals(true)?;
+    let mut process = command.spawn()?;
+    let _along = suspend_along(&process);
+    let status = arrivals.find_map(|signal| signal.pass_to(&mut process).transpose());
+    status.unwrap_or_else(|| process.wait())
 }
 
 /// Whether the process is suspended.

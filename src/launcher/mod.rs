@@ -6,6 +6,7 @@ mod folder;
 mod inbox;
 pub mod input;
 mod leftovers;
+pub mod nodes;
 mod output;
 pub mod parent;
 pub mod placeholders;
@@ -16,6 +17,7 @@ mod ranks;
 pub mod script;
 #[doc(hidden)]
 pub mod settings;
+mod tally;
 mod witness;
 
 use std::io;
@@ -89,15 +91,6 @@ pub enum ScriptEnd {
 impl Launcher {
     /// The launcher of a command that is launched once for each run.
     pub fn open(script: Script) -> Result<Launcher> {
-        // Its script would wait for ever for a rank 0.
-        if let Some(rank @ 1..) =
-            std::env::var("RANK").ok().and_then(|rank| rank.parse::<u32>().ok())
-        {
-            return Err(Error::input(format!(
-                "RANK is {rank}, as if the launcher were one of several ranks. Start it once, as \
-                 in `leanburn run -- torchrun ...`, or unset RANK. On several nodes, call `leanburn.tune` in the script instead."
-            )));
-        }
         Launcher::new(script, None)
     }
 
@@ -205,6 +198,7 @@ impl Launcher {
             let mut status = None;
             if child.is_some() || self.parent.is_some() {
                 let served = self.serve(child.as_mut(), &mut conversation, run);
+                conversation.keep_open_steps();
                 run.handle().with(Driver::restore_limit);
                 status = served?.filter(|_| !conversation.ending().is_cut_off());
             }
@@ -333,7 +327,10 @@ impl Launcher {
                 Some(Message::Joined(peer, stream)) => conversation.join(peer, stream),
                 Some(Message::Line(peer, line)) => conversation.hear(peer, line),
                 Some(Message::Left(peer)) => conversation.leave(peer),
-                Some(Message::Printed | Message::Quiet) => conversation.follow_output(),
+                Some(Message::Printed | Message::Quiet) => {
+                    conversation.note_progress();
+                    conversation.follow_output();
+                }
                 Some(Message::Signal(signal)) => {
                     if let Some(child) = &mut child {
                         ended = ended.or(signal.pass_to(child)?.map(|_| Instant::now()));
@@ -422,6 +419,9 @@ impl Launcher {
                                    docs/launcher.md says which scripts are tuned as they are.";
                     run.events().warn(Warning::new(WarningKind::NeverConnected, message));
                 }
+                handle.with(|driver| {
+                    driver.check_for_training(self.script.size_source().is_in_arguments())
+                });
                 return Ok(ScriptEnd::Followed(run.outcome()));
             }
         };

@@ -186,6 +186,12 @@ pub struct Description {
     /// The trainer goes on from a checkpoint.
     #[serde(default)]
     pub resumed: bool,
+    /// The steps that its checkpoint holds.
+    pub checkpoint_step: Option<u32>,
+    /// Those that this process has taken before it tells of any.
+    pub steps_taken: Option<u32>,
+    /// What is trained, by classes and sizes.
+    pub task: Option<String>,
     pub trainer: Option<Trainer>,
     pub precision: Option<Precision>,
     pub metric: Option<String>,

@@ -1,6 +1,7 @@
 //! The user's command, as it is launched for a run.
 
 use std::ffi::{OsStr, OsString};
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::json;
@@ -78,20 +79,26 @@ impl Script {
         placeholders::has(&self.command, placeholder)
     }
 
-    pub(super) fn command(&self, run: &Run, inbox: &Inbox, conversation: &Conversation) -> Command {
-        let (job, size) = settings::current(run);
+    /// The command with its placeholders filled in, and with the Python package in `folder` on its path.
+    pub(super) fn filled(
+        &self,
+        job: &Job,
+        size: usize,
+        seed: u64,
+        folder: Option<&Path>,
+    ) -> Command {
         let (part, rate) = (size / job.parts.max(1), job.lr_scaling.factor(job.growth_at(size)));
         let whole = if self.uses(LOCAL_BATCH_SIZE) { size } else { part };
         let values = [
             (BATCH_SIZE, whole.to_string()),
             (LOCAL_BATCH_SIZE, part.to_string()),
             (LEARNING_RATE, (self.learning_rate * rate).to_string()),
-            (SEED, run.seed().to_string()),
+            (SEED, seed.to_string()),
         ];
         let mut command = Command::new(&self.command[0]);
         command
             .args(self.command[1..].iter().map(|argument| placeholders::fill(argument, &values)));
-        if let Some(folder) = inbox.folder() {
+        if let Some(folder) = folder {
             let mut python_path = folder.as_os_str().to_owned();
             let start_up = self.attaches.then(|| folder.join(START_UP).into_os_string());
             let earlier = std::env::var_os("PYTHONPATH").filter(|path| !path.is_empty());
@@ -100,6 +107,12 @@ impl Script {
             }
             command.env("PYTHONPATH", python_path);
         }
+        command
+    }
+
+    pub(super) fn command(&self, run: &Run, inbox: &Inbox, conversation: &Conversation) -> Command {
+        let (job, size) = settings::current(run);
+        let mut command = self.filled(&job, size, run.seed(), inbox.folder());
         let program = std::env::current_exe().unwrap_or_default();
         let run = json!({
             "settings": conversation.settings(),

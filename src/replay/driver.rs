@@ -145,8 +145,7 @@ impl Driver<'_> {
 
     fn read(&mut self) -> Reading {
         let (time, energy) = self.machine.read();
-        let mark =
-            Mark { time, meter_time: time, energy: Some(vec![EnergyTotal { energy, gaps: 0 }]) };
+        let mark = Mark { time, meter_time: time, energy: Some(vec![EnergyTotal::new(energy, 0)]) };
         Reading { mark, device: self.state(), disturbance: None }
     }
 

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::breakdown::Breakdown;
 use super::{recipe, wording};
 use crate::tuning::savings::findings::Findings;
-use crate::types::framework::Precision;
-use crate::types::setting::{POWER_LIMIT, Why};
+use crate::types::framework::{Precision, Trainer};
+use crate::types::setting::Choice;
 use crate::types::text::amounts;
 use crate::types::units::Usage;
 use crate::types::warning::WarningKind;
@@ -34,7 +34,8 @@ impl Advice {
 /// The largest saving comes first, but for that of another batch size, which has not been measured.
 pub fn of(findings: &Findings, breakdown: Option<&Breakdown>) -> Vec<Advice> {
     let of_run = breakdown.into_iter().flat_map(|run| {
-        [loader(run), checkpoints(run), evaluation(run), settings(findings, run), precision(run)]
+        let pauses = [loader(run), checkpoints(run), evaluation(run), precision(run)];
+        pauses.into_iter().chain(run.run.choices.settings.iter().map(|choice| setting(choice, run)))
     });
     let mut all = Vec::from_iter(of_run.chain([limit(findings)]).flatten());
     all.retain(|advice| advice.most_saved.is_none_or(|share| share >= LEAST_SHARE));
@@ -47,10 +48,16 @@ pub fn of(findings: &Findings, breakdown: Option<&Breakdown>) -> Vec<Advice> {
 fn batch_size(findings: &Findings, breakdown: &Breakdown) -> Option<Advice> {
     let ((size, least), run) = (findings.first_trial()?, breakdown.run);
     let (share, start) = (breakdown.share(run.in_steps?) * (1.0 - least), run.start_size);
+    let is_resized = matches!(run.trainer, Some(Trainer::Transformers | Trainer::TrlSft));
+    let placeholder = if run.task.is_some() && !is_resized {
+        " Pass `{batch_size}` to the script, and name the metric with `--metric`."
+    } else {
+        ""
+    };
     let how = match run.series.goal.is_none() {
         true => format!(
             "To try it, add `--tolerance X --batch-size {start} --batch-sizes {start},{size} --recurrences 2`, \
-             where X is how far the final metric may fall short."
+             where X is how far the final metric may fall short.{placeholder}"
         ),
         false => "The same command tries it next.".to_owned(),
     };
@@ -62,12 +69,18 @@ fn batch_size(findings: &Findings, breakdown: &Breakdown) -> Option<Advice> {
 }
 
 fn loader(run: &Breakdown) -> Option<Advice> {
-    let remedy = "Give the loader more workers, or read from faster storage";
-    Some(pause(run, "loader", run.data_wait?, "The loop waited for its loader", remedy))
+    let remedy = format!(
+        "Give the loader more workers{}, or read from faster storage",
+        recipe::arguments(run.run).workers
+    );
+    Some(pause(run, "loader", run.data_wait?, "The loop waited for its loader", &remedy))
 }
 
 fn checkpoints(run: &Breakdown) -> Option<Advice> {
-    let remedy = "Save less often, in the background, or to a faster disk";
+    let remedy = &format!(
+        "Save less often{}, in the background, or to a faster disk",
+        recipe::arguments(run.run).saving
+    );
     Some(pause(run, "checkpoints", run.checkpoints, "Checkpoints held the training up", remedy))
 }
 
@@ -76,13 +89,11 @@ fn evaluation(run: &Breakdown) -> Option<Advice> {
         Some(_) => "Evaluation held the training up",
         None => "Evaluation, with any checkpoint that was not marked as one, held the training up",
     };
-    Some(pause(
-        run,
-        "evaluation",
-        run.evaluation,
-        cause,
-        "Evaluate less often, or on fewer samples",
-    ))
+    let remedy = format!(
+        "Evaluate less often{}, or on fewer samples",
+        recipe::arguments(run.run).evaluation
+    );
+    Some(pause(run, "evaluation", run.evaluation, cause, &remedy))
 }
 
 fn pause(run: &Breakdown, kind: &'static str, usage: Usage, cause: &str, remedy: &str) -> Advice {
@@ -96,10 +107,13 @@ fn pause(run: &Breakdown, kind: &'static str, usage: Usage, cause: &str, remedy:
 }
 
 fn precision(run: &Breakdown) -> Option<Advice> {
-    let text = "The model computes in f32, and this GPU has tensor cores. bf16 or f16 is often faster there, but it \
-                changes the model, and its saving has not been measured.";
+    let text = format!(
+        "The model computes in f32, and this GPU has tensor cores. bf16 or f16{} is often faster there, but it \
+                changes the model, and its saving has not been measured.",
+        recipe::arguments(run.run).precision
+    );
     (run.run.precision == Some(Precision::F32) && has_tensor_cores(&run.run.series.hardware))
-        .then(|| Advice { kind: "precision", text: text.to_owned(), most_saved: None })
+        .then_some(Advice { kind: "precision", text, most_saved: None })
 }
 
 /// NVIDIA's cards have them from Volta on, but for the GTX and the small T series.
@@ -125,29 +139,16 @@ fn limit(findings: &Findings) -> Option<Advice> {
     Some(Advice { kind: "power_limit", text, most_saved: Some(-change.energy?.estimate()) })
 }
 
-/// The chosen values in the trainer's own words. Their saving is against the recipe as it is written.
-fn settings(findings: &Findings, run: &Breakdown) -> Option<Advice> {
-    let (summary, choices) = (&findings.summary, &run.run.choices.settings);
-    summary.per_model_change.filter(|change| change.saving().high() < 0.0)?;
-    // A value's cost is the lowest that was found with it, so that of the user's limit is the other settings' doing.
-    let of_limit = choices
-        .iter()
-        .find(|choice| choice.name == POWER_LIMIT)
-        .map(|choice| (choice, &choice.own));
-    let changed = choices
-        .iter()
-        .find(|choice| choice.why == Why::Cheapest)
-        .map(|choice| (choice, &choice.chosen));
-    let cost = of_limit.into_iter().chain(changed).find_map(|(choice, value)| {
-        choice.values.iter().find(|tried| tried.value == *value)?.cost
-    })?;
+/// One chosen value in the trainer's own words, with what it saves when nothing else in the recipe changes.
+fn setting(choice: &Choice, run: &Breakdown) -> Option<Advice> {
+    let time = choice.time_alone?;
     let untuned = run.run.untuned?.plus(run.run.wrap_up());
     let rest = run.run.spent().less(run.run.in_steps?);
-    let share = (1.0 - cost) * (untuned.less(rest).time / untuned.time);
+    let share = (1.0 - time) * (untuned.less(rest).time / untuned.time);
     let text = format!(
         "To save up to {:.0}% with no tuning, put this in the recipe, if its longest batches then fit: {}",
         100.0 * share,
-        recipe::words(run.run)?
+        recipe::words(run.run, choice)?
     );
     Some(Advice { kind: "settings", text, most_saved: Some(share) })
 }

@@ -20,6 +20,7 @@ pub struct Breakdown<'a> {
     pub data_wait: Option<Usage>,
     pub evaluation: Usage,
     pub checkpoints: Usage,
+    generation: Option<Usage>,
 }
 
 impl<'a> Breakdown<'a> {
@@ -28,7 +29,7 @@ impl<'a> Breakdown<'a> {
         findings.runs.iter().rev().find_map(Breakdown::of)
     }
 
-    fn of(run: &'a RunRecord) -> Option<Breakdown<'a>> {
+    pub fn of(run: &'a RunRecord) -> Option<Breakdown<'a>> {
         let has_died = run.outcome == Some(Outcome::Abandoned)
             && run.wrap_up.is_none()
             && !run.warnings.contains(WarningKind::Cancelled);
@@ -43,6 +44,7 @@ impl<'a> Breakdown<'a> {
             data_wait,
             evaluation: or_nothing(run.in_evaluation),
             checkpoints: or_nothing(run.in_checkpoints),
+            generation: run.in_generation,
         })
     }
 
@@ -84,16 +86,20 @@ impl<'a> Breakdown<'a> {
     }
 
     /// The run's parts, each with its name in JSON and its label. They add up to the run.
-    fn parts(&self) -> [(&'static str, &'static str, Option<Usage>); 6] {
+    fn parts(&self) -> [(&'static str, &'static str, Option<Usage>); 7] {
         let known = [self.start_up, self.steps, self.evaluation, self.checkpoints];
-        let other = self.run.spent().less(Usage::total(known.into_iter().chain(self.data_wait)));
+        let other = self
+            .run
+            .spent()
+            .less(Usage::total(known.into_iter().chain(self.data_wait).chain(self.generation)));
         [
             ("start_up", "start-up", Some(self.start_up)),
             ("steps", "steps", Some(self.steps)),
             ("data_wait", "waiting for data", self.data_wait),
+            ("generation", "generation", self.generation),
             ("evaluation", "evaluation", Some(self.evaluation)),
             ("checkpoints", "checkpoints", Some(self.checkpoints)),
-            ("other", "wrap-up and tuning's checks", Some(other)),
+            ("other", "other work", Some(other)),
         ]
     }
 }

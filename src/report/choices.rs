@@ -15,13 +15,16 @@ pub fn title(choice: &Choice) -> String {
 }
 
 /// The choice and its reason, as in "16, in place of 2. A step costs 100% at 2, 61% at 8, 55% at 16."
-pub fn sentence(choice: &Choice) -> String {
+pub fn sentence(choice: &Choice, all: &[Choice]) -> String {
     let costs = choice.values.iter().filter_map(|one| {
         Some(format!("{:.0}% at {}", 100.0 * one.cost?, label(choice, &one.value)))
     });
     let costs = Vec::from_iter(costs);
     let costs = if costs.len() > 1 {
-        format!(" A step costs {}.", costs.join(", "))
+        let has_company =
+            all.iter().any(|other| other.name != choice.name && other.chosen != other.own);
+        let others = if has_company { ", with the other settings as chosen" } else { "" };
+        format!(" A step costs {}{others}.", costs.join(", "))
     } else {
         String::new()
     };

@@ -17,6 +17,7 @@ pub fn of(findings: &Findings, rates: Rates) -> Value {
     json!({
         "job": findings.records.job,
         "hardware": series.hardware,
+        "task": findings.latest().task,
         "target": (!series.goal.is_none()).then(|| series.goal.to_string()),
         "tolerance": findings.latest().tolerance,
         "runs_below_tolerance": summary.below_tolerance,

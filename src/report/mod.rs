@@ -121,6 +121,7 @@ impl Report {
             lines.extend(
                 section.verdict.points.iter().map(|(label, text)| format!("{label}: {text}")),
             );
+            lines.extend(section.breakdown.iter().map(|(sentence, _)| format!("Time: {sentence}")));
             lines.extend(section.advice_lines());
             lines.extend(
                 section
@@ -133,10 +134,9 @@ impl Report {
         lines
     }
 
-    /// What to print after a training: nothing, or its advice with the times that it rests on.
+    /// What to print after a training's summary.
     pub(crate) fn advice(&self) -> Vec<String> {
-        let latest = self.sections.first().filter(|section| !section.advice.is_empty());
-        latest.map_or(Vec::new(), Section::advice_lines)
+        self.sections.first().map_or(Vec::new(), Section::advice_lines)
     }
 
     /// Writes the page and `estimates.csv` into the job's folder, and returns the page's path.
@@ -160,8 +160,7 @@ impl Report {
 
 impl Section {
     fn advice_lines(&self) -> Vec<String> {
-        let times = self.breakdown.iter().map(|(sentence, _)| format!("Time: {sentence}"));
-        times.chain(self.advice.iter().map(|advice| format!("Advice: {}", advice.text))).collect()
+        self.advice.iter().map(|advice| format!("Advice: {}", advice.text)).collect()
     }
 
     fn of(findings: &Findings, rates: Rates) -> Section {
@@ -212,6 +211,7 @@ pub fn run_row(run: &RunRecord) -> [String; 10] {
     let outcome = match run.outcome {
         Some(Outcome::Completed) if run.is_probe => "probe".to_owned(),
         Some(outcome) if run.is_probe => format!("probe: {outcome}"),
+        Some(_) if run.is_untrained() => "no training".to_owned(),
         Some(outcome) if run.gave_a_model() && run.is_short_of_tolerance() => {
             format!("{outcome}, below the tolerance")
         }
@@ -221,7 +221,7 @@ pub fn run_row(run: &RunRecord) -> [String; 10] {
     let limit = limit_or_dash(run.power_limit);
     let steps = run.steps.filter(|_| run.is_by_steps());
     let (size, epochs) = (
-        run.batch_size.to_string(),
+        or_dash((!run.is_size_unknown()).then(|| run.batch_size.to_string())),
         steps.map_or(run.epochs.to_string(), |steps| count(steps, "step")),
     );
     [

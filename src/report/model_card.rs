@@ -13,6 +13,8 @@ use crate::types::units::Usage;
 pub fn of(records: &Records, rates: Rates) -> Result<String> {
     let refusal = |fault: &str| Error::input(format!("the job {:?} {fault}", records.job));
     let model = records.runs.iter().rfind(|run| run.gave_a_model());
+    // A command that shows no steps may have trained all the same.
+    let model = model.or_else(|| records.runs.iter().rfind(|run| run.is_untrained()));
     let model = model.ok_or_else(|| refusal("has no model yet. Train it to its end first."))?;
     let runs = records.runs.iter().filter(|run| run.recurrence == model.recurrence);
     let is_measured = runs.clone().all(|run| run.energy_source != EnergySource::Simulated);
@@ -32,7 +34,7 @@ pub fn of(records: &Records, rates: Rates) -> Result<String> {
     let kind =
         if model.trainer == Some(Trainer::TrlSft) { "  training_type: fine-tuning\n" } else { "" };
     // JSON's strings are YAML's too.
-    let [source, hardware] = [source, model.series.hardware.clone()].map(Value::from);
+    let [source, hardware] = [source, model.hardware()].map(Value::from);
     Ok(format!(
         "co2_eq_emissions:\n  emissions: {}\n  source: {source}\n{kind}  hardware_used: {hardware}\n",
         figure(grams, 4)

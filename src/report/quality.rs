@@ -11,11 +11,12 @@ use crate::types::text::{count, figure, printable};
 const RUNS_NAMED: usize = 5;
 
 /// "on NVIDIA A40 x1, to a metric of at least 0.9".
-pub fn subject(RunRecord { series, metric, .. }: &RunRecord) -> String {
+pub fn subject(run @ RunRecord { series, metric, task, .. }: &RunRecord) -> String {
     let hardware = match series.hardware.as_str() {
         Hardware::UNMETERED => "with no energy meter".to_owned(),
-        name => format!("on {name}"),
+        _ => format!("on {}", run.hardware()),
     };
+    let hardware = task.as_ref().map_or(String::new(), |task| printable(task) + ", ") + &hardware;
     let name = metric.as_ref().map_or(String::new(), |name| format!(", by {}", printable(name)));
     match series.goal {
         Goal::None => hardware,

@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use super::breakdown::Breakdown;
 use super::{choices, quality, wording};
 use crate::tuning::savings::interval::{Change, Interval};
 use crate::tuning::savings::summary::Summary;
 use crate::types::record::EnergySource;
+use crate::types::setting::POWER_LIMIT;
 use crate::types::text::{amounts, count, limit_or_dash, or_dash, printable};
 
 impl fmt::Display for Summary {
@@ -22,7 +24,9 @@ impl fmt::Display for Summary {
                 [("One model, not tuned*", &self.untuned), ("One model, tuned*", &self.tuned)]
             {
                 let limit = limit_or_dash(one.limit);
-                row(label, &one.batch_size.to_string(), &limit, amounts(one.per_model))?;
+                let size =
+                    or_dash((!self.latest.is_size_unknown()).then(|| one.batch_size.to_string()));
+                row(label, &size, &limit, amounts(one.per_model))?;
             }
             row("  change", "", "", estimates(self.per_model_change))?;
             row("  95% interval", "", "", cells(self.per_model_change, wording::range))?;
@@ -40,7 +44,12 @@ impl fmt::Display for Summary {
         row("  95% interval", "", "", cells(self.net, wording::range))?;
         writeln!(f, "* Estimated from the runs, probes and windows so far.")?;
         for choice in &self.choices {
-            writeln!(f, "{}: {}", choices::title(choice), choices::sentence(choice))?;
+            writeln!(
+                f,
+                "{}: {}",
+                choices::title(choice),
+                choices::sentence(choice, &self.choices)
+            )?;
         }
         let [untuned, tuned] =
             [&self.untuned, &self.tuned].map(|one| quality::final_metric(self, one.batch_size));
@@ -76,7 +85,7 @@ impl fmt::Display for Summary {
                 count(self.unmetered, "run")
             )?;
         }
-        write!(f, "{}", source(self.source))
+        write!(f, "{}{}", self.time_line(), source(self.source))
     }
 }
 
@@ -91,6 +100,34 @@ impl Summary {
             && self.net.is_some_and(is_slight)
     }
 
+    fn time_line(&self) -> String {
+        let sentence = match Breakdown::of(&self.latest) {
+            Some(breakdown) => breakdown.sentence(),
+            None => format!(
+                "run {} has shown no steps, and is known only as a whole.",
+                self.latest.number
+            ),
+        };
+        format!("Time: {sentence}\n")
+    }
+
+    /// Why the things that could be tuned, and that have no choice to speak for them, were not.
+    fn what_was_lacking(&self) -> String {
+        let has_limit = self.choices.iter().any(|choice| choice.name == POWER_LIMIT);
+        let lacking = [
+            (!has_limit, " No power limit could be set."),
+            (
+                self.choices.len() == usize::from(has_limit),
+                " The steps have no known network and no other setting.",
+            ),
+            (
+                self.latest.series.goal.is_none(),
+                " The batch size changes only with a target or a tolerance.",
+            ),
+        ];
+        lacking.into_iter().filter_map(|(is_so, sentence)| is_so.then_some(sentence)).collect()
+    }
+
     fn write_briefly(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kept = self
             .choices
@@ -98,7 +135,13 @@ impl Summary {
             .map(|choice| format!(" {} {}", choices::title(choice), choices::kept(choice)));
         let has_tried = self.choices.iter().any(|choice| choice.values.len() > 1);
         let trials = if has_tried { " for good, though some steps tried other values" } else { "" };
-        writeln!(f, "Nothing was changed{trials}.{}", String::from_iter(kept))?;
+        writeln!(
+            f,
+            "Nothing was changed{trials}.{}{}",
+            String::from_iter(kept),
+            self.what_was_lacking()
+        )?;
+        write!(f, "{}", self.time_line())?;
         let (models, runs) = (count(self.models, "model"), count(self.runs, "run"));
         let [energy, time] = amounts(Some(self.spent));
         let spent = if self.spent.energy.is_some() { format!("{energy} and {time}") } else { time };

@@ -43,8 +43,13 @@ pub fn of(findings: &Findings, rates: Rates) -> Verdict {
         format!("{} in {work}{}.", both(summary.spent), worth(summary.spent.energy, rates)),
     );
     if summary.models == 0 {
-        let remedy = "The runs' outcomes and logs say why. If they ran out of epochs, allow more \
-                      or ease the target.";
+        let remedy = match findings.latest().is_untrained() {
+            true => "No training step was seen. docs/launcher.md says which scripts show theirs.",
+            false => {
+                "The runs' outcomes and logs say why. If they ran out of epochs, allow more \
+                      or ease the target."
+            }
+        };
         let points = vec![
             ("Outcomes".into(), format!("{}. {remedy}", outcomes(&findings.runs))),
             (spent.0.into(), spent.1),
@@ -92,8 +97,10 @@ pub fn of(findings: &Findings, rates: Rates) -> Verdict {
         ("Why", why(findings)),
     ];
     let points = points.into_iter().filter_map(|(label, text)| Some((label.to_owned(), text?)));
-    let settings =
-        summary.choices.iter().map(|choice| (choices::title(choice), choices::sentence(choice)));
+    let settings = summary
+        .choices
+        .iter()
+        .map(|choice| (choices::title(choice), choices::sentence(choice, &summary.choices)));
     Verdict { headline, points: points.chain(settings).collect() }
 }
 

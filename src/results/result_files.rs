@@ -9,6 +9,7 @@ use crate::tuning::savings::limit_curve::LimitCurve;
 use crate::types::column::{Domain, Form};
 use crate::types::error::{Error, Result};
 use crate::types::event::Value;
+use crate::types::reason::Reason;
 use crate::types::record::{
     EnergySource, EpochRecord, LogRecord, Records, RunRecord, Series, WindowRecord,
 };
@@ -173,7 +174,10 @@ fn run(row: &Row, job: &str) -> Result<RunRecord> {
         recurrence: u64::MAX,
         ..RunRecord::new(series, 0)
     };
-    let mut run = fill(blank, row, &["run", "batch_size", "epochs", "outcome", "time_s"])?;
+    let has_size = row.plain_text("reason") != Reason::UnknownSize.to_string();
+    let needed = ["batch_size", "run", "epochs", "outcome", "time_s"];
+    let mut run =
+        fill(RunRecord { batch_size: 1, ..blank }, row, &needed[usize::from(!has_size)..])?;
     if run.batch_size == 0 || run.eta > 1.0 {
         return Err(row.fault("a batch size is 0, or eta is over 1. Correct it"));
     }

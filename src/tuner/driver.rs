@@ -229,7 +229,8 @@ impl Driver {
 
     pub fn tick(&mut self) {
         let now = self.monitor.peek();
-        self.tell(|run, _| run.tick(&now));
+        let step = self.step_count.done.load(Ordering::Relaxed);
+        self.tell(|run, _| run.tick(step, &now));
     }
 
     /// Gives the run `outcome`, unless it has one.
@@ -291,6 +292,10 @@ impl Driver {
         // The marks of windows are revised later, so they need not wait for the meter.
         let mark = self.monitor.mark(done, !self.is_among_steps);
         self.last_reading = (at, mark.meter_time);
+        if mark.energy.is_some() {
+            let (gpus, top_power) = self.monitor.in_use(&mark);
+            self.machine.training(|run, _| run.use_gpus(gpus, top_power));
+        }
         self.machine.revise(&|moment| self.monitor.energy_at(moment));
         let disturbance =
             self.profiling.as_ref().and_then(|&(_, since)| self.monitor.disturbance_since(since));

@@ -28,6 +28,7 @@ use crate::tuning::savings::summary::Summary;
 use crate::tuning::training::Setup;
 use crate::tuning::windows::Counts;
 use crate::types::options::PowerControl;
+use crate::types::record::RunRecord;
 use crate::types::warning::Notice;
 
 /// Trains a [`Job`], choosing the power limit within each run and the batch size across runs.
@@ -224,7 +225,7 @@ impl Tuner {
 
     /// The job's latest run that a trainer has described.
     #[cfg(feature = "cli")]
-    pub(crate) fn latest_described(&self) -> Option<crate::types::record::RunRecord> {
+    pub(crate) fn latest_described(&self) -> Option<RunRecord> {
         lock(&self.journal).as_ref()?.latest_described()
     }
 
@@ -283,7 +284,8 @@ impl Tuner {
         let Driver { monitor, journal, .. } = driver;
         drop(monitor);
         if model.is_ok() {
-            self.summary = Summary::of(journal.runs());
+            let has_trained = !journal.runs().last().is_some_and(RunRecord::is_untrained);
+            self.summary = Summary::of(journal.runs()).filter(|_| has_trained);
         }
         journal.settle();
         *lock(&self.journal) = Some(journal);

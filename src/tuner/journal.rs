@@ -174,7 +174,9 @@ impl Journal {
         let stored = self.ask(PATIENCE_WHILE_TRAINING, move |ledger| {
             (ledger.profile(&like), ledger.is_failing())
         });
-        let key = |run: &RunRecord| (run.series.clone(), run.batch_size, run.found_limit);
+        let key = |run: &RunRecord| {
+            (run.series.clone(), run.task.clone(), run.batch_size, run.found_limit)
+        };
         let own = self.profile.take().filter(|(last, _)| key(last) == key(run)).map(|last| last.1);
         let profile = match stored {
             Some((stored, false)) => stored.or(own),
@@ -190,7 +192,8 @@ impl Journal {
         if let Some(known) = self.known.runs.last_mut() {
             known.clone_from(run);
         }
-        if let Some((_, profile)) = &mut self.profile {
+        if let Some((like, profile)) = &mut self.profile {
+            like.task.clone_from(&run.task);
             profile.generation = update.profile.generation;
             profile.windows.extend_from_slice(&update.windows);
             profile.windows.retain(|window| window.generation == update.profile.generation);

@@ -6,7 +6,9 @@ use crate::types::framework::{Precision, Trainer};
 use crate::types::job::Job;
 use crate::types::reading::Position;
 use crate::types::record::{Outcome, RunRecord};
+use crate::types::tasks;
 use crate::types::units::Watts;
+use crate::types::warning::WarningKind;
 
 impl Driver {
     /// The batch is shared by this many processes.
@@ -23,8 +25,61 @@ impl Driver {
 
     /// The script goes on from a checkpoint of its own, at `batch_size` if the checkpoint has fixed that.
     pub fn note_resumed(&mut self, batch_size: Option<usize>) {
-        let record = self.machine.training(|run, _| run.record_resumed(batch_size)).flatten();
-        record.into_iter().for_each(|record| self.go_on_as(record));
+        let Some(mut record) =
+            self.machine.training(|run, _| run.record_resumed(batch_size)).flatten()
+        else {
+            return;
+        };
+        let earlier = tasks::of_task(self.journal.runs(), record.task.as_deref());
+        let last = earlier
+            .iter()
+            .rfind(|run| run.id != record.id && !run.is_probe && run.outcome.is_some());
+        let is_interrupted = |run: &&RunRecord| {
+            matches!(run.outcome, Some(Outcome::Abandoned | Outcome::Failed | Outcome::OutOfMemory))
+        };
+        if let Some(interrupted) = last.filter(is_interrupted) {
+            record.recurrence = interrupted.recurrence;
+            self.machine.follow(interrupted.id.clone());
+        }
+        self.go_on_as(record);
+    }
+
+    /// Returns whether the run was planned for another task.
+    pub fn set_task(&mut self, task: String) -> bool {
+        self.tell(|run, _| run.set_task(task)) == Some(true)
+    }
+
+    pub fn leave_size_unknown(&mut self) {
+        self.tell(|run, _| run.leave_size_unknown());
+    }
+
+    /// Counts the steps that the script has `taken` before it told of any. A run that was opened again also holds
+    /// those of its `checkpoint`.
+    pub fn count_unseen_steps(&mut self, taken: Option<usize>, checkpoint: Option<usize>) {
+        self.tell(|run, _| {
+            let steps = taken.or(checkpoint.filter(|_| run.is_reopened()));
+            steps.map(|steps| run.count_unseen_steps(steps))
+        });
+    }
+
+    /// Marks a run with no steps as no model. A command that never tells of any is known by its metric, or if it
+    /// `takes_size`, as a whole.
+    pub fn check_for_training(&mut self, takes_size: bool) {
+        let has_steps = |run: &RunRecord| run.steps > Some(0);
+        let tells_of_steps = self.journal.runs().iter().any(has_steps);
+        let is_untrained = self.machine.training(|run, _| {
+            let has_epochs = run.record().epochs > 0 || run.has_open_epoch();
+            let is_ours = run.record().outcome.is_some() && !run.record().gave_a_model();
+            !run.has_begun_steps() && !is_ours && (tells_of_steps || !(has_epochs || takes_size))
+        });
+        if is_untrained == Some(true) {
+            self.machine.warned(WarningKind::Untrained);
+        }
+    }
+
+    /// A process of the training has this id.
+    pub fn expect_process(&mut self, id: u32) {
+        self.monitor.expect_process(id);
     }
 
     fn go_on_as(&mut self, record: RunRecord) {

@@ -14,7 +14,8 @@ pub enum Activity {
     /// Any pause counts as one, unless the loop says otherwise.
     Evaluation,
     Checkpoint,
-    /// The wrap-up, or a check that only tuning has caused.
+    Generation,
+    /// The wrap-up, a check that only tuning has caused, or work of no known kind.
     Other,
 }
 
@@ -41,6 +42,7 @@ impl Activities {
             Activity::Steps => &mut run.in_steps,
             Activity::Evaluation => &mut run.in_evaluation,
             Activity::Checkpoint => &mut run.in_checkpoints,
+            Activity::Generation => &mut run.in_generation,
             Activity::Other => return,
         };
         *sum = Some(sum.unwrap_or(Usage::ZERO).plus(usage));

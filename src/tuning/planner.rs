@@ -10,6 +10,7 @@ use crate::types::reading::DeviceState;
 use crate::types::record::{Numbers, RunRecord, Series, samples_seen};
 use crate::types::refusal::{Difference, Refusal};
 use crate::types::setting::{MICRO_BATCH_SIZE, Values};
+use crate::types::tasks;
 use crate::types::units::Usage;
 
 /// Plans a recurrence's next run. It owns all that it needs, so that it can be used on the thread that has the history
@@ -38,7 +39,8 @@ impl Planner {
         let last = self.last_run.as_ref().and_then(|id| runs.iter().rfind(|run| run.id == *id));
         let recurrence = last.map_or(next.recurrence, |run| run.recurrence);
         let cost_model = CostModel { eta: job.eta, top_power: hardware.top_power };
-        let samples = job.samples.or(samples_seen(runs));
+        let seen = samples_seen(&tasks::of_latest_task(runs));
+        let samples = job.samples.or(seen);
         // A probe is too short to find a micro-batch size, so its cost would mislead.
         let may_probe = self.has_prober
             && job.micro_batch_size.is_none()
@@ -53,6 +55,7 @@ impl Planner {
             samples,
             tolerance: job.tolerance,
             metric: job.metric.clone(),
+            task: tasks::latest(runs).map(String::from),
             // The size of a repeat is the user's own choice, so its model is not judged.
             reference_metric: policy::reference_metric(job, runs).filter(|_| job.repeat.is_none()),
             start_size: job.starting_size(),
@@ -60,7 +63,7 @@ impl Planner {
                 .with(MICRO_BATCH_SIZE, job.micro_batch_size.map(|size| size.min(plan.batch_size))),
             max_epochs: job.max_epochs,
             max_steps: job.max_steps,
-            candidates: job.candidates(samples_seen(runs)),
+            candidates: job.candidates(seen),
             seed: job.repeat.map_or(drawn_seed.into(), |(_, seed)| seed),
             reason: plan.reason,
             eta: job.eta,

@@ -133,6 +133,11 @@ impl Recurrence {
         }
     }
 
+    /// The current run goes on with the model of the run with this id.
+    pub fn follow(&mut self, id: String) {
+        self.previous_run = Some(id);
+    }
+
     /// Tells the current training of its epochs and steps. `None` if there is none.
     pub fn training<T>(
         &mut self,
@@ -214,7 +219,7 @@ impl Recurrence {
             && !training.is_cancelled;
         match (exit, refusal) {
             (_, Some(refusal)) => Conclusion::Refused(refusal),
-            (Exit::Returned, _) if self.is_last_run => Conclusion::Done,
+            (Exit::Returned, _) if self.is_last_run || run.is_untrained() => Conclusion::Done,
             _ if self.is_last_run => Conclusion::Failed,
             _ if run.warnings.contains(WarningKind::NoSteps) => {
                 Conclusion::Continue { keeps_model: false }

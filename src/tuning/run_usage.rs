@@ -56,6 +56,10 @@ impl RunUsage {
         self.earlier.0
     }
 
+    pub fn has_earlier_usage(&self) -> bool {
+        self.earlier.1.time.0 > 0.0
+    }
+
     /// When the run would have begun, had it never been interrupted.
     pub fn run_start(&self) -> Seconds {
         self.start.time - self.earlier.1.time

@@ -18,6 +18,7 @@ pub mod setting;
 pub mod store;
 pub mod tables;
 pub mod target;
+pub mod tasks;
 pub mod text;
 pub mod units;
 pub mod warning;

@@ -61,11 +61,20 @@ pub struct EnergyTotal {
     pub energy: Joules,
     /// The number of earlier spans whose energy is unknown.
     pub gaps: usize,
+    /// Whether the training is known to have left this device unused so far.
+    pub is_unused: bool,
 }
 
 impl EnergyTotal {
-    /// The energy since `start`, or `None` if a gap lies between.
+    pub fn new(energy: Joules, gaps: usize) -> EnergyTotal {
+        EnergyTotal { energy, gaps, is_unused: false }
+    }
+
+    /// The training's energy since `start`, or `None` if a gap lies between.
     pub fn since(self, start: EnergyTotal) -> Option<Joules> {
+        if self.is_unused {
+            return Some(Joules(0.0));
+        }
         (self.gaps == start.gaps).then(|| Joules((self.energy - start.energy).0.max(0.0)))
     }
 }

@@ -6,6 +6,7 @@ use std::fmt;
 pub enum Reason {
     Sweep,
     Fixed,
+    UnknownSize,
     OnlyCandidate,
     FirstProbe,
     PromisingProbe,
@@ -45,6 +46,7 @@ impl fmt::Display for Reason {
         let text = match self {
             Reason::Sweep => "the next in a sweep",
             Reason::Fixed => "the fixed size",
+            Reason::UnknownSize => "the batch size is unknown",
             Reason::OnlyCandidate => "the only candidate",
             Reason::FirstProbe => "the cost of an epoch is unknown",
             Reason::PromisingProbe => {

@@ -9,6 +9,7 @@ use super::goal::Goal;
 use super::options::named;
 use super::reason::Reason;
 use super::setting::{Choices, Configuration, Values};
+use super::tasks;
 use super::units::{Joules, Seconds, Usage, Watts};
 use super::warning::{WarningKind, WarningKinds};
 
@@ -150,12 +151,16 @@ pub struct RunRecord {
     pub in_steps: Option<Usage>,
     pub in_evaluation: Option<Usage>,
     pub in_checkpoints: Option<Usage>,
+    /// The part in which a language model generated text outside an evaluation, as for rollouts.
+    pub in_generation: Option<Usage>,
     /// The part of `in_steps` that the loop waited for its batches, by the host's clock.
     pub data_wait: Option<Seconds>,
     /// The share of the computed tokens that were padding.
     pub padding_share: Option<f64>,
     pub precision: Option<Precision>,
     pub trainer: Option<Trainer>,
+    /// What it trains, by classes and sizes. Until its script has told, that is the task of the job's last run.
+    pub task: Option<String>,
     /// The name of its metric, where the launcher knows it.
     pub metric: Option<String>,
     /// The size of one batch on one device, as a trainer that was attached to had it.
@@ -291,6 +296,7 @@ pub struct Records {
 impl Profile {
     /// This profile, with what the latest of `runs` have found, among those that had the batch size of `like`.
     pub fn with_choices_of(self, runs: &[RunRecord], like: &RunRecord) -> Profile {
+        let runs = tasks::of_task(runs, like.task.as_deref());
         let alike = runs
             .iter()
             .filter(|run| run.batch_size == like.batch_size && !run.choices.settings.is_empty());
@@ -365,10 +371,12 @@ impl RunRecord {
             in_steps: None,
             in_evaluation: None,
             in_checkpoints: None,
+            in_generation: None,
             data_wait: None,
             padding_share: None,
             precision: None,
             trainer: None,
+            task: None,
             metric: None,
             local_batch_size: None,
             gpus: None,
@@ -390,10 +398,8 @@ impl RunRecord {
     /// Where `gpus` is unknown, it is the sum of the counts in the hardware's name, as in "A40 x2 + V100 x1".
     /// A file may lack the name too, and the ratio of the limits is then right for GPUs of one kind.
     pub fn devices(&self) -> usize {
-        let count = |part: &str| part.rsplit_once(" x")?.1.parse::<u16>().ok().map(usize::from);
-        let named: Option<usize> = self.series.hardware.split(" + ").map(count).sum();
         let by_limits = || Some((self.top_power? / self.found_limit?).round() as usize);
-        self.gpus.or(named).or_else(by_limits).unwrap_or(1).max(1)
+        self.gpus.or_else(|| self.devices_in_name()).or_else(by_limits).unwrap_or(1).max(1)
     }
 
     /// The ratio of its data to `other`'s, since a job's data may grow.
@@ -483,7 +489,31 @@ impl RunRecord {
     }
 
     pub fn gave_a_model(&self) -> bool {
-        !self.is_probe && matches!(self.outcome, Some(Outcome::Reached | Outcome::Completed))
+        let has_ended_well = matches!(self.outcome, Some(Outcome::Reached | Outcome::Completed));
+        has_ended_well && !self.is_probe && !self.is_untrained()
+    }
+
+    /// Whether its command ended well with no training step, as for `--help` or an evaluation alone.
+    pub fn is_untrained(&self) -> bool {
+        self.warnings.contains(WarningKind::Untrained)
+    }
+
+    /// Whether each step counts as one sample, since nothing has told how many it has.
+    pub fn is_size_unknown(&self) -> bool {
+        self.batch_size == 1 && self.reason.to_string() == Reason::UnknownSize.to_string()
+    }
+
+    /// As in "NVIDIA A40 x2", or "1 of NVIDIA A40 x4" if it has left some GPUs unused.
+    pub fn hardware(&self) -> String {
+        match self.gpus.filter(|&used| Some(used) < self.devices_in_name()) {
+            Some(used) => format!("{used} of {}", self.series.hardware),
+            None => self.series.hardware.clone(),
+        }
+    }
+
+    fn devices_in_name(&self) -> Option<usize> {
+        let count = |part: &str| part.rsplit_once(" x")?.1.parse::<u16>().ok().map(usize::from);
+        self.series.hardware.split(" + ").map(count).sum()
     }
 }
 
@@ -536,15 +566,6 @@ impl WindowRecord {
     pub fn amount(&self) -> f64 {
         self.work.map_or(self.samples as f64, |work| work as f64).max(1.0)
     }
-}
-
-/// A series' runs, cut wherever one showed that it is of another task than the run before it.
-pub fn by_task(runs: &[RunRecord]) -> impl DoubleEndedIterator<Item = &[RunRecord]> {
-    runs.chunk_by(|_, next| !next.warnings.contains(WarningKind::OtherTask))
-}
-
-pub fn of_latest_task(runs: &[RunRecord]) -> &[RunRecord] {
-    by_task(runs).next_back().unwrap_or_default()
 }
 
 /// The length of the dataset, as the latest run that knew it had it.

@@ -138,13 +138,16 @@ pub struct Choice {
     pub why: Why,
     /// The values that have been tried, in the setting's order.
     pub values: Vec<Tried>,
+    /// The time of a step with the chosen value and no other change, over an untuned step's, if it is surely less.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_alone: Option<f64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tried {
     pub value: String,
-    /// The lowest cost of a step that was found with it, over that of an untuned step.
+    /// The cost of a step with it and the other settings' chosen values, over that of an untuned step.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<f64>,
     /// The seconds that its first use added.

@@ -85,7 +85,14 @@ table!(
         field!("id", id).stored_only(),
         field!("is_probe", is_probe).stored_only(),
         field!("run", number),
-        field!("batch_size", batch_size),
+        Column::<Self>::derived(
+            "batch_size",
+            |run, form| run
+                .batch_size
+                .encode(form)
+                .filter(|_| form == Form::Stored || !run.is_size_unknown()),
+            |run, size| run.batch_size = size,
+        ),
         field!("power_limit_w", power_limit).result(),
         field!("epochs", epochs).result(),
         field!("outcome", outcome).result(),
@@ -167,6 +174,9 @@ table!(
         field!("trainer", trainer).result().since(3),
         field!("metric_name", metric).result().since(4),
         field!("local_batch_size", local_batch_size).result().since(4),
+        field!("task", task).result().since(4),
+        field!("generation_time_s", time of in_generation).result().since(4),
+        field!("generation_energy_j", energy of in_generation).result().since(4),
         field!("logged", logged).stored_only().since(3),
     ]
 );

@@ -67,6 +67,8 @@ pub enum WarningKind {
     UnconfirmedGpu,
     UnknownSetting,
     Unsent,
+    /// The command has ended well with no training step. It only marks the run.
+    Untrained,
     UnusedSizes,
     WrongDirection,
 }
@@ -123,6 +125,7 @@ named!(WarningKind, "a kind of warning", {
     UnconfirmedGpu => "unconfirmed_gpu",
     UnknownSetting => "unknown_setting",
     Unsent => "unsent",
+    Untrained => "untrained",
     UnusedSizes => "unused_sizes",
     WrongDirection => "wrong_direction",
 });

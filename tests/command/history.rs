@@ -54,6 +54,6 @@ fn it_foretells_no_size_for_a_job_that_chooses_none() {
 fn with_no_history_it_says_so_and_makes_none() {
     let dir = tempfile::tempdir().unwrap();
     let (code, _, errors) = leanburn(&dir, &["history"]);
-    assert_says(errors, &["no history.db in results", "--dir"]);
+    assert_says(errors, &["no history.db in leanburn-results", "--dir"]);
     assert_eq!((code, std::fs::read_dir(&dir).unwrap().count()), (2, 0));
 }

@@ -266,7 +266,7 @@ fn a_signal_is_passed_on_and_cancelled_runs_do_not_count_against_their_size() {
         wait_for(|| site.path(&format!("paused-{number}")).exists());
         signal(launcher.id().cast_signed(), libc::SIGTERM);
         let ran = launcher.ran();
-        assert_eq!(ran.code, 143);
+        assert_eq!(ran.code, -libc::SIGTERM);
         assert_says(ran.errors, &["cancelled by SIGTERM"]);
     }
     site.toy(flags).ok();
@@ -345,7 +345,6 @@ except MemoryError as error:
         site.launcher("").args(["sh", "-c", "kill -KILL $$"]).ran().errors,
         &["ended by SIGKILL"],
     );
-    assert_says(site.toy("").env("RANK", "2").ran().errors, &["unset RANK"]);
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod launcher;
 mod manners;
 mod python;
 mod real_jobs;
+mod records;
 mod replay;
 mod report;
 mod savings;
@@ -19,6 +20,7 @@ mod settings;
 #[path = "../stand_ins/mod.rs"]
 mod stand_ins;
 mod submit;
+mod transparent;
 
 use std::path::Path;
 use std::process::Command;

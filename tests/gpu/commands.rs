@@ -1,4 +1,5 @@
 use std::io::{BufRead, BufReader};
+use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
 use super::common::{assert_close, assert_says, parse_csv};
@@ -73,7 +74,7 @@ fn measure_passes_a_signal_on_and_still_reports() {
     BufReader::new(child.stdout.take().unwrap()).lines().next();
     send(libc::SIGTERM, &child);
     let output = child.wait_with_output().unwrap();
-    assert_eq!(output.status.code(), Some(143));
+    assert_eq!(output.status.signal(), Some(libc::SIGTERM));
     assert_says(String::from_utf8(output.stderr).unwrap(), &["energy_j"]);
 }
 

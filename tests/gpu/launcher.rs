@@ -1,3 +1,4 @@
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
 
 use super::common::site::{Runs, TOY, children_of, signal, wait_for};
@@ -25,7 +26,10 @@ fn the_limit_is_back_when_the_script_is_killed() {
         std::fs::read_to_string(machine.path("script.pid")).unwrap().trim().parse().unwrap(),
         libc::SIGKILL,
     );
-    assert_eq!((launcher.wait().unwrap().code(), machine.get(1, "LIMIT")), (Some(137), 260.0));
+    assert_eq!(
+        (launcher.wait().unwrap().signal(), machine.get(1, "LIMIT")),
+        (Some(libc::SIGKILL), 260.0)
+    );
     assert!(
         machine.calls("set").iter().all(|call| call.0 == 1) && machine.calls("context").is_empty()
     );
@@ -249,4 +253,58 @@ fn a_measured_limit_is_advised_without_permission_and_carbon_reaches_a_model_car
         (json["emissions_g"].as_f64().unwrap() / json["energy_j"].as_f64().unwrap() - 1e-4).abs()
             < 1e-9
     );
+}
+
+#[test]
+fn the_limit_is_back_while_the_job_is_suspended() {
+    for_each(["Ctrl-Z", "the script alone"], |who| {
+        let machine = Machine::new(1);
+        let script = format!("echo $$ > script.pid; exec python3 {TOY}");
+        let mut command = leanburn(&machine, &TUNE);
+        command.args(["--gpu=0", "--", "sh", "-c", &script]).env("STEP_SECONDS", "0.05");
+        let mut launcher = command.process_group(0).spawn().unwrap();
+        wait_for(|| machine.get(0, "LIMIT") < 260.0);
+        let script = std::fs::read_to_string(machine.path("script.pid")).unwrap();
+        let (id, stop) = match who {
+            "Ctrl-Z" => (-launcher.id().cast_signed(), libc::SIGTSTP),
+            _ => (script.trim().parse().unwrap(), libc::SIGSTOP),
+        };
+        signal(id, stop);
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        wait_for(|| machine.get(0, "LIMIT") == 260.0);
+        signal(id, libc::SIGCONT);
+        wait_for(|| machine.get(0, "LIMIT") < 260.0);
+        signal(launcher.id().cast_signed(), libc::SIGTERM);
+        launcher.wait().unwrap();
+        assert_eq!(machine.get(0, "LIMIT"), 260.0, "{who}");
+    });
+}
+
+#[test]
+fn a_script_is_charged_only_for_the_gpus_that_it_uses() {
+    // In a container the script is listed under another id, and so only empty cards are surely not its own.
+    for_each([("os.getpid()", 1.0), ("4000000", 0.0)], |(id, strangers)| {
+        let machine = Machine::new(4).with(2, "DEMAND", 100.0).with(0, "STRANGERS", strangers);
+        let source = format!(
+            "import os; print({id}, file=open('processes-2', 'w'), flush=True)\nexec(open({TOY:?}).read())"
+        );
+        let mut command = leanburn(&machine, &TUNE);
+        let (code, text) =
+            run(command.args(["--", "python3", "-c", &source]).env("STEP_SECONDS", "0.01"));
+        let runs = table(machine.path("results"), "runs");
+        assert_eq!(
+            (code, runs[0].text("gpus"), runs[0].number("top_power_w")),
+            (Some(0), "1", 260.0),
+            "{text}"
+        );
+        assert!(
+            (super::draw(&runs[0]) - 100.0).abs() < 5.0 && !text.contains("another process"),
+            "{text}"
+        );
+        let card = run(&mut leanburn(
+            &machine,
+            &["report", "--format=model-card", "--carbon-intensity=400"],
+        ));
+        assert_says(card.1, &["\"1 of Stand-in"]);
+    });
 }

@@ -130,3 +130,57 @@ fn running_out_of_memory_on_another_node_is_blamed_on_the_batch_size() {
     assert_eq!(ranks.map(|mut rank| rank.0.wait().unwrap().success()), [false; 2]);
     assert_eq!(table(machines[0].path("results"), "runs")[0].text("outcome"), "out_of_memory");
 }
+
+#[test]
+fn one_command_on_each_node_is_one_tuned_run() {
+    const UNEDITED: &str = "
+import os, time, torch
+torch.distributed.init_process_group('gloo')
+print(os.getpid(), file=open('processes-0', 'w'), flush=True)
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+for batch in torch.utils.data.DataLoader(torch.ones(4000, 4), 8):
+    model(batch).sum().backward(); time.sleep(0.02); optimizer.step()
+time.sleep(1)";
+    let Ok(python) = std::env::var("TORCH_PYTHON") else { return left_out("PyTorch") };
+    for_each(["Kubeflow", "torchrun"], |scheduler| {
+        let (machines, port) = ([Machine::new(1), Machine::new(1)], free_port().to_string());
+        for_each(0..2, |node: usize| {
+            fs::write(machines[node].path("train.py"), UNEDITED).unwrap();
+            let mut command = leanburn(
+                &machines[node],
+                &["run", "--job=job", "--eta", "1", "--gpu=0", "--", &python],
+            );
+            command.envs([
+                ("GLOO_SOCKET_IFNAME", "lo"),
+                ("OMP_NUM_THREADS", "1"),
+                ("PYTHONDONTWRITEBYTECODE", "1"),
+            ]);
+            let torchrun = format!(
+                "-m torch.distributed.run --nnodes 2 --node-rank {node} --master-addr 127.0.0.1 --master-port {port}"
+            );
+            match scheduler {
+                "torchrun" => command.args(torchrun.split(' ')),
+                // Each pod has a host name of its own, for which NODE_RANK stands here.
+                _ => command
+                    .envs([
+                        ("MASTER_ADDR", "127.0.0.1"),
+                        ("MASTER_PORT", &port),
+                        ("WORLD_SIZE", "2"),
+                    ])
+                    .envs(["RANK", "NODE_RANK"].map(|name| (name, node.to_string()))),
+            };
+            let (code, text) = run(command.arg("train.py"));
+            assert_eq!((code, text.contains("Report:")), (Some(0), node == 0), "{text}");
+        });
+        let runs = table(machines[0].path("results"), "runs");
+        let fields = ["hardware", "outcome", "steps", "batch_size"]
+            .map(|name| column(&runs, name).join(" "));
+        assert_eq!(fields, ["2 x (Stand-in 260 x1)", "completed", "500", "16"]);
+        assert!(!machines[1].path("results").exists() && !machines[1].calls("set").is_empty());
+        assert_eq!(
+            (machines[0].calls("set"), machines[1].get(0, "LIMIT")),
+            (machines[1].calls("set"), 260.0)
+        );
+    });
+}

@@ -155,7 +155,7 @@ def on_two_ranks(function):
 def _in_rank(rank, function):
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
     function(rank)
-    exec(END_OF_A_RANK)
+    exec(END_OF_A_RANK)  # noqa: S102 (scripts end with the same lines)
 
 
 def rows(name="runs", job="job"):

@@ -79,7 +79,8 @@ for epoch in range(5):
         for optimizer in optimizers:
             optimizer.step()
     first.eval()
-    pause("evaluation", 0.2)
+    for _ in torch.utils.data.DataLoader(range(2)):
+        pause("evaluation", 0.1)
     torch.save(first.state_dict(), "model.pt")
     pause("checkpoints", 0.6)
 print(json.dumps([spent, time.perf_counter() - began]))
@@ -94,6 +95,7 @@ def test_a_slow_loader_and_a_slow_checkpoint_are_named_with_their_shares():
         part = found["breakdown"][kind]
         assert abs(part["share"] - seconds / found["spent"]["time_s"]) < 0.03, (kind, seconds, found["breakdown"])
     assert [one["kind"] for one in found["advice"]] == ["checkpoints", "loader", "evaluation"], found["advice"]
+    assert "`num_workers`" in found["advice"][1]["text"]
     assert "Advice: Checkpoints" in ran.stderr and (run["steps"], run["precision"]) == ("200", "half"), run
     # With no slow sample and one checkpoint in five, it saves about what those two said.
     mended = SLOW.replace("0.03 *", "0 *").replace("0.6)", "0.6 * (epoch == 0))")

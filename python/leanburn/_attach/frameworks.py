@@ -6,12 +6,15 @@ import contextlib
 import gc
 import os
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from .._client.errors import Contained
 from .._client.loop import Loop
 from .._client.ranks import Store
 from . import watchers
+
+_LONGEST_NAME = 80
 
 
 def _process_group() -> Any:
@@ -49,12 +52,26 @@ def watch(loop: Loop, stack: contextlib.ExitStack) -> None:
     """Follows what a run's steps compute and save, until the stack is closed."""
     if place()[0] == 0:
         stack.enter_context(watchers.saves(loop.checkpoint))
+        stack.enter_context(watchers.generations(loop.generation))
         loop.look = stack.enter_context(contextlib.closing(watchers.Precision(loop))).look
     if has_networks():
         with Contained():
             from .._networks.tuner import Tuner
 
             stack.enter_context(contextlib.closing(Tuner(loop)))
+
+
+def task(trains: object, parameters: Iterable[Any], model: object = None) -> str:
+    """What is trained, as in "SFTTrainer of LlamaForCausalLM, 130M parameters". It holds nothing of the user's data."""
+    # A sharded parameter of DeepSpeed's is empty, and has its size beside it.
+    count = float(f"{sum(getattr(one, 'ds_numel', None) or one.numel() for one in parameters):.2g}")
+    unit, letter = next((one for one in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if count >= one[0]), (1.0, ""))
+    names = [type(one).__name__[:_LONGEST_NAME] for one in (trains, model) if one is not None]
+    return f"{' of '.join(names)}, {count / unit:g}{letter} parameters"
+
+
+def trained_parameters(optimizers: Iterable[Any]) -> list[Any]:
+    return [one for optimizer in optimizers for group in optimizer.param_groups for one in group["params"]]
 
 
 def is_deterministic() -> bool:

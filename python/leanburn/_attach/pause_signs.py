@@ -23,7 +23,10 @@ _WRAP_UP_RATIO = 1.5
 
 
 class PauseSigns:
-    """A pause begins at a sign of evaluation or at a save, and lasts until the next sign of training."""
+    """A pause begins at a sign of evaluation or at a save, and lasts until the next sign of training.
+
+    Only a pass over a loader is known to be an evaluation. A model in eval mode may as well be collecting rollouts.
+    """
 
     def __init__(self, loop: Loop, stack: contextlib.ExitStack) -> None:
         self._loop, self._torch = loop, sys.modules["torch"]
@@ -46,8 +49,9 @@ class PauseSigns:
 
         stack.callback(self._end_at_exit)
         stack.enter_context(wrapped(self._torch.nn.Module, "train", train))
-        stack.enter_context(watchers.fetches(self._begin_fetch, loop.add_wait))
+        stack.enter_context(watchers.fetches(self._begin_fetch, loop.add_wait, self._end_fetch))
         stack.enter_context(watchers.saves(self._saving))
+        stack.enter_context(watchers.generations(self._generating))
 
     def note_update(self, optimizer: Any, *, ends_step: bool) -> None:
         """A pause that an update ends has held a step, so the signs that began it are not trusted again."""
@@ -55,7 +59,7 @@ class PauseSigns:
             self._optimizers.add(id(optimizer))
             self._trained |= {id(one) for group in optimizer.param_groups for one in group["params"]}
         if self._span is not None:
-            if self._span[0] == "evaluation":
+            if self._span[0] != "checkpoint":
                 self._signs.pop("mode" if self._is_in_eval_mode else "no gradients", None)
             self._end("steps")
         self._is_in_eval_mode = False
@@ -70,23 +74,39 @@ class PauseSigns:
             return
         if is_training:
             self._end()
-        self._is_in_eval_mode = not is_training and self._evaluate("mode")
+        self._is_in_eval_mode = not is_training and self._pause("mode", "other")
 
     def _begin_fetch(self) -> bool:
         """Returns whether the batch is for training."""
         if self._is_in_eval_mode or not self._torch.is_grad_enabled():
-            return not self._evaluate("mode" if self._is_in_eval_mode else "no gradients")
+            return not self._pause("mode" if self._is_in_eval_mode else "no gradients", "evaluation")
         self._end()
         self._has_loader = True
         return True
 
-    def _evaluate(self, sign: str) -> bool:
-        """Begins an evaluation, and returns True, if the sign is trusted."""
+    def _end_fetch(self, _loader: Any, has_batch: bool) -> None:
+        if not has_batch and self._span is not None and self._span[0] == "evaluation":
+            self._begin("other")
+
+    def _pause(self, sign: str, activity: str) -> bool:
+        """Begins a span of `activity`, and returns True, if the sign is trusted."""
         if sign in self._signs:
             self._signs_in_step.add(sign)
-            if self._span is None or self._span[0] != "evaluation":
-                self._begin("evaluation")
+            if self._span is None or self._span[0] not in (activity, "evaluation"):
+                self._begin(activity)
         return sign in self._signs
+
+    @contextlib.contextmanager
+    def _generating(self) -> Iterator[None]:
+        """Outside a pause, the loop itself counts it."""
+        span = self._span
+        if span is not None:
+            self._begin("generation")
+        try:
+            yield
+        finally:
+            if span is not None and self._span is not None:
+                self._begin("other" if span[0] == "checkpoint" else span[0])
 
     @contextlib.contextmanager
     def _saving(self) -> Iterator[None]:
@@ -121,5 +141,5 @@ class PauseSigns:
         length = perf_counter() - began_at
         self._longest[kind] = max(length, self._longest.get(kind, 0.0))
         if kind == "checkpoint" and os.times().user - computed > _MOST_COMPUTING * length:
-            kind = "evaluation" if self._is_in_eval_mode else "other"
+            kind = "other"
         self._loop.note_activity(activity or kind)

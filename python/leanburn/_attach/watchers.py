@@ -77,8 +77,24 @@ def saves(around: Callable[[], contextlib.AbstractContextManager[None]], *others
         yield
 
 
-def fetches(begin: Callable[[], bool], note_wait: Callable[[float], None]) -> contextlib.AbstractContextManager[None]:
-    """Calls `begin` before each batch that a DataLoader gives. If that says it is for training, its wait is noted."""
+def generations(
+    around: Callable[[], contextlib.AbstractContextManager[None]],
+) -> contextlib.AbstractContextManager[None]:
+    """Has each `generate` of transformers run inside `around()`."""
+    return saves(
+        around, (getattr(sys.modules.get("transformers.generation.utils"), "GenerationMixin", None), "generate")
+    )
+
+
+def fetches(
+    begin: Callable[[], bool],
+    note_wait: Callable[[float], None],
+    end: Callable[[Any, bool], None] = lambda _loader, _has_batch: None,
+) -> contextlib.AbstractContextManager[None]:
+    """Calls `begin` before each batch that a DataLoader gives. If that says it is for training, its wait is noted.
+
+    `end` then gets the loader's iterator, and whether that has given a batch.
+    """
     is_ours, depth = on_this_thread(), 0
 
     def fetch(native: Callable[..., Any], loader: Any) -> Any:
@@ -86,17 +102,19 @@ def fetches(begin: Callable[[], bool], note_wait: Callable[[float], None]) -> co
         # A dataset may have a loader of its own.
         if not is_ours() or depth:
             return native(loader)
-        is_timed = False
+        is_timed = has_batch = False
         with Contained():
             is_timed = begin()
         asked_at, depth = perf_counter(), 1
         try:
-            return native(loader)
+            batch, has_batch = native(loader), True
+            return batch
         finally:
             depth = 0
             with Contained():
                 if is_timed and not _is_gpu_busy():
                     note_wait(perf_counter() - asked_at)
+                end(loader, has_batch)
 
     return wrapped(
         getattr(sys.modules.get("torch.utils.data.dataloader"), "_BaseDataLoaderIter", None), "__next__", fetch

@@ -11,8 +11,9 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator
 
+from . import side_command
 from .command import restore_limits
-from .errors import Error, last_uncaught
+from .errors import Error, last_uncaught, warn
 from .link import Answer
 from .loop import Loop
 from .plan import Plan
@@ -72,11 +73,15 @@ def planned_sizes() -> tuple[int, int, Plan] | None:
 def joined(framework: Framework) -> Loop:
     """The loop of this process, which is made at the first call."""
     global _joined
-    if not is_launched():
+    if not is_launched() and not side_command.of_launchers():
         raise Error("there is no launcher. Start this script with `leanburn run -- python3 ...`, or use `tune`.")
     if _give_way is not None:
         _give_way()
-    _joined = _joined or _join(framework, os.environ["LEANBURN_SOCKET"], os.environ["LEANBURN_TOKEN"])
+    if _joined is None and is_launched():
+        _joined = _join(framework, os.environ["LEANBURN_SOCKET"], os.environ["LEANBURN_TOKEN"])
+    elif _joined is None:
+        _joined = side_command.start(framework, "", {}, "once")
+        _close_at_exit(_joined)
     return _joined
 
 
@@ -89,24 +94,30 @@ def attached(
     Every rank calls it, or rank 0 alone. A plain loop passes `give_way`, which is called if the script joins by itself.
     """
     global _give_way
-    address, token = os.environ["LEANBURN_SOCKET"], os.environ["LEANBURN_TOKEN"]
+    is_spread, token = not is_launched(), os.environ.get("LEANBURN_TOKEN", "nodes")
     # Only a trainer's attachments are counted, since all ranks must agree on the number.
     name = f"{token}/attached/{'loop' if give_way else next(_attachments)}"
     ranks = Ranks(name, framework.place(), (lambda: None) if is_alone else framework.store)
     # The ranks of a plain loop need not be in step, so none waits long for rank 0.
     ranks.patience = _PATIENCE_FOR_RANKS if give_way else None
-    if _inherited(token) is not None or framework.is_loader_worker() or not _is_on_one_node():
+    if _inherited(token) is not None or framework.is_loader_worker() or not (is_spread or _is_on_one_node()):
         raise Error("this process is not one to attach to.")
+    if is_spread and is_alone and ranks.count > 1:
+        warn("the ranks have no process group, or not all are under leanburn. Training goes on untuned and unrecorded.")
+        raise Error("not every rank is attached to.")
     if not is_alone and ranks.count > 1 and not _have_all_come(ranks):
         raise Error("not every rank is attached to.")
-    session = Session(framework, ranks, _Launcher(address))
-    settings = session.connect(address, token, attached=True, resizes=resizes) or {}
-    loop, earlier_error, is_open = Loop(session, Plan.of_answer(settings)), id(last_uncaught()), True
+    if is_spread:
+        loop = side_command.start(framework, "", {}, "once", attached=True)
+    else:
+        session = Session(framework, ranks, _Launcher(address := os.environ["LEANBURN_SOCKET"]))
+        loop = Loop(session, Plan.of_answer(session.connect(address, token, attached=True, resizes=resizes) or {}))
+    earlier_error, is_open, process = id(last_uncaught()), True, os.getpid()
 
     def end() -> None:
         global _give_way
         nonlocal is_open
-        if not is_open or not session.is_ours():
+        if not is_open or os.getpid() != process:
             return
         is_open, _give_way = False, None
         os.environ.pop(_INHERITED, None)
@@ -117,7 +128,7 @@ def attached(
             loop.end_steps(is_finished=not loop.has_failed())
         loop.close()
 
-    os.environ[_INHERITED], _give_way = json.dumps([token, settings]), give_way
+    os.environ[_INHERITED], _give_way = json.dumps([token, loop.plan.as_answer()]), give_way
     _call_at_exit(give_way or end)
     try:
         yield loop
@@ -151,7 +162,7 @@ def _inherited(token: str) -> Answer | None:
 def _join(framework: Framework, address: str, token: str) -> Loop:
     launcher, is_on_one_node = _Launcher(address), _is_on_one_node()
     if not is_on_one_node and launcher.settings.get("goal"):
-        raise Error("the ranks are on several nodes, and `leanburn run` is on one. Leave it out, and call `tune`.")
+        raise Error("the ranks are on several nodes, and `leanburn run` was not told. Set NNODES before it.")
 
     def ranks() -> Ranks:
         # Each node's launcher has a token of its own, so ranks on several nodes cannot share.
@@ -170,15 +181,20 @@ def _join(framework: Framework, address: str, token: str) -> Loop:
         settings = session.connect(address, token) or launcher.settings
         os.environ[_INHERITED] = json.dumps([token, settings])
     if not is_on_one_node:
-        session.give_up("is on one node, and the ranks are on several (leave it out, and call `tune`)")
-    loop, earlier_error = Loop(session, Plan.of_answer(settings), join), id(last_uncaught())
+        session.give_up("was not told that the ranks are on several nodes (set NNODES before it)")
+    loop = Loop(session, Plan.of_answer(settings), join)
+    atexit.register(launcher.remove_folder_if_dead)
+    _close_at_exit(loop)
+    return loop
+
+
+def _close_at_exit(loop: Loop) -> None:
+    earlier_error = id(last_uncaught())
 
     def at_exit() -> None:
         error = last_uncaught()
         if error is not None and id(error) != earlier_error:
             loop.fail(error)
         loop.close()
-        launcher.remove_folder_if_dead()
 
     atexit.register(at_exit)
-    return loop

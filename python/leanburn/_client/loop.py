@@ -18,6 +18,7 @@ from .ranks import EndedError
 from .session import Session
 from .settings import DETERMINISM, MICRO_BATCH_SIZE, Settings
 from .steps import Batch_co, Steps
+from .tally import open_tally
 from .work import Work
 
 _LONGEST_NAME = 200
@@ -133,7 +134,7 @@ class Loop:
                     step, (steps, stop, asked_at) = 0, begun
                 if asked_at:
                     asked_at = steps.fetched(asked_at)
-                steps.done = step = step + 1
+                steps.done = steps.tally[0] = step = step + 1
                 yield batch
                 left -= 1
                 if not left or self._is_over:
@@ -246,6 +247,18 @@ class Loop:
             finally:
                 self._count_saves(-1)
 
+    @contextlib.contextmanager
+    def generation(self) -> Iterator[None]:
+        """Counts a block within a step as the generation of text. In a pause, it is part of that."""
+        if self.step() is None:
+            yield
+            return
+        with self.set_aside():
+            try:
+                yield
+            finally:
+                self.note_activity("generation")
+
     def note_activity(self, activity: str, *, saves: bool = False) -> None:
         """Tells the report what the open pause has held, since it began or since the last call."""
         self._session.lead("activity", waits=False, was=activity, saves=saves)
@@ -350,7 +363,8 @@ class Loop:
         if self.framework.is_deterministic():
             self.settings.keep(MICRO_BATCH_SIZE, cause=DETERMINISM)
         self.watch()
-        return Steps(self._session, self.settings, self.epoch, length, before, self.work, self.look)
+        tally = open_tally(self.plan.tally if self._session.ranks.rank == 0 else None)
+        return Steps(self._session, self.settings, self.epoch, length, before, self.work, tally, self.look)
 
     def _count_saves(self, change: int) -> None:
         if not self._session.is_ours():

@@ -46,6 +46,7 @@ class Plan:
     epochs_done: int = 0
     steps_done: int = 0
     goal: Goal | None = None
+    tally: list[str] | None = None
 
     @staticmethod
     def of_answer(answer: Answer) -> Plan:

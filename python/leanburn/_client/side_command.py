@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from typing import Literal
+import json
+import os
+from typing import Any, Literal
 
 from .command import (
     PATIENCE_AFTER_A_FAULT,
@@ -70,9 +72,15 @@ def _next_ranks(framework: Framework) -> Ranks:
     return ranks
 
 
-def start(framework: Framework, job: str, flags: dict[str, object], tries: Tries) -> Loop:
+def of_launchers() -> dict[str, Any]:
+    """The `program` and the `flags` of a `leanburn run` that is on each node, and so leaves the run to rank 0."""
+    return dict(json.loads(os.environ.get("LEANBURN_NODES", "{}")))
+
+
+def start(framework: Framework, job: str, flags: dict[str, object], tries: Tries, *, attached: bool = False) -> Loop:
     """Every rank calls it. Only a wrong argument, or the unreadable history of a job with a goal, is an error."""
-    flags, program, host = given(flags), find_program(), _SideCommand()
+    launchers, host = of_launchers(), _SideCommand()
+    flags, program = given({**flags, **launchers.get("flags", {})}), launchers.get("program") or find_program()
     ranks, nodes = _next_ranks(framework), None
     with contextlib.ExitStack() as unless_started:
         unless_started.callback(host.clean_up, is_lost=True)
@@ -100,7 +108,7 @@ def start(framework: Framework, job: str, flags: dict[str, object], tries: Tries
         else:
             plan = Plan.of_answer(started["settings"])
             if ranks.rank == 0 or nodes is None:
-                session.connect(started["socket"], started["token"])
+                session.connect(started["socket"], started["token"], attached=attached)
         loop = Loop(session, plan)
         unless_started.pop_all()
     return loop

@@ -6,7 +6,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from time import perf_counter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .errors import is_out_of_memory, watch_unwinding
 from .link import Answer
@@ -37,14 +37,15 @@ class Steps:
         length: int | None,
         before: int,
         work: Work,
+        tally: Any,
         look: Callable[[], None],
     ) -> None:
         self._session, self._settings, self._length, self._before = session, settings, length, before
-        self._work, self._look = work, look
+        self._work, self.tally, self._look = work, tally, look
         # A rank may have more steps than rank 0, or fewer. So each epoch's decisions have their own channel.
         self._channel = f"steps/{number}"
         self.done = 0
-        """The batches that have been fetched. The loop sets it."""
+        """The batches that have been fetched. The loop sets it, and the number in `tally`."""
         self.is_open = self.is_given_up = False
         self._has_ended = self._is_finished = False
         self._asides = self._told = 0
@@ -59,7 +60,7 @@ class Steps:
             for batch in source:
                 if asked_at:
                     asked_at = self.fetched(asked_at)
-                self.done = step = step + 1
+                self.done = self.tally[0] = step = step + 1
                 yield batch
                 if step == stop:
                     stop, asked_at = self.reach()

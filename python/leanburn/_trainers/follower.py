@@ -30,7 +30,9 @@ class Training(NamedTuple):
     micro_batch: int | None
     """Each size is None if its loader does not tell."""
     steps: int | None
-    is_resumed: bool
+    steps_done: int
+    """Those of the checkpoint that it goes on from."""
+    task: str
     metric: str
     """The one that the trainer goes by."""
     lower_is_better: bool
@@ -56,7 +58,10 @@ class Follower:
                 training.batch if job is None else None,
                 trainer=training.trainer,
                 local_batch_size=training.micro_batch,
-                resumed=training.is_resumed and job is None,
+                resumed=training.steps_done > 0 and job is None,
+                checkpoint_step=training.steps_done or None,
+                # A callback has been given the name of its job.
+                task=training.task if job is None else None,
                 metric=self.metric,
                 lower_is_better=training.lower_is_better if self.is_trainers_metric else None,
                 **training.resizing or {},
@@ -188,7 +193,7 @@ def _join(stack: contextlib.ExitStack, job: str, flags: dict[str, object], train
     flags = {
         "batch_size": training.batch,
         "policy": "fixed",
-        "resume": training.is_resumed,
+        "resume": training.steps_done > 0,
         "lower_is_better": falls,
         **flags,
     }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from .._attach import watchers
+from .._attach import frameworks, watchers
 from .._client.flags import Keywords
 from .._client.settings import MICRO_BATCH_SIZE
 from . import follower
@@ -38,7 +38,8 @@ def take(owner: Any, job: str | None, flags: dict[str, object], event: str, trai
 class LightningFollower(Follower):
     def __init__(self, job: str | None, flags: dict[str, object], trainer: Any) -> None:
         monitor = getattr(trainer.checkpoint_callback, "monitor", None)
-        self._logged_at, is_resumed = trainer.global_step, trainer.global_step > 0
+        self._logged_at, model = trainer.global_step, trainer.lightning_module
+        task = frameworks.task(model, frameworks.trained_parameters(trainer.optimizers))
         falls = monitor is None or trainer.checkpoint_callback.mode == "min"
         # A loader with a batch sampler does not tell its size.
         part: Any = getattr(trainer.train_dataloader, "batch_size", None) or flags.get("micro_batch_size")
@@ -46,7 +47,9 @@ class LightningFollower(Follower):
         # With a callback that stops it early, its maximum says little.
         left = trainer.estimated_stepping_batches - trainer.global_step
         steps = int(left) if 0 < left < math.inf and not trainer.early_stopping_callbacks else None
-        training = Training("lightning", batch_size, part, steps, is_resumed, monitor or "val_loss", falls)
+        training = Training(
+            "lightning", batch_size, part, steps, trainer.global_step, task, monitor or "val_loss", falls
+        )
         super().__init__(job, flags, training)
 
     def on_train_start(self, trainer: Any) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from transformers import Trainer
 
-from .._attach import watchers
+from .._attach import frameworks, watchers
 from .._client.errors import Contained
 from .._client.patches import wrapped
 from .._client.settings import MICRO_BATCH_SIZE
@@ -50,7 +50,11 @@ class TrainerFollower(Follower):
         metric = "eval_" + (args.metric_for_best_model or "loss").removeprefix("eval_")
         falls = not (args.metric_for_best_model and args.greater_is_better)
         sizing = are_searched, transformers_size.facts(self._trainer) if job is None else None
-        super().__init__(job, flags, Training(name, batch, part, steps, state.global_step > 0, metric, falls, *sizing))
+        model = getattr(self._trainer, "model", None)
+        trained = [one for one in (model.parameters() if model is not None else ()) if one.requires_grad]
+        task = frameworks.task(self._trainer, trained, getattr(model, "get_base_model", lambda: model)())
+        training = Training(name, batch, part, steps, state.global_step, task, metric, falls, *sizing)
+        super().__init__(job, flags, training)
         self._args, self._earlier = args, _checkpoints(args)
         self._is_resumed, self._saved = state.global_step > 0, set[str]()
         # Such a trainer ends with the best of its models, and not with the last.
@@ -65,6 +69,8 @@ class TrainerFollower(Follower):
             handler.callbacks.remove(self._owner)
             handler.callbacks.insert(1, self._owner)
         self.stack.enter_context(watchers.saves(self.loop.checkpoint, (Trainer, "_save_checkpoint")))
+        # TRL's trainers generate in this, with or without transformers' own function.
+        self.stack.enter_context(watchers.saves(self.loop.generation, (type(self._trainer), "_generate")))
         for name in [_WHOLE_LOOP] if hasattr(Trainer, _WHOLE_LOOP) else _PARTS_OF_LOOP:
             self.stack.enter_context(wrapped(Trainer, name, self._ending_at_errors))
         with Contained() as attempt:

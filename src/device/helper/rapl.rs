@@ -71,7 +71,7 @@ impl Meter for HelperRapl {
     fn energy_at(&self, at: Seconds) -> Option<Vec<EnergyTotal>> {
         let steps = lock(&self.steps);
         steps.last().filter(|last| at - last.0 < LONGEST_SILENCE)?;
-        Some(vec![EnergyTotal { energy: steps.energy_at(at)?, gaps: 0 }])
+        Some(vec![EnergyTotal::new(steps.energy_at(at)?, 0)])
     }
 
     fn warnings(&self) -> Vec<Warning> {

@@ -8,6 +8,7 @@ use super::in_use::{self, InUse};
 use super::limit_record::StateDir;
 use super::limiter::{ClaimError, Limiter, NvmlLimiter};
 use super::meter::NvmlMeter;
+use super::occupancy::Occupancy;
 use super::visible::{Place, Visible};
 use crate::device::helper::client::Client;
 use crate::device::helper::limiter::HelperLimiter;
@@ -77,7 +78,7 @@ pub fn open(request: &Request) -> Result<Option<Box<dyn Device>>> {
             devices: in_use.gpus.len(),
             ..Hardware::unmetered(hardware_name(&in_use.gpus))
         };
-        match gpus.start_meter(&in_use) {
+        match gpus.start_meter(request, &in_use) {
             Ok(cards) => gpus.find_limits(request, &cards),
             Err(fault) => {
                 let message = format!("only time is measured: {fault}.");
@@ -108,9 +109,15 @@ fn timer(request: &Request, in_use: &InUse) -> Option<CudaTimer> {
 }
 
 impl Gpus {
-    fn start_meter(&mut self, in_use: &InUse) -> Result<Vec<Card>, Fault> {
+    fn start_meter(&mut self, request: &Request, in_use: &InUse) -> Result<Vec<Card>, Fault> {
         let cards = in_use.gpus.iter().map(measurable).collect::<Result<Vec<_>, Fault>>()?;
-        self.meter = Some(NvmlMeter::start(&cards, in_use.cuda.ok(), in_use.is_under_vulkan)?);
+        let is_guess = *request.gpu == Gpu::Auto
+            && matches!(request.subject, Subject::Script(_))
+            && cards.len() > 1;
+        let occupancy =
+            if is_guess { Occupancy::of_visible(cards.len()) } else { Occupancy::default() };
+        self.meter =
+            Some(NvmlMeter::start(&cards, in_use.cuda.ok(), in_use.is_under_vulkan, occupancy)?);
         Ok(cards.into_iter().map(|(_, card)| card).collect())
     }
 

@@ -1,14 +1,12 @@
 //! The energy of several cards, and whether anything disturbed them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-
-use procfs_core::FromRead;
-use procfs_core::process::Status;
+use std::sync::atomic::Ordering;
 
 use super::card::Card;
 use super::cuda::Cuda;
 use super::fault::{Fault, Kind};
+use super::occupancy::{Occupancy, descends};
 use super::sampler::{Check, Sampler};
 use super::signals::Deferred;
 use crate::device::{Meter, host};
@@ -19,7 +17,7 @@ use crate::types::warning::{Warning, WarningKind};
 
 pub struct NvmlMeter {
     cards: Vec<Watched>,
-    children: Arc<AtomicUsize>,
+    occupancy: Arc<Occupancy>,
 }
 
 struct Watched {
@@ -35,30 +33,35 @@ impl NvmlMeter {
         cards: &[(Option<usize>, Card)],
         cuda: Option<Cuda>,
         is_under_vulkan: bool,
+        occupancy: Occupancy,
     ) -> Result<NvmlMeter, Fault> {
-        let (children, began) = (Arc::<AtomicUsize>::default(), host::now());
-        let watch = |(index, card): &(Option<usize>, Card)| {
+        let (occupancy, began) = (Arc::new(occupancy), host::now());
+        let watch = |(place, (index, card)): (usize, &(Option<usize>, Card))| {
             let (context, watched) = (cuda.zip(*index), card.clone());
-            let (children, cap) = (Arc::clone(&children), card.outside_cap());
+            let (occupancy, cap) = (Arc::clone(&occupancy), card.outside_cap());
             let check: Check = Arc::new(move || {
+                occupancy.look(place, &watched);
+                if occupancy.is_unused(place) {
+                    return None;
+                }
                 let computes_here = context.is_some_and(|(cuda, index)| cuda.is_active(index))
                     || (is_under_vulkan
                         && !watched.drawing_processes().contains(&std::process::id()));
                 let is_newly_capped = || watched.outside_cap().is_some_and(|now| Some(now) != cap);
-                disturbance(&watched, computes_here, children.load(Ordering::Relaxed))
+                disturbance(&watched, computes_here, occupancy.children.load(Ordering::Relaxed))
                     .or_else(|| is_newly_capped().then_some(Disturbance::Throttled))
             });
             let sampler = Sampler::start(card, Some(Arc::clone(&check)))?;
             Ok(Watched { card: card.clone(), sampler, check })
         };
-        let cards = cards.iter().map(watch).collect::<Result<Vec<_>, Fault>>()?;
+        let cards = cards.iter().enumerate().map(watch).collect::<Result<Vec<_>, Fault>>()?;
         cards.iter().for_each(|one| one.sampler.wait_for_start(began));
         reject_repeated_counters(&cards);
         match cards.iter().find_map(Watched::fault) {
             Some((card, fault)) => {
                 Err(fault.of(format_args!("{card} gives neither energy nor power")))
             }
-            None => Ok(NvmlMeter { cards, children }),
+            None => Ok(NvmlMeter { cards, occupancy }),
         }
     }
 }
@@ -125,7 +128,11 @@ impl Meter for NvmlMeter {
     }
 
     fn energy_at(&self, at: Seconds) -> Option<Vec<EnergyTotal>> {
-        self.cards.iter().map(|one| one.sampler.state().sensors.reading_at(at)).collect()
+        let total = |(place, one): (usize, &Watched)| {
+            let is_unused = self.occupancy.is_unused(place);
+            Some(EnergyTotal { is_unused, ..one.sampler.state().sensors.reading_at(at)? })
+        };
+        self.cards.iter().enumerate().map(total).collect()
     }
 
     fn warnings(&self) -> Vec<Warning> {
@@ -145,11 +152,23 @@ impl Meter for NvmlMeter {
     }
 
     fn expect_children(&self, count: usize) {
-        self.children.store(count, Ordering::Relaxed);
+        self.occupancy.children.store(count, Ordering::Relaxed);
+        // The steps are about to begin, and the samplers may not have looked since the model was moved.
+        let _deferred = Deferred::new();
+        self.cards
+            .iter()
+            .enumerate()
+            .for_each(|(place, one)| self.occupancy.look(place, &one.card));
+    }
+
+    fn expect_process(&self, id: u32) {
+        self.occupancy.add_member(id);
     }
 
     fn shared_time(&self) -> Seconds {
-        self.cards.iter().map(|one| one.sampler.state().shared_time).sum()
+        let used =
+            self.cards.iter().enumerate().filter(|&(place, _)| !self.occupancy.is_unused(place));
+        used.map(|(_, one)| one.sampler.state().shared_time).sum()
     }
 
     fn processes(&self) -> Vec<u32> {
@@ -186,12 +205,6 @@ fn disturbance(card: &Card, we_compute_on_it: bool, children: usize) -> Option<D
 }
 
 fn is_ours(process: u32, with_descendants: bool) -> bool {
-    let parent = |process: &u32| {
-        let status = Status::from_file(format!("/proc/{process}/status")).ok()?;
-        u32::try_from(status.ppid).ok()
-    };
-    let generations = if with_descendants { 32 } else { 1 };
-    std::iter::successors(Some(process), parent)
-        .take(generations)
-        .any(|id| id == std::process::id())
+    let own = std::process::id();
+    process == own || (with_descendants && descends(process, &[own]))
 }

@@ -11,6 +11,7 @@ pub mod in_use;
 pub mod limit_record;
 pub mod limiter;
 pub mod meter;
+pub mod occupancy;
 pub mod read_loss;
 pub mod sampler;
 pub mod sensors;

@@ -164,10 +164,10 @@ impl Sensors {
         let by_power = || {
             let (from, to) = (self.power.reading_at(end)?, self.sampled_at(at)?);
             let last = self.counter.last()?;
-            Some(EnergyTotal {
-                energy: last.energy + (to.energy - from.energy),
-                gaps: last.gaps + to.gaps - from.gaps,
-            })
+            Some(EnergyTotal::new(
+                last.energy + (to.energy - from.energy),
+                last.gaps + to.gaps - from.gaps,
+            ))
         };
         let is_healthy = self.counter_fault.is_none() && at <= end + LONGEST_EXTRAPOLATION;
         by_power().or_else(|| self.counter.reading_at(at).filter(|_| is_healthy))

@@ -124,7 +124,7 @@ impl Meter for Card {
     }
 
     fn energy_at(&self, at: Seconds) -> Option<Vec<EnergyTotal>> {
-        Some(vec![EnergyTotal { energy: self.counter.energy_at(at)?, gaps: 0 }])
+        Some(vec![EnergyTotal::new(self.counter.energy_at(at)?, 0)])
     }
 
     fn lag(&self) -> Seconds {

@@ -5,6 +5,7 @@ use crate::launcher::protocol::Description;
 use crate::launcher::settings::SizeSource;
 use crate::types::job::Job;
 use crate::types::metric;
+use crate::types::text::printable;
 use crate::types::warning::{Warning, WarningKind};
 
 impl Conversation<'_> {
@@ -27,8 +28,10 @@ impl Conversation<'_> {
             Some(size) if is_other_size => right = self.with_parts(right, size, planned),
             _ => {}
         }
-        let is_other_job =
-            right.series("") != job.series("") || right.starting_size() != job.starting_size();
+        let is_other_task = told.task.as_deref().is_some_and(|task| self.is_other_task(task, &job));
+        let is_other_job = is_other_task
+            || right.series("") != job.series("")
+            || right.starting_size() != job.starting_size();
         // A checkpoint from one of our sizes binds the run to that size, and its model is still to be judged.
         let bound =
             trained.filter(|_| told.resumed && self.can_resize && told.own_batch_size.is_some());
@@ -41,7 +44,7 @@ impl Conversation<'_> {
         } else {
             self.active(|driver| driver.set_job(right));
         }
-        if told.resumed && job.varies_size() {
+        if told.resumed {
             self.active(|driver| driver.note_resumed(bound));
         }
         let is_scripts = self.size_source == SizeSource::None || self.has_fixed_size();
@@ -54,9 +57,26 @@ impl Conversation<'_> {
             // Advice in the trainer's words rests on its batch size.
             let is_known = trained == driver.record().map(|run| run.batch_size);
             let local = local.filter(|_| is_known).map(|size| size.get() as usize);
+            if self.size_source == SizeSource::None && told.task.is_some() && trained.is_none() {
+                driver.leave_size_unknown();
+            }
+            let [taken, checkpoint] =
+                [told.steps_taken, told.checkpoint_step].map(|steps| Some(steps? as usize));
+            driver.count_unseen_steps(taken, checkpoint);
             driver.describe(told.trainer.filter(|_| is_known), told.precision, local);
         });
         Ok(())
+    }
+
+    /// Takes the run's task. Returns whether the run was planned for another.
+    fn is_other_task(&self, task: &str, job: &Job) -> bool {
+        let is_other = self.active(|driver| driver.set_task(printable(task))) == Some(true);
+        if is_other && job.varies_size() {
+            let message = "the job's last run trained another task, so this one has your own batch size. Give each task \
+                           its own --job.";
+            self.run.events().warn(Warning::new(WarningKind::UnusedSizes, message));
+        }
+        is_other
     }
 
     /// For a trainer whose size is ours to set. It starts from the size that its script has given it.

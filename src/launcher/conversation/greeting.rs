@@ -6,6 +6,7 @@ use super::{Answer, Conversation};
 use crate::launcher::protocol::NextRun;
 use crate::launcher::settings;
 use crate::launcher::settings::SizeSource;
+use crate::launcher::tally::Tally;
 use crate::types::job::Job;
 use crate::types::warning::{Warning, WarningKind};
 
@@ -59,12 +60,14 @@ impl Conversation<'_> {
 
     /// What a script is told of its run.
     pub(in crate::launcher) fn settings(&self) -> Value {
-        settings::of(
+        let mut settings = settings::of(
             self.run,
             (self.size_source != SizeSource::None, self.names_metric),
             self.resumed_at,
             self.micro_batch_size(),
-        )
+        );
+        settings["tally"] = self.tally.as_ref().map(Tally::address).into();
+        settings
     }
 
     fn greeting(&self) -> Value {

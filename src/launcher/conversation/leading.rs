@@ -1,11 +1,15 @@
 //! Carries out what rank 0 tells of its epochs, steps and settings.
 
+use std::sync::atomic::Ordering;
+
 use serde_json::{Map, Value, json};
 
 use super::{Conversation, Steps};
 use crate::launcher::protocol::Request;
+use crate::launcher::tally::Tally;
 use crate::tuner::driver::{Driver, NO_EDGE};
 use crate::tuner::settings::micro_batch_size;
+use crate::tuning::activities::Activity;
 use crate::tuning::training::StepsMode;
 use crate::types::reading::Position;
 
@@ -44,6 +48,7 @@ impl Conversation<'_> {
                 });
                 let edge = mode.filter(|one| one.0 == StepsMode::Measure).map(|one| one.1);
                 self.restart_count();
+                self.tally.iter().for_each(Tally::clear);
                 let next_edge = edge.map_or(NO_EDGE, |edge| self.next_visit(edge, 0));
                 let is_measured = edge.is_some();
                 self.steps
@@ -129,6 +134,34 @@ impl Conversation<'_> {
             answer["given_up"] = json!(true);
         }
         Ok(answer)
+    }
+
+    /// The step that the script has reached, if it is among its steps.
+    pub(super) fn step_reached(&self) -> Option<u32> {
+        let steps = self.steps.as_ref().filter(|steps| steps.is_measured)?;
+        let counted = self.tally.as_ref().map_or(0, Tally::steps).min(steps.next_edge);
+        counted.max(steps.last_edge).try_into().ok()
+    }
+
+    /// Has the steps so far saved with the usage.
+    pub(in crate::launcher) fn note_progress(&self) {
+        let step = self.step_reached().map_or(0, |step| self.position(step).step);
+        self.run.handle().step_count.done.store(step, Ordering::Relaxed);
+    }
+
+    /// Ends the steps of a script that is gone without a word, where it last counted them.
+    pub(in crate::launcher) fn keep_open_steps(&mut self) {
+        let Some(at) = self.step_reached().map(|step| self.position(step)) else { return };
+        let Some(steps) = self.steps.as_mut().filter(|_| at.step > 0) else { return };
+        let was_aside = std::mem::take(&mut steps.is_aside);
+        steps.is_measured = false;
+        self.active(|driver| {
+            if was_aside {
+                driver.note_activity(Activity::Other);
+                driver.end_aside(false);
+            }
+            driver.end_steps(at, false, None);
+        });
     }
 
     /// The part of an answer that gives the next steps' value of each setting that may still change.

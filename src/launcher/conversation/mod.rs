@@ -17,6 +17,8 @@ use serde_json::{Value, json};
 use super::protocol::{Line, NextRun, Request};
 use super::ranks::{Ranks, Role};
 use super::settings::SizeSource;
+use super::tally::Tally;
+use crate::helper::users;
 use crate::tuner::driver::Driver;
 use crate::tuner::run::Run;
 use crate::types::reading::Position;
@@ -36,6 +38,7 @@ pub struct Conversation<'a> {
     is_in_epoch: bool,
     is_over: bool,
     steps: Option<Steps>,
+    tally: Option<Tally>,
     /// Whether the user has named the metric.
     pub(in crate::launcher) names_metric: bool,
     /// While that is read from what the command prints.
@@ -110,6 +113,7 @@ impl<'a> Conversation<'a> {
             granted: 0,
             is_over: false,
             steps: None,
+            tally: Tally::new(),
             names_metric: false,
             printing: None,
             can_resize: false,
@@ -146,6 +150,9 @@ impl<'a> Conversation<'a> {
     }
 
     pub fn join(&mut self, id: u64, stream: UnixStream) {
+        if let Ok(peer) = users::peer(&stream) {
+            self.active(|driver| driver.expect_process(peer.pid.cast_unsigned()));
+        }
         self.ranks.join(id, stream);
     }
 
@@ -153,6 +160,7 @@ impl<'a> Conversation<'a> {
         if self.ranks.leave(id) {
             self.ending.has_leader_left = true;
             self.is_over |= self.granted > 0;
+            self.keep_open_steps();
             self.active(Driver::restore_limit);
             self.answer_the_waiting();
         }
@@ -201,6 +209,7 @@ impl<'a> Conversation<'a> {
 
     /// Ends the run here, and leaves all ranks to train on by themselves.
     fn detach(&mut self, cause: &str) {
+        self.keep_open_steps();
         self.ranks.dismiss_all(cause);
         self.ending.has_leader_left |= self.ranks.has_leader();
         self.ranks.peers.clear();

@@ -15,8 +15,6 @@ const PERIOD: Duration = Duration::from_millis(250);
 /// It also comes this many times between two metrics, unless that takes a stride below the second figure.
 const VISITS_PER_EPOCH: usize = 8;
 const LEAST_LONGEST_STRIDE: usize = 8;
-/// Its steps are taken to be at most this many times as quick as its latest ones.
-const MOST_HASTE: f64 = 2.0;
 
 pub(super) struct Printing {
     output: Output,
@@ -26,8 +24,6 @@ pub(super) struct Printing {
     first_step: usize,
     /// Its step at the last edge, and when that was.
     last_edge: (usize, Instant),
-    /// Its steps a second up to there.
-    pace: f64,
     stride: usize,
     /// It keeps two metrics of a quick loop from coming between two edges.
     longest_stride: usize,
@@ -41,7 +37,6 @@ impl Conversation<'_> {
             waiting: None,
             first_step: 0,
             last_edge,
-            pace: 0.0,
             stride: 1,
             longest_stride: usize::MAX,
         });
@@ -49,8 +44,10 @@ impl Conversation<'_> {
 
     /// Takes what a command has printed. One that has not connected is also held to its ceiling.
     pub(in crate::launcher) fn follow_output(&mut self) {
-        if let Some(step) = self.furthest_step().filter(|_| self.ending.is_attached) {
-            self.judge_at(step);
+        if let Some(step) =
+            self.step_reached().filter(|_| self.ending.is_attached && self.printing.is_some())
+        {
+            self.judge_at(step as usize);
             self.ending.is_rejected |= self.is_rejected();
         }
         if self.has_connected() || !self.size_source.is_in_arguments() {
@@ -89,8 +86,7 @@ impl Conversation<'_> {
             let (before, since) =
                 std::mem::replace(&mut printing.last_edge, (step as usize, Instant::now()));
             let steps = (step as usize).saturating_sub(before) as f64;
-            printing.pace = steps / since.elapsed().as_secs_f64();
-            let fitting = printing.pace * PERIOD.as_secs_f64();
+            let fitting = steps / since.elapsed().as_secs_f64() * PERIOD.as_secs_f64();
             printing.stride =
                 (fitting as usize).min(printing.longest_stride).clamp(1, 2 * printing.stride);
         }
@@ -105,15 +101,6 @@ impl Conversation<'_> {
             driver.next_epoch().ok()??;
             Some(driver.begin_steps(None, None))
         });
-    }
-
-    /// The step that the script can have reached by now. After its last one, it never comes back to tell.
-    fn furthest_step(&self) -> Option<usize> {
-        let (steps, printing) = self.steps.as_ref().zip(self.printing.as_ref())?;
-        let (step, since) = printing.last_edge;
-        let by_pace = step
-            .saturating_add((MOST_HASTE * printing.pace * since.elapsed().as_secs_f64()) as usize);
-        Some(if steps.is_aside { steps.last_edge } else { steps.next_edge.min(by_pace) })
     }
 
     /// Ends a trial at this step, if the metric that has come is its last and too low.

@@ -1,6 +1,7 @@
 //! What the experiment has chosen and why, for the user and for later runs.
 
 use super::Experiment;
+use super::constants::PLAIN_SDS;
 use super::objective::Objective;
 use super::space::Point;
 use crate::tuning::action::{Action, Actions};
@@ -62,8 +63,8 @@ impl Experiment {
         levels.sort_by(|&a, &b| place(a).total_cmp(&place(b)));
         let tried = |level: usize| Tried {
             value: declared.values[level].label.clone(),
-            cost: self.lowest_cost(|point| {
-                (usize::from(point.levels[setting]) == level).then(|| point.at_limit(chosen.limit))
+            cost: self.cost_of(chosen.with(setting, level), |point| {
+                usize::from(point.levels[setting]) == level
             }),
             start_s: self.starts.prices.get(&(setting, level)).map(|price| rounded(price.0)),
             has_failed: self.space.failed.get(&(setting, level)) == Some(&true),
@@ -84,6 +85,16 @@ impl Experiment {
             Some(cause) => Why::RuledOut(cause.clone()),
             None if level > 0 => Why::Cheapest,
             None if declared.values.len() == 1 => Why::Asked,
+            None if self.is_guess && unbounded.levels[setting] > 0 => Why::TooShort,
+            None if self.is_guess
+                && self
+                    .surface
+                    .iter()
+                    .flat_map(|it| &it.tried)
+                    .any(|point| point.levels[setting] > 0) =>
+            {
+                Why::NoGain
+            }
             None if unbounded.levels[setting] > 0 => Why::TooSlow,
             None if values
                 .iter()
@@ -101,15 +112,20 @@ impl Experiment {
             None => Why::TooShort,
         };
         let [own, chosen] = [0, level].map(|level| declared.values[level].label.clone());
-        Choice { name: declared.name.clone(), own, chosen, why, values }
+        Choice {
+            name: declared.name.clone(),
+            own,
+            chosen,
+            why,
+            values,
+            time_alone: self.time_alone(setting, level),
+        }
     }
 
     fn choice_of_limit(&self, chosen: Point, unbounded: Point) -> Option<Choice> {
         let label = |limit: usize| Some(self.space.limits.get(limit)?.0.round().to_string());
         let tried = |limit: usize| {
-            let cost = Some(
-                self.lowest_cost(|point| (point.limit == limit).then(|| chosen.at_limit(limit)))?,
-            );
+            let cost = Some(self.cost_of(chosen.at_limit(limit), |point| point.limit == limit)?);
             Some(Tried { value: label(limit)?, cost, ..Tried::default() })
         };
         let values = Vec::from_iter((0..self.space.limits.len()).rev().filter_map(tried));
@@ -118,6 +134,8 @@ impl Experiment {
             PowerControl::Observe | PowerControl::Off => Why::Asked,
             _ if self.objective.eta == 0.0 => Why::NoGain,
             _ if !self.space.has_control => Why::NoControl,
+            _ if self.is_guess && unbounded.limit > 0 => Why::TooShort,
+            _ if self.is_guess => Why::NoGain,
             _ if unbounded.limit > 0 => Why::TooSlow,
             _ if values.len() > 1 => Why::NoGain,
             _ => Why::TooShort,
@@ -128,16 +146,23 @@ impl Experiment {
             chosen: label(chosen.limit)?,
             why,
             values,
+            time_alone: None,
         })
     }
 
-    /// The lowest cost of the points that `stand_in` gives for those that have been tried.
-    fn lowest_cost(&self, stand_in: impl Fn(Point) -> Option<Point>) -> Option<f64> {
-        let surface = self.surface.as_ref()?;
-        let points = surface.tried.iter().filter_map(|&point| stand_in(point));
-        points
-            .map(|point| rounded(self.objective.cost(surface, surface.effect(point))))
-            .reduce(f64::min)
+    /// The cost at `point`, if it fits and its value in question is in a point that `has_tried` it.
+    fn cost_of(&self, point: Point, has_tried: impl Fn(Point) -> bool) -> Option<f64> {
+        let surface = self.surface.as_ref().filter(|_| !self.is_guess && self.space.fits(point))?;
+        let is_known = surface.tried.iter().any(|&tried| has_tried(tried));
+        is_known.then(|| rounded(self.objective.cost(surface, surface.effect(point))))
+    }
+
+    /// The time of a step with this value alone changed, over an untuned step's, if it is surely less.
+    fn time_alone(&self, setting: usize, level: usize) -> Option<f64> {
+        let (surface, point) = (self.surface.as_ref()?, Point::OWN.with(setting, level));
+        let (log_time, sd) =
+            (surface.effect(point).log_time, surface.variances(point, Point::OWN).0.sqrt());
+        (log_time + PLAIN_SDS * sd < 0.0 && self.space.fits(point)).then(|| rounded(log_time.exp()))
     }
 }
 

@@ -157,6 +157,8 @@ pub const UNSEEN_SLOWDOWN: f64 = 0.005;
 pub const CUSUM_CLIP: f64 = 5.0;
 pub const CUSUM_DRIFT: f64 = 2.0;
 pub const CUSUM_THRESHOLD: f64 = 4.0;
+/// What other runs have found is forgotten if a run's first control block is this many sd from it.
+pub const REFUTING_SDS: f64 = 3.0;
 /// The sd of changes that do not matter, such as the card's warming up.
 pub const HARMLESS_SD: f64 = 0.025;
 /// The sd of such a change in the effect of the declared settings, as a share of that effect.

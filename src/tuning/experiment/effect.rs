@@ -46,6 +46,12 @@ pub struct Saving {
 }
 
 impl Saving {
+    /// For one that this run has not measured: no gain is claimed, and the interval holds it.
+    pub fn in_doubt(self) -> Saving {
+        let variance = [0, 1].map(|part| self.variance[part] + self.amount[part].powi(2));
+        Saving { amount: self.amount.map(|amount| amount.min(0.0)), variance }
+    }
+
     pub fn usage(self) -> Usage {
         Usage { time: Seconds(self.amount[0]), energy: Some(Joules(self.amount[1])) }
     }

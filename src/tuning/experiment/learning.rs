@@ -3,7 +3,7 @@
 use rand::RngExt;
 
 use super::comparison::{self, Comparison};
-use super::constants::{CUSUM_CLIP, CUSUM_DRIFT, CUSUM_THRESHOLD, LEAST_SHIFT};
+use super::constants::{CUSUM_CLIP, CUSUM_DRIFT, CUSUM_THRESHOLD, LEAST_SHIFT, REFUTING_SDS};
 use super::space::Point;
 use super::surface::Surface;
 use super::{Experiment, FirstSpan, account, noise, pace};
@@ -113,6 +113,9 @@ impl Experiment {
         let shift =
             self.surface.as_ref().map_or(0.0, |surface| pace::shift(&observations, surface));
         self.account.shift = self.account.shift.max(shift);
+        if let Some(control) = latest.filter(|latest| self.is_guess && latest.base == Point::OWN) {
+            self.judge_guess(&control);
+        }
         if let Some((latest, surface)) = latest.zip(self.surface.clone()) {
             if is_whole && self.is_limit_ignored(&latest) {
                 actions.extend([Action::Warn(Notice::LimitIgnored), Action::GiveUpControl]);
@@ -140,23 +143,23 @@ impl Experiment {
         base.limit == 0 && other.limit > 0 && log_draw > -0.05 && is_over()
     }
 
+    /// Holds what other runs have found to this run's first control block, and forgets it if the two disagree.
+    fn judge_guess(&mut self, control: &Comparison) {
+        self.is_guess = false;
+        if self.surface.as_ref().is_some_and(|surface| residual(control, surface) > REFUTING_SDS) {
+            self.windows.retain(|window| window.run == self.run);
+            (self.generation, self.earlier_runs) = (self.generation + 1, 0);
+            self.surface =
+                Surface::fit(&self.space, self.devices, &self.windows).or(self.surface.take());
+        }
+    }
+
     /// Looks for a change of the job in a control block. After a change, the blocks from before it are forgotten. It
     /// takes two control blocks to show one, unless the pace `has_shifted` before the first.
     fn watch_for_change(&mut self, control: &Comparison, surface: &Surface, has_shifted: bool) {
-        let (noise, variances) =
-            (surface.noise.of_comparison(control), surface.variances(control.other, Point::OWN));
-        let (expected, harmless) =
-            (surface.effect(control.other), account::harmless_sd(surface, control.other));
-        let standardised =
-            |residual: f64, variance: f64| residual.abs() / (variance + harmless.powi(2)).sqrt();
-        let of_effect = standardised(control.log_time - expected.log_time, noise.0 + variances.0)
-            .max(standardised(control.log_draw - expected.log_draw, noise.1 + variances.1));
-        let of_level = standardised((control.draw / surface.own_draw).ln(), noise.1);
-        let residual =
-            of_level.max(if surface.tried.contains(&control.other) { of_effect } else { 0.0 });
         let since = if self.cusum.0 > 0.0 { self.cusum.1 } else { self.blocks };
-        let evidence =
-            (residual.min(CUSUM_CLIP) - CUSUM_DRIFT) * if has_shifted { 2.0 } else { 1.0 };
+        let evidence = (residual(control, surface).min(CUSUM_CLIP) - CUSUM_DRIFT)
+            * if has_shifted { 2.0 } else { 1.0 };
         self.cusum = ((self.cusum.0 + evidence).max(0.0), since);
         if self.cusum.0 > CUSUM_THRESHOLD {
             self.account.settle_all(surface);
@@ -197,4 +200,18 @@ impl Experiment {
             }
         }
     }
+}
+
+/// How many sd a control block is from what the surface expects of it.
+fn residual(control: &Comparison, surface: &Surface) -> f64 {
+    let (noise, variances) =
+        (surface.noise.of_comparison(control), surface.variances(control.other, Point::OWN));
+    let (expected, harmless) =
+        (surface.effect(control.other), account::harmless_sd(surface, control.other));
+    let standardised =
+        |residual: f64, variance: f64| residual.abs() / (variance + harmless.powi(2)).sqrt();
+    let of_effect = standardised(control.log_time - expected.log_time, noise.0 + variances.0)
+        .max(standardised(control.log_draw - expected.log_draw, noise.1 + variances.1));
+    let of_level = standardised((control.draw / surface.own_draw).ln(), noise.1);
+    of_level.max(if surface.tried.contains(&control.other) { of_effect } else { 0.0 })
 }

@@ -28,7 +28,6 @@ use account::SavingAccount;
 use effect::{Effect, Saving};
 pub use learning::{WINDOWS_READ, thin_out};
 use objective::Objective;
-use rand::RngExt;
 pub use schedule::{Place, Task, Visit};
 use space::{Point, Space};
 use starts::Starts;
@@ -78,8 +77,8 @@ pub struct Experiment {
     last_visit: Option<(Point, f64)>,
     /// The step at which the last control block ended, and the random factor on the gap after it.
     last_control: Option<(f64, f64)>,
-    /// The share of a gap that is left at the start of the run.
-    first_gap_share: f64,
+    /// Whether the surface rests on other runs, and no control block of this one has borne it out.
+    is_guess: bool,
     explored_windows: f64,
     resting: Point,
     announced: Option<usize>,
@@ -142,7 +141,7 @@ impl Experiment {
             queue: VecDeque::new(),
             last_visit: None,
             last_control: None,
-            first_gap_share: 0.0,
+            is_guess: false,
             explored_windows: 0.0,
             resting: Point::OWN,
             announced: None,
@@ -174,7 +173,12 @@ impl Experiment {
             .filter(|same| same[0].run != self.run)
             .count();
         self.surface = Surface::fit(&self.space, self.devices, &self.windows);
-        self.first_gap_share = if self.space.has_choice() { self.random.random() } else { 0.0 };
+        self.is_guess = self.earlier_runs > 0 && self.surface.is_some();
+    }
+
+    /// Takes the run's number of devices and its top power anew.
+    pub fn take_devices(&mut self, run: &RunRecord) {
+        (self.devices, self.objective) = (run.devices(), Objective::of(run));
     }
 
     /// Whether no step has been entered yet, so that a setting may still be declared.
@@ -191,9 +195,9 @@ impl Experiment {
         if self.space.has_control { self.resting } else { self.resting.at_found() }
     }
 
-    /// The configuration that the run is known by: the best one to hold.
+    /// The configuration that the run is known by: the best one to hold, once that is more than a guess.
     pub fn chosen(&self) -> Point {
-        self.held(self.best(self.objective))
+        if self.is_guess { Point::OWN } else { self.held(self.best(self.objective)) }
     }
 
     /// Whether it has the windows of an earlier run or of this one to go by.
@@ -289,7 +293,9 @@ impl Experiment {
         let is_tuned = self.prices_paid.0 > 0.0
             || self.steps.iter().any(|(&point, &steps)| point != Point::OWN && steps > 0.0);
         let surface = self.surface.as_ref().filter(|_| is_tuned);
-        surface.map_or_else(Saving::default, |surface| self.account.estimate(surface).saving())
+        let saving =
+            surface.map_or_else(Saving::default, |surface| self.account.estimate(surface).saving());
+        if self.is_guess { saving.in_doubt() } else { saving }
     }
 
     /// What a configuration does to the steps alone.

@@ -167,11 +167,8 @@ impl Experiment {
         let wanted = if duty >= 0.5 { held } else { Point::OWN };
         // Back to back, the windows also show the noise over longer spans.
         let gap = if design.gap < visit { 0.0 } else { design.gap };
-        // A run that starts from a plain gain goes on with the gap that an earlier one left.
         let (last_control, factor) = self.last_control.unwrap_or((0.0, 0.0));
-        let gap_left =
-            self.first_gap_share * design.least_gap * f64::from(self.last_control.is_none());
-        let until_control = last_control + gap * factor + gap_left - steps;
+        let until_control = last_control + gap * factor - steps;
         let unverified = unverified_room(design, wanted);
         let has_shifted = self.account.shift > LEAST_SHIFT
             && (self.last_control.is_none() || steps - last_control > gap / 3.0);
@@ -194,6 +191,7 @@ impl Experiment {
         let is_control_cheap = is_due && design.least_gap == 0.0 && (gap == 0.0 || duty < 0.75);
         let pair = match (untried, challenger) {
             (Some(point), _) => Some([point.at_found(), point]),
+            _ if self.is_guess && held != Point::OWN => Some([Point::OWN, held]),
             (_, Some(point)) if is_control_cheap || leader == Point::OWN => {
                 Some([Point::OWN, point])
             }
@@ -215,6 +213,7 @@ impl Experiment {
         let fallback =
             Some(wanted.at_found()).filter(|&point| room(design, point) == f64::INFINITY);
         let resting = if may_rest { wanted } else { fallback.unwrap_or(Point::OWN) };
+        let resting = if self.is_guess { Point::OWN } else { resting };
         let stage = |plan| Stage { plan, resting, is_exploring: challenger.or(untried).is_some() };
 
         let rest = match pair {

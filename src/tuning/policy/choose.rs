@@ -11,15 +11,17 @@ use crate::tuning::seeds::{self, Purpose};
 use crate::types::budget::Budget;
 use crate::types::options::Policy;
 use crate::types::reason::Reason;
-use crate::types::record::{Outcome, RunRecord, of_latest_task};
+use crate::types::record::{Outcome, RunRecord};
 use crate::types::refusal::Refusal;
+use crate::types::tasks::of_latest_task;
 use crate::types::units::Usage;
 use crate::types::warning::WarningKind;
 
 /// The next run, or an error that lists what was tried if nothing is left to try.
 pub fn plan(context: &Context) -> Result<Plan, Refusal> {
     let budget = budget_left(context)?;
-    let context = &Context { runs: of_latest_task(context.runs), ..*context };
+    let runs = of_latest_task(context.runs);
+    let context = &Context { runs: &runs, ..*context };
     check_for_plateau(context)?;
     let mut plan = choose(context)
         .ok_or_else(|| Refusal::NoSizeLeft { target: context.job.target, tried: tried(context) })?;

@@ -15,7 +15,8 @@ use super::unit::Unit;
 use crate::tuning::gaussian::normal_below;
 use crate::types::job::Job;
 use crate::types::reason::Reason;
-use crate::types::record::{Outcome, RunRecord, of_latest_task};
+use crate::types::record::{Outcome, RunRecord};
+use crate::types::tasks::of_latest_task;
 use crate::types::warning::WarningKind;
 
 pub struct Schedule<'a> {
@@ -33,7 +34,8 @@ pub struct Schedule<'a> {
 
 /// The starting size's final metric today.
 pub fn reference_metric(job: &Job, runs: &[RunRecord]) -> Option<f64> {
-    let (models, tolerance) = (models(&alike(job, of_latest_task(runs))), job.tolerance?);
+    let runs = of_latest_task(runs);
+    let (models, tolerance) = (models(&alike(job, &runs)), job.tolerance?);
     mean_metric(&reference(&models, tolerance, spread(&models, tolerance)))
 }
 

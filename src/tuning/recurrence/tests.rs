@@ -58,7 +58,7 @@ struct World {
 impl World {
     fn reading(&self) -> Reading {
         let is_meter_away = matches!(self.fault, Fault::MeterAway);
-        let energy = (!is_meter_away).then(|| vec![EnergyTotal { energy: self.energy, gaps: 0 }]);
+        let energy = (!is_meter_away).then(|| vec![EnergyTotal::new(self.energy, 0)]);
         let device = DeviceState {
             limit: (!matches!(self.fault, Fault::DriverAway)).then_some(self.limit),
             lowest_limit: self.has_control.then_some(LOWEST),
@@ -137,7 +137,7 @@ impl World {
                     Fault::NoControl => (self.limit, self.has_control) = (FOUND, false),
                     fault => self.fault = fault,
                 }
-                self.tell(|run, now, _| run.tick(&now.mark));
+                self.tell(|run, now, _| run.tick(0, &now.mark));
             }
             for tries in 0.. {
                 let Some(edge) = self.edge.filter(|edge| edge.step <= step) else { break };

@@ -11,7 +11,8 @@ use crate::tuning::cost::CostModel;
 use crate::tuning::experiment::objective::Objective;
 use crate::tuning::policy::{self, Context};
 use crate::types::job::Job;
-use crate::types::record::{CURVES_KEPT, Records, RunRecord, Series, by_task};
+use crate::types::record::{CURVES_KEPT, Records, RunRecord, Series};
+use crate::types::tasks::by_task;
 use crate::types::units::{Usage, Watts};
 
 /// The relative error of an epoch that was measured, as a prediction of the next.
@@ -52,7 +53,7 @@ impl<'a> Findings<'a> {
         let mut all: Vec<Findings> = by_series
             .values()
             .flat_map(|runs| by_task(runs))
-            .filter_map(|runs| Findings::of_series(records, runs.to_vec()))
+            .filter_map(|runs| Findings::of_series(records, runs))
             .collect();
         all.sort_by_key(|findings| std::cmp::Reverse(findings.latest().number));
         all

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::types::job::Job;
-use crate::types::record::{EnergySource, Outcome, RunRecord, of_latest_task};
+use crate::types::record::{EnergySource, Outcome, RunRecord};
+use crate::types::tasks::of_latest_task;
 
 use crate::tuning::cost::CostModel;
 use crate::tuning::policy::hindsight::{self, Judged};
@@ -48,6 +49,8 @@ pub struct Summary {
     pub(crate) untuned: Recipe,
     /// What the latest run at the best size has found of each setting.
     pub(crate) choices: Vec<Choice>,
+    /// The latest run that has ended.
+    pub(crate) latest: Box<RunRecord>,
     pub(crate) untuned_total: Option<Usage>,
     /// Its parts, by run.
     pub(crate) earned: BTreeMap<u64, Usage>,
@@ -148,7 +151,7 @@ impl Summary {
 
     /// Sums up from a series' runs alone, so that the history and the CSV files give the same.
     pub(crate) fn of(runs: &[RunRecord]) -> Option<Summary> {
-        let runs = of_latest_task(runs);
+        let runs = &*of_latest_task(runs);
         let ended = || runs.iter().filter(|run| run.outcome.is_some());
         let models = || runs.iter().filter(|run| run.gave_a_model());
         let latest = ended().next_back()?;
@@ -242,6 +245,7 @@ impl Summary {
                 per_model: untuned,
             },
             choices: now.choices.settings.clone(),
+            latest: Box::new(latest.clone()),
             untuned_total,
             earned: all.by_run,
             net: untuned_total

@@ -10,6 +10,7 @@ use crate::types::job::Job;
 use crate::types::reading::{DeviceState, Mark, Position};
 use crate::types::reason::Reason;
 use crate::types::record::{Outcome, Profile, RunRecord, Series};
+use crate::types::units::Watts;
 use crate::types::warning::WarningKind;
 
 impl Training {
@@ -58,6 +59,36 @@ impl Training {
         let run = &mut self.record;
         run.local_batch_size = local.or(run.local_batch_size);
         (run.trainer, run.precision) = (trainer.or(run.trainer), precision.or(run.precision));
+    }
+
+    /// Returns whether the run was planned for another task.
+    pub fn set_task(&mut self, task: String) -> bool {
+        let is_other =
+            self.is_fresh() && self.record.task.as_ref().is_some_and(|known| *known != task);
+        self.record.task = Some(task);
+        is_other
+    }
+
+    pub fn leave_size_unknown(&mut self) {
+        self.record.reason = Reason::UnknownSize;
+    }
+
+    /// The run holds at least this many steps, although it was not told of them as they were taken.
+    pub fn count_unseen_steps(&mut self, steps: usize) {
+        self.record.steps = self.record.steps.max(Some(steps));
+    }
+
+    /// Whether it has been opened again, with the usage of an earlier process.
+    pub fn is_reopened(&self) -> bool {
+        self.usage.has_earlier_usage()
+    }
+
+    /// The run is charged only for this many of its GPUs, which have `top_power` together.
+    pub fn use_gpus(&mut self, count: usize, top_power: Option<Watts>) {
+        if self.record.gpus.replace(count) != Some(count) {
+            self.record.top_power = top_power;
+            self.profiler.experiment.take_devices(&self.record);
+        }
     }
 
     /// The record as it would be at a batch size that the script has fixed. `None` if it has that size, or has trained.

@@ -83,6 +83,8 @@ struct OpenEpoch {
     has_begun_steps: bool,
     /// The number of steps expected, if the source tells it.
     length: Option<usize>,
+    /// Those taken at the last tick, until they have ended.
+    steps_so_far: usize,
     steps: Option<StepsTaken>,
     data_wait: Option<Seconds>,
     guard: Option<Guard>,
@@ -228,8 +230,9 @@ impl Training {
         event
     }
 
-    /// Time has passed. Saving the usage so far keeps a kill from losing it.
-    pub fn tick(&mut self, now: &Mark) {
+    /// Time has passed, with `step` steps in the open epoch. Saving them and the usage keeps a kill from losing them.
+    pub fn tick(&mut self, step: usize, now: &Mark) {
+        self.epoch.iter_mut().for_each(|epoch| epoch.steps_so_far = step);
         if self.record.outcome.is_none() && !self.is_over {
             self.usage.take_usage(&mut self.record, &self.profiler, now);
             self.has_news = true;
@@ -253,8 +256,10 @@ impl Training {
 
     pub(in crate::tuning) fn take_update(&mut self) -> Option<Update> {
         let windows = self.profiler.take_windows();
+        let so_far = self.epoch.as_ref().map(|epoch| self.steps_with(epoch.steps_so_far));
+        let steps = so_far.filter(|&steps| steps > 0).or(self.record.steps);
         (std::mem::take(&mut self.has_news) || !windows.is_empty()).then(|| Update {
-            run: self.record.clone(),
+            run: RunRecord { steps, ..self.record.clone() },
             follows: None,
             epochs: std::mem::take(&mut self.unsaved_epochs),
             windows,

@@ -33,6 +33,10 @@ impl Training {
         self.record.steps.unwrap_or(0) + open.map_or(0, |steps| steps.end.step)
     }
 
+    pub fn has_begun_steps(&self) -> bool {
+        self.steps() > 0 || self.is_among_steps()
+    }
+
     pub fn has_taken_all_steps(&self) -> bool {
         self.job.max_steps.is_some_and(|most| self.steps() >= most)
     }

@@ -131,6 +131,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any  # noqa: F401 (the comments use it)
 
-if sys.version_info >= (3, 9) and "LEANBURN_SOCKET" in os.environ:
+if sys.version_info >= (3, 9) and ("LEANBURN_SOCKET" in os.environ or "LEANBURN_NODES" in os.environ):
     sys.meta_path.insert(0, _Finder())
 _run_the_users()
