@@ -61,7 +61,7 @@ impl Options {
         let path = self.evaluate.as_ref().or(self.weights.as_ref().filter(|_| self.predicts()));
         if path.is_none() && self.predicts() {
             return Err(bad_input(
-                "--predict needs a model. Add --weights results/JOB/model-RUN.bpk.",
+                "--predict needs a model. Add --weights leanburn-results/JOB/model-RUN.bpk.",
             ));
         }
         path.map(|path| ModelFile::read(path)).transpose().map_err(bad_input)
