@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::ledger::{Known, LAST_TRIES, Ledger, PATIENCE_WHILE_TRAINING, Resumption, slurm_task};
@@ -28,11 +29,13 @@ use crate::types::warning::{Warning, WarningKind};
 const PATIENCE_AT_START: Duration = Duration::from_secs(5);
 /// How long a task of a Slurm array waits for a server, so that one restart does not fail all that are left.
 const PATIENCE_OF_A_TASK: Duration = Duration::from_secs(600);
-/// What the thread gets for its work, beyond the time that it may wait for a lock.
+/// How long the thread may wait for a disk or a server, beyond the time that it may wait for a lock.
 const WORKING_TIME: Duration = Duration::from_secs(5);
 
 pub struct Journal {
     tasks: Sender<Task>,
+    /// Without it, no question is answered.
+    thread: Option<JoinHandle<()>>,
     /// The questions that the thread has not answered yet. While there is one, it is not waited for.
     unanswered: Arc<AtomicUsize>,
     job: String,
@@ -62,12 +65,12 @@ impl Journal {
         let history_name = history.name().to_owned();
         let ledger = Ledger::new(history, dir, &job.name, events.clone());
         let (tasks, queue) = mpsc::channel();
-        // With no thread the queue is closed, and no question is answered.
-        let _ = std::thread::Builder::new()
+        let thread = std::thread::Builder::new()
             .name("leanburn-journal".into())
             .spawn(move || work(ledger, &queue));
         let journal = Journal {
             tasks,
+            thread: thread.ok(),
             unanswered: Arc::default(),
             job: job.name.clone(),
             history_name,
@@ -261,7 +264,7 @@ impl Journal {
             let _ = sender.send(answer);
         };
         self.tasks.send(Task::Call(Box::new(call))).ok().filter(|()| !is_hung)?;
-        patience::receive(&answer, patience + WORKING_TIME)
+        patience::receive_from(self.thread.as_ref()?, &answer, patience + WORKING_TIME)
     }
 
     fn silence(&self) -> Error {
