@@ -116,7 +116,10 @@ CREATE TABLE leanburn.runs (
     trainer text,
     logged bigint,
     metric_name text,
-    local_batch_size bigint
+    local_batch_size bigint,
+    task text,
+    generation_time_s double precision,
+    generation_energy_j double precision
 );
 CREATE TABLE leanburn.settings (
     job text NOT NULL,
