@@ -23,6 +23,7 @@ use crate::types::job::Job;
 use crate::types::reading::DeviceState;
 use crate::types::record::{Profile, Records, RunRecord, Update};
 use crate::types::refusal::Difference;
+use crate::types::tasks;
 use crate::types::warning::{Warning, WarningKind};
 
 /// How long a run waits for a locked history before it starts, if it can do without.
@@ -186,7 +187,7 @@ impl Journal {
             stored => own.or(stored.and_then(|stored| stored.0)),
         };
         let profile = self.profile.insert((run.clone(), profile.unwrap_or_default())).1.clone();
-        profile.with_choices_of(&self.known.runs, run)
+        profile.with_choices_of(&tasks::of_task(&self.known.runs, run.task.as_deref()), run)
     }
 
     /// Waits only for what a kill must not lose: an epoch, a run's end, or its being cancelled.

@@ -9,7 +9,6 @@ use super::goal::Goal;
 use super::options::named;
 use super::reason::Reason;
 use super::setting::{Choices, Configuration, Values};
-use super::tasks;
 use super::units::{Joules, Seconds, Usage, Watts};
 use super::warning::{WarningKind, WarningKinds};
 
@@ -294,9 +293,8 @@ pub struct Records {
 }
 
 impl Profile {
-    /// This profile, with what the latest of `runs` have found, among those that had the batch size of `like`.
+    /// This profile, with what the latest of its task's `runs` have found, among those that had the batch size of `like`.
     pub fn with_choices_of(self, runs: &[RunRecord], like: &RunRecord) -> Profile {
-        let runs = tasks::of_task(runs, like.task.as_deref());
         let alike = runs
             .iter()
             .filter(|run| run.batch_size == like.batch_size && !run.choices.settings.is_empty());

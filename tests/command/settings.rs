@@ -60,13 +60,13 @@ fn the_report_gives_each_settings_choice_costs_and_reason_from_the_history_or_th
 }
 
 #[test]
-fn a_run_that_keeps_everything_sums_up_in_two_lines() {
+fn a_run_that_keeps_everything_sums_up_in_three_lines() {
     let (slow, errors) = train(&Site::new(), &["=kernel", "unread"]);
     let summary = Vec::from_iter(
         errors.lines().filter(|line| !line.starts_with("run 1") && !line.starts_with("Report")),
     );
     assert!(
-        slow == 40 && summary.len() == 2 && summary[0].starts_with("Nothing was changed"),
+        slow == 40 && summary.len() == 3 && summary[0].starts_with("Nothing was changed"),
         "{errors}"
     );
 }

@@ -38,7 +38,8 @@ const STATEMENTS: [&str; 12] = [
     "echo warning >&2",
     "printf 'no end of line'",
     "umask; pwd | grep -c /",
-    "grep SigIgn /proc/self/status",
+    // The C library ignores signals of its own, from 32 up.
+    "grep SigIgn /proc/self/status | grep -o '.......$'",
 ];
 const ENDS: [&str; 10] = [
     "true",

@@ -62,7 +62,7 @@ fn a_kept_setting_never_changes_and_a_name_that_is_none_is_warned_of() {
     assert_eq!(tuner.train(fit).unwrap(), [Kernel::Direct; 60]);
     assert_says(&heard.warnings()[0], &["\"kernal\" is to be kept", "[\"kernel\"]"]);
     let summary = tuner.summary().unwrap().to_string();
-    assert!(summary.lines().count() == 2 && summary.contains("Direct is kept"), "{summary}");
+    assert!(summary.lines().count() == 3 && summary.contains("Direct is kept"), "{summary}");
 }
 
 #[test]

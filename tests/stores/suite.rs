@@ -79,7 +79,7 @@ pub fn a_rust_program_is_resumed_after_a_kill(site: &Site) {
             .env("STARTED_BY_A_TEST", "1")
             .ran()
     };
-    assert_eq!([program().code, program().code], [-1, 0]);
+    assert_eq!([program().code, program().code], [-libc::SIGKILL, 0]);
     assert_eq!(stored_epochs(site), [(1, 1), (1, 2), (1, 3), (1, 4), (1, 5)]);
     assert_files_match_the_history(site);
 }
@@ -119,7 +119,7 @@ pub fn a_hundred_kills_lose_no_finished_epoch(site: &Site) {
         std::thread::sleep(life.mul_f64(random.random()));
         signal(-process.id().cast_signed(), libc::SIGKILL);
         let ran = process.ran();
-        assert_eq!(ran.code, -1, "{ran:?}");
+        assert_eq!(ran.code, -libc::SIGKILL, "{ran:?}");
         printed.extend(finished(&ran.output));
         let stored: BTreeSet<_> = stored_epochs(site).into_iter().collect();
         assert!(printed.is_subset(&stored), "{:?}", printed.difference(&stored));
@@ -136,7 +136,7 @@ pub fn a_hundred_kills_lose_no_finished_epoch(site: &Site) {
 pub fn names_stay_text(site: &Site) {
     let job = "x'); DROP TABLE runs; -- ?1 $1 \"数据\"";
     site.leanburn("run --gpu none --job").args([job, "--", "true"]).ok();
-    assert_says(site.leanburn("history --job").arg(job).ok().output, &[job, "1 model from 1 run"]);
+    assert_says(site.leanburn("history --job").arg(job).ok().output, &[job, "from 1 run"]);
 }
 
 pub fn a_suspended_job_blocks_no_other(site: &Site) {

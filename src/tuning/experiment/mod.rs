@@ -298,6 +298,13 @@ impl Experiment {
         if self.is_guess { saving.in_doubt() } else { saving }
     }
 
+    /// The factor on a step's time to size windows by. A guess is not relied on to be quick, or its first window could
+    /// take much of the run.
+    pub fn time_factor(&self, point: Point) -> f64 {
+        let factor = self.effect_on_steps(point).log_time.exp();
+        if self.is_guess { factor.max(1.0) } else { factor }
+    }
+
     /// What a configuration does to the steps alone.
     pub fn effect_on_steps(&self, point: Point) -> Effect {
         self.surface.as_ref().map_or_else(Effect::default, |surface| surface.effect(point))

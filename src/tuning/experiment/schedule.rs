@@ -229,6 +229,9 @@ impl Experiment {
             Some(pair) if Some(pair[1]) == challenger && is_plain(design, pair[1], pair[0]) => {
                 return stage(Plan::Glance(pair, visit_windows));
             }
+            Some(pair) if self.is_guess && !pair[1].has_own_values() => {
+                return stage(Plan::Glance(pair, place.own_sizing.fewest_windows));
+            }
             Some(pair) => return stage(Plan::Block(pair.into(), visit_windows)),
             None if until_control > 0.0 => until_control,
             None => gap.max(steps / 4.0),

@@ -400,7 +400,7 @@ impl Profiler {
 
     /// Visits at two limits take the same steps, so the limit is left out of it.
     fn step_time_at(&self, point: Point) -> Option<Seconds> {
-        Some(self.step_time? * self.experiment.effect_on_steps(point.at_found()).log_time.exp())
+        Some(self.step_time? * self.experiment.time_factor(point.at_found()))
     }
 
     fn sizing(&self, point: Point) -> Option<Sizing> {

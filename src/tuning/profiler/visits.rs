@@ -197,7 +197,7 @@ impl Profiler {
         if steps > 0.0 {
             let time: Seconds = clean().map(|window| window.usage.time).sum();
             let latest =
-                time * ((-self.experiment.effect_on_steps(plan.point).log_time).exp() / steps);
+                time * (1.0 / (self.experiment.time_factor(plan.point) * steps));
             // Smoothed, so that a window's length does not follow the noise of the last one.
             self.step_time = Some(
                 self.step_time
