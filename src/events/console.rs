@@ -111,7 +111,8 @@ impl Console {
 fn describe_run(event: &Event) -> String {
     let text = |field| event.get(field).map(ToString::to_string).unwrap_or_default();
     let number = |field| event.get(field).and_then(Value::as_f64);
-    let mut line = format!("run {}: batch {}", text("run"), text("batch_size"));
+    let size = event.get("batch_size").map_or("size unknown".into(), ToString::to_string);
+    let mut line = format!("run {}: batch {size}", text("run"));
     if let Some(size) = number("micro_batch_size") {
         line += &format!(" in micro-batches of {size}");
     }

@@ -9,12 +9,14 @@ use crate::tuning::savings::findings::Findings;
 use crate::types::framework::{Precision, Trainer};
 use crate::types::setting::Choice;
 use crate::types::text::amounts;
-use crate::types::units::Usage;
+use crate::types::units::{Seconds, Usage};
 use crate::types::warning::WarningKind;
 
 const MOST_PIECES: usize = 3;
 /// Nothing is advised that could save less than this share of a run.
 const LEAST_SHARE: f64 = 0.03;
+/// Nor are pauses that take less than this in all, however short the run.
+const LEAST_PAUSES: Seconds = Seconds(0.5);
 
 #[derive(Serialize)]
 pub struct Advice {
@@ -73,7 +75,7 @@ fn loader(run: &Breakdown) -> Option<Advice> {
         "Give the loader more workers{}, or read from faster storage",
         recipe::arguments(run.run).workers
     );
-    Some(pause(run, "loader", run.data_wait?, "The loop waited for its loader", &remedy))
+    pause(run, "loader", run.data_wait?, "The loop waited for its loader", &remedy)
 }
 
 fn checkpoints(run: &Breakdown) -> Option<Advice> {
@@ -81,7 +83,7 @@ fn checkpoints(run: &Breakdown) -> Option<Advice> {
         "Save less often{}, in the background, or to a faster disk",
         recipe::arguments(run.run).saving
     );
-    Some(pause(run, "checkpoints", run.checkpoints, "Checkpoints held the training up", remedy))
+    pause(run, "checkpoints", run.checkpoints, "Checkpoints held the training up", remedy)
 }
 
 fn evaluation(run: &Breakdown) -> Option<Advice> {
@@ -93,17 +95,23 @@ fn evaluation(run: &Breakdown) -> Option<Advice> {
         "Evaluate less often{}, or on fewer samples",
         recipe::arguments(run.run).evaluation
     );
-    Some(pause(run, "evaluation", run.evaluation, cause, &remedy))
+    pause(run, "evaluation", run.evaluation, cause, &remedy)
 }
 
-fn pause(run: &Breakdown, kind: &'static str, usage: Usage, cause: &str, remedy: &str) -> Advice {
+fn pause(
+    run: &Breakdown,
+    kind: &'static str,
+    usage: Usage,
+    cause: &str,
+    remedy: &str,
+) -> Option<Advice> {
     let (share, [energy, time]) = (run.share(usage), amounts(Some(usage)));
     let energy = usage.energy.map_or(String::new(), |_| format!(" and {energy}"));
     let text = format!(
         "{cause} for {:.0}% of the run. {remedy}, to save at most {time}{energy}.",
         100.0 * share
     );
-    Advice { kind, text, most_saved: Some(share) }
+    (usage.time >= LEAST_PAUSES).then_some(Advice { kind, text, most_saved: Some(share) })
 }
 
 fn precision(run: &Breakdown) -> Option<Advice> {

@@ -283,7 +283,7 @@ fn the_limit_is_back_while_the_job_is_suspended() {
 #[test]
 fn a_script_is_charged_only_for_the_gpus_that_it_uses() {
     // In a container the script is listed under another id, and so only empty cards are surely not its own.
-    for_each([("os.getpid()", 1.0), ("4000000", 0.0)], |(id, strangers)| {
+    for_each([("os.getpid()", 1.0), ("1", 0.0)], |(id, strangers)| {
         let machine = Machine::new(4).with(2, "DEMAND", 100.0).with(0, "STRANGERS", strangers);
         let source = format!(
             "import os; print({id}, file=open('processes-2', 'w'), flush=True)\nexec(open({TOY:?}).read())"

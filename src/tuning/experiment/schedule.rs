@@ -4,7 +4,8 @@ use rand::RngExt;
 
 use super::constants::{
     BELIEVED, BOUND_SDS, CHAIN_SDS, EXPLORING_WINDOWS, GAINS_AT_RISK, LEAST_SHIFT, LOSS_BUDGET,
-    MOST_UNCONFIRMED, PRICE_AT_RISK, RISK_SDS, SURVEY_SHARE, SURVEY_WINDOWS, UNSEEN_SLOWDOWN,
+    MOST_UNCONFIRMED, PRICE_AT_RISK, REFUTING_SDS, RISK_SDS, SURVEY_SHARE, SURVEY_WINDOWS,
+    UNSEEN_SLOWDOWN,
 };
 use super::design::{self, Design, Outlook};
 use super::space::Point;
@@ -18,6 +19,8 @@ use crate::types::units::Seconds;
 const CHECK_PERIOD: Seconds = Seconds(5.0);
 /// A run is planned as if it had at least this many visits.
 const SHORTEST_RUN: f64 = 30.0;
+/// A brief window has this share of the usual length.
+const BRIEF_SHARE: f64 = 0.3;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Task {
@@ -31,6 +34,8 @@ pub struct Visit {
     pub point: Point,
     pub block: u64,
     pub windows: usize,
+    /// Of each window, as a share of the usual.
+    pub length: f64,
 }
 
 /// Where the loop is.
@@ -76,6 +81,8 @@ enum Plan {
     Block(Vec<Point>, usize),
     /// The same, where a single window serves for the second point.
     Glance([Point; 2], usize),
+    /// A part of one window at each point, which is enough to confirm a large gain.
+    Brief([Point; 2]),
     /// One more visit in the block that has just ended.
     Chain(Point, usize),
     Rest(Option<f64>),
@@ -103,8 +110,12 @@ impl Experiment {
                         .filter(|visit| visit.point == pair[1])
                         .for_each(|visit| visit.windows = 1);
                 }
+                Plan::Brief(pair) => {
+                    self.begin_block(pair.into(), 1);
+                    self.queue.iter_mut().for_each(|visit| visit.length = BRIEF_SHARE);
+                }
                 Plan::Chain(point, windows) => {
-                    self.queue.push_back(Visit { point, block: self.blocks, windows })
+                    self.queue.push_back(Visit { point, block: self.blocks, windows, length: 1.0 })
                 }
                 Plan::Rest(steps) => rest = steps.map(|steps| (steps as usize).max(1)),
             }
@@ -230,7 +241,14 @@ impl Experiment {
                 return stage(Plan::Glance(pair, visit_windows));
             }
             Some(pair) if self.is_guess && !pair[1].has_own_values() => {
-                return stage(Plan::Glance(pair, place.own_sizing.fewest_windows));
+                let noise = surface.noise.at(BRIEF_SHARE * place.own_sizing.profiled(1)).0.sqrt();
+                let is_clear = pair[1].limit == 0
+                    && -surface.effect(pair[1]).log_time > 2.0 * REFUTING_SDS * noise;
+                return stage(if is_clear {
+                    Plan::Brief(pair)
+                } else {
+                    Plan::Glance(pair, visit_windows)
+                });
             }
             Some(pair) => return stage(Plan::Block(pair.into(), visit_windows)),
             None if until_control > 0.0 => until_control,
@@ -281,6 +299,7 @@ impl Experiment {
             point,
             block: self.blocks,
             windows,
+            length: 1.0,
         }));
     }
 

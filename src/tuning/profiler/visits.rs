@@ -146,9 +146,15 @@ impl Profiler {
         let wanted = match self.sizing_for(step_time)? {
             Sizing { counts, is_fixed: true, .. } => counts,
             Sizing { counts, .. } => Counts {
-                warmup: if is_warm || is_settled { 0 } else { counts.warmup },
-                profile: ((counts.profile as f64 * self.experiment.random.random_range(LENGTHS))
-                    .round() as usize)
+                warmup: if is_warm || is_settled {
+                    0
+                } else {
+                    (counts.warmup as f64 * plan.length).ceil() as usize
+                },
+                profile: ((counts.profile as f64
+                    * plan.length
+                    * self.experiment.random.random_range(LENGTHS))
+                .round() as usize)
                     .max(1),
             },
         };
@@ -196,8 +202,7 @@ impl Profiler {
         let steps: f64 = clean().map(|window| window.profile_steps as f64).sum();
         if steps > 0.0 {
             let time: Seconds = clean().map(|window| window.usage.time).sum();
-            let latest =
-                time * (1.0 / (self.experiment.time_factor(plan.point) * steps));
+            let latest = time * (1.0 / (self.experiment.time_factor(plan.point) * steps));
             // Smoothed, so that a window's length does not follow the noise of the last one.
             self.step_time = Some(
                 self.step_time
