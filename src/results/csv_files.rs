@@ -193,15 +193,19 @@ fn tally(table: &ResultFile, file: &File) -> io::Result<Option<Tally>> {
 }
 
 /// Replaces a file's contents. If the file holds anything that the history does not, it is kept under another name. A
-/// row that only lacks the columns of a later release holds nothing more.
+/// row that only lacks the columns of a later release holds nothing more, and `kind` follows from the others.
 fn rewrite(path: &Path, file: &mut File, new: &[u8]) -> io::Result<()> {
     let old = fs::read(path)?;
     let header = old.split(|&byte| byte == b'\n').next().unwrap_or_default();
     let columns = header.split(|&byte| byte == b',').count();
+    let kind = header.split(|&byte| byte == b',').position(|name| name == b"kind");
     let rows = |bytes, columns| {
         let reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(bytes);
         let rows = reader.into_byte_records().flatten();
-        rows.map(move |row| row.iter().take(columns).map(<[u8]>::to_vec).collect::<Vec<_>>())
+        rows.map(move |row| {
+            let cells = row.iter().take(columns).enumerate().filter(|cell| Some(cell.0) != kind);
+            Vec::from_iter(cells.map(|cell| cell.1.to_vec()))
+        })
     };
     let new_rows: HashSet<_> = rows(new, columns).collect();
     if !rows(&old[..], usize::MAX).all(|row| new_rows.contains(&row)) {

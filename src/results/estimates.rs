@@ -1,4 +1,5 @@
-//! `estimates.csv`: what one model would take at each batch size and limit that has been measured.
+//! `estimates.csv`: what one model would take at each batch size and limit that has been measured. A size that has
+//! trained and given no usable model has a row with no estimate.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -8,9 +9,11 @@ use crate::tuning::savings::findings::Findings;
 use crate::tuning::savings::per_model::RunVariance;
 use crate::tuning::savings::summary::Recipe;
 use crate::types::event::Event;
+use crate::types::setting::Values;
+use crate::types::tables::cost_unit;
 use crate::types::units::Usage;
 
-const COLUMNS: [&str; 20] = [
+const COLUMNS: [&str; 21] = [
     "hardware",
     "target",
     "batch_size",
@@ -31,6 +34,7 @@ const COLUMNS: [&str; 20] = [
     "cost_high",
     "energy_source",
     "micro_batch_size",
+    "cost_unit",
 ];
 
 pub fn path(folder: &Path) -> PathBuf {
@@ -40,16 +44,22 @@ pub fn path(folder: &Path) -> PathBuf {
 pub fn csv(all: &[Findings]) -> io::Result<Vec<u8>> {
     let rows = all.iter().flat_map(|findings| {
         let variance = RunVariance::of(&findings.runs);
-        findings.recipes().into_iter().filter_map(move |one| row(findings, &one, &variance))
+        let mut recipes = findings.recipes();
+        for run in findings.runs.iter().filter(|run| !run.is_probe && run.epochs > 0) {
+            if recipes.iter().all(|one| one.batch_size != run.batch_size) {
+                let (batch_size, values) = (run.batch_size, Values::default());
+                recipes.push(Recipe { batch_size, limit: None, values, per_model: None });
+            }
+        }
+        recipes.into_iter().map(move |one| row(findings, &one, &variance))
     });
     tables::csv(&COLUMNS, true, rows)
 }
 
-fn row(findings: &Findings, one: &Recipe, variance: &RunVariance) -> Option<Event> {
+fn row(findings: &Findings, one: &Recipe, variance: &RunVariance) -> Event {
     let (summary, latest) = (&findings.summary, findings.latest());
-
     let models = || {
-        findings.runs.iter().filter(|run| run.batch_size == one.batch_size && run.gave_a_model())
+        findings.runs.iter().filter(|run| run.batch_size == one.batch_size && run.kind() == "model")
     };
     let mut row = Event::new("estimate")
         .with("hardware", latest.series.hardware.as_str())
@@ -63,7 +73,8 @@ fn row(findings: &Findings, one: &Recipe, variance: &RunVariance) -> Option<Even
         .with("models", models().count())
         .with_known("final_metric", summary.final_metrics.get(&one.batch_size).map(|one| one.0))
         .with("energy_source", summary.source.name());
-    let (usage, [of_time, of_energy]) = (one.per_model?, findings.half_widths(one, variance));
+    let Some(usage) = one.per_model else { return row };
+    let [of_time, of_energy] = findings.half_widths(one, variance);
     for (end, side) in [("", 0.0), ("_low", -1.0), ("_high", 1.0)] {
         let energy = usage.energy.map(|energy| energy * (side * of_energy).exp());
         let usage = Usage { time: usage.time * (side * of_time).exp(), energy };
@@ -72,5 +83,5 @@ fn row(findings: &Findings, one: &Recipe, variance: &RunVariance) -> Option<Even
             .with_known(&format!("energy{end}_j"), energy.map(|energy| energy.0))
             .with_known(&format!("cost{end}"), findings.cost_model.of(usage));
     }
-    Some(row)
+    row.with("cost_unit", cost_unit(latest.top_power))
 }

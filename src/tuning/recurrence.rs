@@ -224,9 +224,7 @@ impl Recurrence {
             _ if run.warnings.contains(WarningKind::NoSteps) => {
                 Conclusion::Continue { keeps_model: false }
             }
-            (Exit::Returned, _) if run.gave_a_model() && run.is_short_of_tolerance() => {
-                Conclusion::Continue { keeps_model: false }
-            }
+            (Exit::Returned, _) if run.is_rejected() => Conclusion::Continue { keeps_model: false },
             (Exit::Returned, _) if run.gave_a_model() && self.setup.job.policy == Policy::Sweep => {
                 let cost = run.cost.unwrap_or(f64::MAX);
                 let keeps_model = self.cheapest.is_none_or(|cheapest| cost < cheapest);

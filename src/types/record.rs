@@ -491,6 +491,24 @@ impl RunRecord {
         has_ended_well && !self.is_probe && !self.is_untrained()
     }
 
+    /// Whether its model has ended below the tolerance, and so was not kept.
+    pub fn is_rejected(&self) -> bool {
+        self.gave_a_model() && self.is_short_of_tolerance()
+    }
+
+    /// What the run is, for a reader of the results.
+    pub fn kind(&self) -> &'static str {
+        match self.outcome {
+            _ if self.is_probe => "probe",
+            _ if self.is_untrained() => "untrained",
+            _ if self.is_rejected() => "rejected",
+            _ if self.gave_a_model() => "model",
+            Some(Outcome::StoppedEarly) => "stopped",
+            Some(_) => "unfinished",
+            None => "training",
+        }
+    }
+
     /// Whether its command ended well with no training step, as for `--help` or an evaluation alone.
     pub fn is_untrained(&self) -> bool {
         self.warnings.contains(WarningKind::Untrained)

@@ -6,7 +6,7 @@ use super::column::{Column, Field, Form, field};
 use super::event::{Event, names};
 use super::record::{EpochRecord, LogRecord, Profile, RunRecord, Series, WindowRecord};
 use super::setting::{MICRO_BATCH_SIZE, Values};
-use super::units::Usage;
+use super::units::{Usage, Watts};
 
 pub trait Table: Sized + 'static {
     const NAME: &'static str;
@@ -73,7 +73,10 @@ fn others_among<R: 'static>(
     .since(3)
 }
 
-const KINDS: [&str; 2] = ["training", "probe"];
+/// With no top power, there is no meter, and the cost is time alone.
+pub fn cost_unit(top_power: Option<Watts>) -> &'static str {
+    if top_power.is_some() { "J" } else { "s" }
+}
 
 table!(
     RunRecord,
@@ -103,8 +106,8 @@ table!(
         field!("recurrence", recurrence),
         Column::<Self>::derived(
             "kind",
-            |run, _| Some(KINDS[usize::from(run.is_probe)].into()),
-            |run, kind: String| run.is_probe = kind.eq_ignore_ascii_case(KINDS[1]),
+            |run, _| Some(run.kind().into()),
+            |run, kind: String| run.is_probe = kind.eq_ignore_ascii_case("probe"),
         )
         .shown_only(),
         field!("started_at", started_at),
@@ -177,6 +180,13 @@ table!(
         field!("task", task).result().since(4),
         field!("generation_time_s", time of in_generation).result().since(4),
         field!("generation_energy_j", energy of in_generation).result().since(4),
+        Column::<Self>::derived(
+            "cost_unit",
+            |run, _| run.cost.map(|_| cost_unit(run.top_power).into()),
+            |_, _: String| {},
+        )
+        .shown_only()
+        .result(),
         field!("logged", logged).stored_only().since(3),
     ]
 );

@@ -46,7 +46,7 @@ fn probes_wait_until_the_datasets_length_is_known() {
     for _ in 0..2 {
         train_to_target(&mut tuner, |_| 10).unwrap();
     }
-    assert_eq!(column(&table(&results, "runs"), "kind")[..2], ["training", "probe"]);
+    assert_eq!(column(&table(&results, "runs"), "kind")[..2], ["model", "probe"]);
 }
 
 #[test]

@@ -33,7 +33,10 @@ fn assert_opens_whole(site: &Site, exported: &Path) {
         let (then, now) = (parse_csv(&then), site.table(name));
         assert_eq!(then.len(), now.len());
         for (then, now) in then.iter().zip(now) {
-            then.0.iter().for_each(|(column, cell)| assert_eq!(now.text(column), cell, "{column}"));
+            // `kind` has come to say what a `training` has given.
+            let stored =
+                then.0.iter().filter(|(column, cell)| *column != "kind" || *cell == "probe");
+            stored.for_each(|(column, cell)| assert_eq!(now.text(column), cell, "{column}"));
         }
     }
     assert_says(site.leanburn("history").ok().output, &["Next, by the leanburn policy"]);

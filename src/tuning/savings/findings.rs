@@ -121,7 +121,7 @@ impl<'a> Findings<'a> {
         self.summary.spent.energy.is_some_and(|energy| energy.0 > 0.0)
     }
 
-    /// One model at each size that has given one, and at each limit known there.
+    /// One model at each size whose latest was not rejected, and at each limit known there.
     pub fn recipes(&self) -> Vec<Recipe> {
         let overhead = per_model::overhead(&self.runs);
         let like = self.runs.iter().rfind(|run| run.gave_a_model()).unwrap_or(self.latest());
@@ -148,7 +148,13 @@ impl<'a> Findings<'a> {
             };
             Some(limits.into_iter().filter_map(at_limit).collect::<Vec<_>>())
         };
-        let mut all: Vec<_> = self.curves.iter().filter_map(at_size).flatten().collect();
+        let is_usable = |(size, _): &(&usize, &LimitCurve)| {
+            let latest =
+                self.runs.iter().rfind(|run| run.batch_size == **size && run.gave_a_model());
+            **size == self.summary.tuned.batch_size || !latest.is_some_and(RunRecord::is_rejected)
+        };
+        let mut all: Vec<_> =
+            self.curves.iter().filter(is_usable).filter_map(at_size).flatten().collect();
         let untuned = &self.summary.untuned;
         let is_missing = !untuned.values.is_empty()
             && untuned.per_model.is_some()
