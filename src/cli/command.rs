@@ -69,6 +69,7 @@ enum Command {
 
 /// Runs the `leanburn` command with this process's arguments.
 pub fn main() -> ExitCode {
+    crate::types::flag_names::take_flags();
     let mut words: Vec<OsString> = std::env::args_os().collect();
     let mut sorted = submit::Sorted::default();
     if words.get(1).is_some_and(|word| word == "submit") {

@@ -192,6 +192,7 @@ impl Flags {
     ///
     /// As [`Tuner::open`].
     pub fn open(&self, job: Job) -> Result<Tuner> {
+        crate::types::flag_names::take_flags();
         self.open_as_is(self.apply(job)?)
     }
 

@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime};
 use crate::lock::lock;
 use crate::types::error::panic_text;
 use crate::types::event::{Event, names};
+use crate::types::flag_names::for_user;
 use crate::types::warning::{Warning, WarningKind};
 
 /// A user's handler that is this many events behind misses the next ones.
@@ -120,7 +121,7 @@ impl Events {
             self.emit(
                 Event::new(names::WARNING)
                     .with("kind", kind.name())
-                    .with("message", warning.message),
+                    .with("message", for_user(warning.message)),
             );
         }
     }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::flag_names::for_user;
+
 /// Any error. A training closure returns this, so `?` works on whatever it calls.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -93,7 +95,7 @@ impl Error {
     }
 
     fn new(kind: Kind, message: impl Into<String>) -> Error {
-        Error { kind, message: message.into(), cause: None }
+        Error { kind, message: for_user(message.into()), cause: None }
     }
 }
 

@@ -351,9 +351,7 @@ impl Job {
         }
         let Some(sizes) = &self.batch_sizes else {
             return refuse_if(self.start.is_none(), || {
-                "the job has no batch size. Give the one that you train with: `Job::start_at` or \
-                 --batch-size."
-                    .into()
+                "the job has no batch size. Give the one that you train with: --batch-size.".into()
             });
         };
         refuse_if(sizes.is_empty(), || {

@@ -4,6 +4,7 @@ pub mod budget;
 pub mod column;
 pub mod error;
 pub mod event;
+pub mod flag_names;
 pub mod framework;
 pub mod goal;
 pub mod job;

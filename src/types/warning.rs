@@ -249,7 +249,7 @@ impl From<Notice> for Warning {
                 WarningKind::WrongDirection,
                 format!(
                     "the first metric, {}, is over twice the target, so the run has ended. If it \
-                     is a loss, give --lower-is-better or `Target::at_most`.",
+                     is a loss, give --lower-is-better.",
                     figure(metric, 4)
                 ),
             ),
@@ -257,7 +257,7 @@ impl From<Notice> for Warning {
                 WarningKind::DefaultCap,
                 format!(
                     "the run was ended after {epochs} epochs, which is the default maximum. Give \
-                     --max-epochs or `Job::max_epochs` the number that you want."
+                     --max-epochs the number that you want."
                 ),
             ),
             Notice::FrequentReports => Warning::new(
@@ -292,8 +292,8 @@ impl From<Notice> for Warning {
             ),
             Notice::ResumedByScript => Warning::new(
                 WarningKind::ResumedByScript,
-                "the metric starts where the interrupted run left off, so the training seems to go \
-                 on from a checkpoint. Its epochs will not guide the choice of a batch size.",
+                "the training seems to go on from a checkpoint of its own. Its epochs will not \
+                 count as a whole model, or guide the choice of a batch size.",
             ),
             Notice::SecondLoader => Warning::new(
                 WarningKind::SecondLoader,

@@ -256,7 +256,9 @@ fn a_vulkan_device_finds_its_card_by_its_address_or_else_asks_for_one() {
         );
         match found {
             Some(_) => assert_eq!(warnings, ""),
-            None => assert_says(warnings, &["only time is measured", "for certain", "`--gpu`"]),
+            None => {
+                assert_says(warnings, &["only time is measured", "for certain", "`Tuner::gpu`"])
+            }
         }
     });
 }

@@ -219,7 +219,7 @@ fn a_metric_that_runs_the_wrong_way_keeps_the_starting_size() {
     let mut tuner = open(&results, job());
     let heard = Heard::from(&tuner);
     assert!(train(&mut tuner, 4, |_, share| 1.0 - share).iter().all(|model| model.0 == 16));
-    assert_says(heard.warnings().concat(), &["--lower-is-better"]);
+    assert_says(heard.warnings().concat(), &["Give Job::lower_is_better"]);
 }
 
 #[test]
