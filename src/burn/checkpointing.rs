@@ -82,7 +82,7 @@ impl<'run> Checkpointing<'run> {
                 return gradients(model, self.own);
             }
             let (found, loss) = gradients(&copy, Strategy::Disabled)?;
-            if !sameness::is_finite(&copy, &found, &loss)? {
+            if !sameness::is_finite(&copy, &found)? {
                 return gradients(model, self.own);
             }
             // A clone shares the running statistics, so this gives the model those of the copy.

@@ -12,12 +12,14 @@ use ::burn::train::metric::{Metric, MetricAttributes};
 
 use crate::Run;
 use crate::tuner::batches::{Batches, Opened};
+use crate::tuner::driver::Driver;
 use crate::tuner::handle::Handle;
+use crate::types::refusal::Refusal;
 use crate::types::setting::MICRO_BATCH_SIZE;
 
 /// Wraps a `SupervisedTraining`'s training loader. Each pass over it is an epoch of `run`.
 ///
-/// With several devices, build the loader with `run.batch_size() / devices`. The windows follow the
+/// On one device, `TunedTraining` is simpler and tunes more. With several, build the loader with `run.batch_size() / devices`. The windows follow the
 /// first device's share, and cover all of them. With `grads_accumulation`, divide by that too. The Learner
 /// fixes its parts when it starts, so their size is not tuned.
 pub fn tuned_loader<Batch: 'static>(
@@ -41,10 +43,11 @@ impl<Batch: 'static> TunedLoader<Batch> {
 
 impl<Batch: 'static> DataLoader<Batch> for TunedLoader<Batch> {
     fn iter<'a>(&'a self) -> Box<dyn DataLoaderIterator<Batch> + 'a> {
+        self.run.with(check_for_report);
         // Past the run's end, the Learner trains on unmeasured.
-        let Some(Ok(Some(_))) = self.run.with(|run| run.next_epoch()) else {
+        if let None | Some(Ok(None)) = self.run.with(|run| run.next_epoch()) {
             return self.inner.iter();
-        };
+        }
         let items = self.inner.num_items();
         let devices = (self.all_items / items.max(1)).max(1);
         let (mut iter, step_items) = (self.inner.iter(), (self.run.batch_size / devices).max(1));
@@ -53,8 +56,14 @@ impl<Batch: 'static> DataLoader<Batch> for TunedLoader<Batch> {
         let part = iter.progress().items_processed.max(1);
         let parts =
             if step_items.is_multiple_of(part) && part < items { step_items / part } else { 1 };
-        let cause = "burn's Learner fixes its micro-batches when it starts. Use your own loop with `accumulate`.";
-        self.run.with(|driver| driver.keep(MICRO_BATCH_SIZE, cause, 0));
+        let cause =
+            "`tuned_loader` cannot change the Learner's micro-batches. Use `TunedTraining`.";
+        self.run.with(|driver| {
+            driver.keep(MICRO_BATCH_SIZE, cause, 0);
+            if part < items {
+                check_size(driver, part, step_items);
+            }
+        });
         let opened = Opened {
             iter: Share { iter, first, devices },
             steps: Some(items.div_ceil(step_items)),
@@ -78,6 +87,34 @@ impl<Batch: 'static> DataLoader<Batch> for TunedLoader<Batch> {
         let share = self.inner.slice(start, end);
         if start == 0 && end > 0 { self.around(share) } else { share }
     }
+}
+
+/// An epoch that is still open when the next begins has not met `TunedStopping`.
+fn check_for_report(driver: &mut Driver) {
+    let has_target = driver.job().target.is_some();
+    let text = "the job has a target, and the Learner's epoch has ended with no `TunedStopping`. A later call of \
+                `early_stopping` replaces an earlier one, so join yours to it with `TunedStopping::or`.";
+    driver.tell(|run, _| {
+        if has_target && run.has_open_epoch() {
+            run.refuse(Refusal::SetUp(text.into()));
+        }
+    });
+}
+
+/// Batches of `part` that do not fill a device's `step` are taken to be accumulated. That is not believed if they have
+/// the same size as in a run at another batch size.
+fn check_size(driver: &mut Driver, part: usize, step: usize) {
+    let Some((size, start)) = driver.record().map(|run| (run.batch_size, run.start_size)) else {
+        return;
+    };
+    let others = driver.runs().iter().rev().filter(|run| run.batch_size != size);
+    let other_part = others.filter_map(|run| run.local_batch_size).next();
+    let is_kept = other_part.unwrap_or(start * step / size) == part;
+    let is_explained = part == step || size == start || driver.job().micro_batch_size == Some(part);
+    driver.tell(|run, _| match is_kept && !is_explained {
+        true => run.refuse(Refusal::SizeIgnored(size)),
+        false => run.describe(None, None, Some(part)),
+    });
 }
 
 /// One device's batches.
@@ -167,6 +204,7 @@ impl EarlyStoppingStrategy for TunedStopping {
     fn should_stop(&mut self, epoch: usize, store: &EventStoreClient) -> bool {
         let metric = store.find_metric(&self.metric, epoch, Aggregate::Mean, &Split::Valid);
         let is_over = self.run.with(|run| {
+            run.tell(|run, actions| run.note_epoch_number(epoch, actions));
             run.end_epoch(metric.map(|metric| metric * self.scale)).is_err()
                 || run.record().is_none_or(|record| record.outcome.is_some())
         });

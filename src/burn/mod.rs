@@ -4,7 +4,7 @@
 //! [`Epoch::batches`](crate::Epoch::batches) takes a reference to a `DataLoader`. Build the loader
 //! with [`Run::batch_size`](crate::Run::batch_size): a loader does not tell its own.
 //!
-//! The feature `train` adds what burn's `SupervisedTraining` needs, as the example `learner` shows.
+//! The feature `train` adds `TunedTraining`, which sets up burn's `SupervisedTraining`, as the example `learner` shows.
 //! The features `cuda` and `vulkan` add a GPU backend, and `devices` to find its devices.
 
 #[cfg(any(feature = "cuda", feature = "vulkan"))]
@@ -18,6 +18,10 @@ mod learner;
 mod metrics;
 mod parts;
 mod sameness;
+#[cfg(feature = "train")]
+mod strategy;
+#[cfg(feature = "train")]
+mod training;
 
 use std::sync::Arc;
 
@@ -31,6 +35,7 @@ pub use self::parts::accumulate;
 pub use self::{
     learner::{TunedStopping, tuned_loader},
     metrics::EnergyMetric,
+    training::TunedTraining,
 };
 use crate::BatchSource;
 use crate::tuner::batches::Opened;

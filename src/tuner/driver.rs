@@ -248,15 +248,18 @@ impl Driver {
         self.machine.record()
     }
 
+    /// The series' runs so far, with the current one.
+    #[cfg(feature = "train")]
+    pub fn runs(&self) -> &[RunRecord] {
+        self.journal.runs()
+    }
+
     pub fn device(&self) -> DeviceState {
         self.monitor.state()
     }
 
     /// Tells the current training something, and carries out what follows from it.
-    pub(super) fn tell<T>(
-        &mut self,
-        tell: impl FnOnce(&mut Training, &mut Actions) -> T,
-    ) -> Option<T> {
+    pub fn tell<T>(&mut self, tell: impl FnOnce(&mut Training, &mut Actions) -> T) -> Option<T> {
         let answer = self.machine.training(tell);
         self.carry_out();
         answer

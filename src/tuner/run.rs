@@ -22,7 +22,7 @@ pub struct Run {
     pub(super) handle: Handle,
     job: Job,
     /// The micro-batch sizes by level, from their first use on.
-    pub(super) micro_batch_sizes: OnceLock<Vec<usize>>,
+    pub(super) micro_batch_sizes: OnceLock<(usize, Vec<usize>)>,
     /// What `burn::accumulate` has learnt of the model.
     #[cfg(feature = "burn")]
     pub(crate) checks: std::sync::Mutex<SplitChecks>,
@@ -37,11 +37,22 @@ pub struct Run {
 pub struct SplitChecks {
     pub has_seen_layers: bool,
     /// The kinds of step whose gradients have been compared.
-    pub compared: std::collections::BTreeSet<[bool; 4]>,
+    pub compared: std::collections::BTreeSet<StepKind>,
     /// The steps that have been taken at another size than the user's.
     pub steps: u64,
     /// The largest size that has run, and the host's memory that each of its samples took, in bytes.
     pub largest: (usize, u64),
+    /// The largest part that is taken, once memory has run out at the user's size.
+    pub most: Option<usize>,
+}
+
+/// What a step has in common with those that one comparison vouches for.
+#[cfg(feature = "burn")]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct StepKind {
+    pub size: usize,
+    pub has_empty_sample: bool,
+    pub is_uneven: bool,
 }
 
 /// One pass over the data. It ends at [`report`](Epoch::report), or else when the next one is asked
@@ -227,6 +238,20 @@ impl Run {
 
     pub(crate) fn handle(&self) -> Handle {
         self.handle.clone()
+    }
+
+    /// The same run, for a framework that keeps it beyond the closure's borrow.
+    #[cfg(feature = "train")]
+    pub(crate) fn share(&self) -> Run {
+        Run {
+            handle: self.handle(),
+            job: self.job.clone(),
+            micro_batch_sizes: OnceLock::new(),
+            checks: Default::default(),
+            folder: self.folder.clone(),
+            events: self.events(),
+            ..*self
+        }
     }
 
     pub(super) fn new(driver: Driver, record: &RunRecord, folder: PathBuf) -> Run {

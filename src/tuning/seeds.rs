@@ -16,6 +16,8 @@ pub enum Purpose {
     Windows = 5,
     #[cfg(feature = "burn")]
     Checks = 6,
+    #[cfg(feature = "train")]
+    Shuffle = 7,
 }
 
 /// The `index`th stream that `seed` gives for `purpose`.

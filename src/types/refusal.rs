@@ -16,6 +16,10 @@ pub enum Refusal {
     },
     /// The job has a target, and a whole run reported no metric.
     NoMetric,
+    /// The loader has kept another size than this one, which is the run's.
+    SizeIgnored(usize),
+    /// The loop is set up so that its results would be wrong. The text has the cause and the remedy.
+    SetUp(String),
     /// With the recurrence's runs.
     NoSizeLeft {
         target: Option<Target>,
@@ -61,6 +65,11 @@ impl From<Refusal> for Error {
                 "batch size {batch_size} is above the dataset's {samples} samples. Use batch sizes \
                  of {samples} or less, or a larger dataset."
             )),
+            Refusal::SizeIgnored(size) => Error::input(format!(
+                "the run has batch size {size}, and its loader has kept the size of other runs. Build the loader \
+                 with `run.batch_size()`. If you accumulate batches of a fixed size, give that as `Job::micro_batch_size`."
+            )),
+            Refusal::SetUp(text) => Error::input(text),
             Refusal::NoMetric => Error::input(
                 "the job has a target, but a whole run reported no metric. Call \
                  `epoch.report(metric)` after validating, or leave the target out.",

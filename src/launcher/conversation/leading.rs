@@ -103,9 +103,8 @@ impl Conversation<'_> {
             }
             (Request::MicroBatchSize { own, batch }, steps) => {
                 self.steps = steps;
-                let mut sizes =
-                    micro_batch_size::declaration(own.get() as usize, batch.get() as usize);
-                sizes.values.retain(|size| size.place >= Some(0.0));
+                let sizes =
+                    micro_batch_size::declaration_from(own.get() as usize, batch.get() as usize);
                 self.active(|driver| driver.declare(sizes));
                 return Ok(json!({}));
             }

@@ -34,6 +34,13 @@ pub fn declaration(own: usize, batch: usize) -> Declaration {
     }
 }
 
+/// The same with no size below the user's, for a split that leanburn makes itself.
+pub fn declaration_from(own: usize, batch: usize) -> Declaration {
+    let mut sizes = declaration(own, batch);
+    sizes.values.retain(|size| size.place >= Some(0.0));
+    sizes
+}
+
 impl Driver {
     /// Declares it, if the job has one. It is the run's first setting.
     pub(in crate::tuner) fn declare_micro_batch_size(&mut self, ranks: usize) {
@@ -57,20 +64,31 @@ impl Run {
     /// batch size.
     pub fn micro_batch_size(&self) -> usize {
         match self.micro_batch_sizes() {
-            [] => self.batch_size(),
-            sizes => sizes[self.level(0).min(sizes.len() - 1)],
+            (_, sizes) if sizes.is_empty() => self.batch_size(),
+            (setting, sizes) => sizes[self.level(*setting).min(sizes.len() - 1)],
         }
     }
 
     pub(crate) fn own_micro_batch_size(&self) -> usize {
-        self.micro_batch_sizes().first().copied().unwrap_or(self.batch_size())
+        self.micro_batch_sizes().1.first().copied().unwrap_or(self.batch_size())
     }
 
-    /// The sizes by level, or none if the job has no micro-batch size.
-    fn micro_batch_sizes(&self) -> &[usize] {
+    /// Declares the sizes from `own` up, in place of any others.
+    #[cfg(feature = "burn")]
+    pub(crate) fn grow_micro_batches_from(&self, own: usize, settling_steps: usize) {
+        let sizes = Declaration { settling_steps, ..declaration_from(own, self.batch_size()) };
+        let setting =
+            self.handle.with(|driver| driver.machine.training(|run, _| run.declare(sizes)));
+        if let Some(setting) = setting.flatten().flatten() {
+            let _ = self.micro_batch_sizes.set((setting, around(own, self.batch_size())));
+        }
+    }
+
+    /// The setting's index and the sizes by level, or none if the job has no micro-batch size.
+    fn micro_batch_sizes(&self) -> &(usize, Vec<usize>) {
         let own = self.job().micro_batch_size;
         self.micro_batch_sizes
-            .get_or_init(|| own.map_or(Vec::new(), |own| around(own, self.batch_size())))
+            .get_or_init(|| (0, own.map_or(Vec::new(), |own| around(own, self.batch_size()))))
     }
 }
 

@@ -92,6 +92,13 @@ impl Run {
         self.handle.with(|driver| driver.keep(name, cause, self.steps_before_this()));
     }
 
+    /// Whether the setting may still change.
+    #[cfg(feature = "burn")]
+    pub(crate) fn tunes(&self, name: &str) -> bool {
+        let values = self.handle.with(|driver| driver.values()).unwrap_or_default();
+        values.iter().any(|one| one.name == name && one.is_tuned)
+    }
+
     /// Runs a check in the middle of a step. It counts as spent on tuning.
     #[cfg(feature = "burn")]
     pub(crate) fn check<T>(&self, check: impl FnOnce() -> T) -> T {

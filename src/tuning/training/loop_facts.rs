@@ -1,6 +1,7 @@
 //! What a training's loop tells of itself once the run has begun: its bounds, its sizes and its framework.
 
 use super::{Setup, Training};
+use crate::tuning::action::Actions;
 use crate::tuning::cost::CostModel;
 use crate::tuning::experiment::Experiment;
 use crate::tuning::policy::StopRule;
@@ -10,8 +11,9 @@ use crate::types::job::Job;
 use crate::types::reading::{DeviceState, Mark, Position};
 use crate::types::reason::Reason;
 use crate::types::record::{Outcome, Profile, RunRecord, Series};
+use crate::types::refusal::Refusal;
 use crate::types::units::Watts;
-use crate::types::warning::WarningKind;
+use crate::types::warning::{Notice, WarningKind};
 
 impl Training {
     /// The loop has no epochs, so their default maximum does not hold. `length` is the number of its
@@ -42,6 +44,18 @@ impl Training {
         if !self.job.has_goal() {
             (self.stopping.max_epochs, self.job.max_steps) = (usize::MAX, None);
             self.record.max_steps = None;
+        }
+    }
+
+    /// Ends the recurrence with an error, whatever the loop does next.
+    pub fn refuse(&mut self, refusal: Refusal) {
+        self.refusal.get_or_insert(refusal);
+    }
+
+    /// The loop calls the open epoch by this number. A later one than ours shows that it has loaded a checkpoint.
+    pub fn note_epoch_number(&mut self, number: usize, actions: &mut Actions) {
+        if number > self.record.epochs + 1 && self.record.is_from_scratch() {
+            self.set_apart(Notice::ResumedByScript, actions);
         }
     }
 

@@ -9,6 +9,7 @@ use crate::tuning::profiler::{Ahead, Span};
 use crate::tuning::windows::SHORTEST_EPOCH;
 use crate::types::reading::{DeviceState, Mark, Position, Reading};
 use crate::types::record::Outcome;
+use crate::types::refusal::Refusal;
 use crate::types::units::Seconds;
 use crate::types::warning::{Notice, WarningKind};
 
@@ -168,6 +169,12 @@ impl Training {
                 expected,
                 batch_size,
             }));
+            // Each worker of a loader may end with a short batch.
+            let gap = |size: usize| at.samples.div_ceil(size).abs_diff(at.step);
+            let has_kept_start = 4 * gap(self.record.start_size) < gap(batch_size);
+            if has_kept_start && self.record.epochs == 0 && self.job.micro_batch_size.is_none() {
+                self.refusal = Some(Refusal::SizeIgnored(batch_size));
+            }
         }
         // Where the source does not count its samples, this is right to within a batch.
         let is_new = |known: usize| known.abs_diff(at.samples) >= batch_size;
