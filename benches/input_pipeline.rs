@@ -4,9 +4,6 @@
 //! `JPEGS` names a folder of class folders to take the images from. Otherwise they are generated.
 //! `TORCH_PYTHON` names a Python with torchvision. Otherwise PyTorch is left out.
 
-#[path = "../examples/common/mod.rs"]
-mod examples;
-
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
@@ -18,10 +15,10 @@ use burn::data::dataloader::DataLoaderBuilder;
 use burn::data::dataloader::batcher::Batcher;
 use burn::data::dataset::{Dataset, DatasetError};
 use burn::prelude::*;
-use examples::feed::Feed;
-use examples::image_folder::{ImageFolder, NORMALISATION};
-use examples::images::{Batch, Key, Random, Sample, training_keys};
 use leanburn::{BoxError, Pipeline, Runner, Stages};
+use leanburn_vision::data::feed::Feed;
+use leanburn_vision::data::image_folder::{ImageFolder, NORMALISATION};
+use leanburn_vision::data::images::{Batch, Key, Random, Sample, training_keys};
 use rand::{RngExt, SeedableRng};
 
 const IMAGES: usize = 2048;
@@ -126,7 +123,7 @@ fn speed(folder: &Path, pipeline: &Pipeline<Feed>) -> Result<bool, BoxError> {
     let burns = builder.set_device(Device::flex()).build(theirs);
     let start_torch = |python| {
         let mut command = Command::new(python);
-        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/torch_loader.py")).arg(folder);
+        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../benches/torch_loader.py")).arg(folder);
         command
             .args([workers(), BATCH_SIZE].map(|number| number.to_string()))
             .stdin(Stdio::piped())

@@ -1,25 +1,24 @@
-//! Trains on ImageNet, or any folder of images laid out like it, under the tuner. The loop is in
-//! `common/training.rs`.
+//! Trains on ImageNet, or any folder of images laid out like it, under the tuner.
 //!
 //! ```sh
 //! cargo run --release --features cuda --example imagenet -- --data DIR --model resnet50
 //! ```
-
-mod common;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::{Parser, ValueEnum};
-use common::bad_input;
-use common::image_folder::{self, ImageFolder};
-use common::images::ImageSource;
-use common::network::{Architecture, ModelCard};
-use common::options::Options;
-use common::resnet::Stem;
-use common::training::{self, Recipe};
 use leanburn::BoxError;
+use leanburn_vision::data::image_folder::{self, ImageFolder};
+use leanburn_vision::data::images::ImageSource;
+use leanburn_vision::networks::network::{Architecture, ModelCard};
+use leanburn_vision::networks::resnet::Stem;
+use leanburn_vision::program;
+use leanburn_vision::program::bad_input;
+use leanburn_vision::trainer;
+use leanburn_vision::trainer::Options;
+use leanburn_vision::training::recipe::Recipe;
 
 /// Trains on a folder of images under the tuner. With a --target top-1 accuracy, from 0 to 1, it
 /// tunes the batch size as well as the power limit.
@@ -52,8 +51,12 @@ enum Model {
     Resnet50gn,
 }
 
+/// The system's allocator hands each large tensor back to the kernel, and the next one's pages then fault.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
-    common::exit_code(run(&Args::parse()))
+    program::exit_code(run(&Args::parse()))
 }
 
 fn run(args: &Args) -> Result<(), BoxError> {
@@ -85,24 +88,18 @@ fn run(args: &Args) -> Result<(), BoxError> {
     card.classes = splits[0].classes().to_vec();
     let [classes, training, validation] =
         [card.classes.len(), splits[0].images(), splits[1].images()];
-    common::say(format_args!(
+    program::say(format_args!(
         "{classes} classes: {training} training and {validation} validation images"
     ));
-    let recipe = Recipe {
-        job: format!("imagenet-{:?}-{}", args.model, args.image_size).to_lowercase(),
-        epochs: 90,
-        batch_size: 256,
-        learning_rate: 0.1,
-        weight_decay: 1e-4,
-    };
-    let trained =
-        training::train(&args.options, &recipe, &card, splits.clone().map(|split| split as _));
+    let job = format!("imagenet-{:?}-{}", args.model, args.image_size).to_lowercase();
+    let sources = splits.clone().map(|split| split as _);
+    let trained = trainer::train(&args.options, &job, &Recipe::IMAGENET, &card, sources);
     tell_of_skipped(&splits);
     trained
 }
 
 fn tell_of_skipped(splits: &[Arc<ImageFolder>]) {
     if let skipped @ 1.. = splits.iter().map(|split| split.skipped()).sum() {
-        common::say(format_args!("Unreadable images, skipped and named above: {skipped}"));
+        program::say(format_args!("Unreadable images, skipped and named above: {skipped}"));
     }
 }

@@ -1,83 +1,67 @@
-//! The tuner inside burn's own `SupervisedTraining`, on Fashion-MNIST. The lines marked `// tuner`
-//! are all that it takes.
+//! The tuner inside burn's own `SupervisedTraining`, on Fashion-MNIST. The lines marked `// tuner` differ from a
+//! program without it.
 //!
 //! ```sh
-//! cargo run --release --example learner -- --devices 2
+//! cargo run --release --example learner
 //! ```
 
 mod common;
 
-use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
+use burn::data::dataset::InMemDataset;
 use burn::optim::AdamConfig;
+use burn::train::Learner;
 use burn::train::metric::{AccuracyMetric, LossMetric};
-use burn::train::{ExecutionStrategy, Learner, MultiDeviceOptim, SupervisedTraining};
 use clap::Parser;
-use common::fashion_mnist::{self, loader};
+use common::fashion_mnist::{self, Collate, loader};
 use common::silent::Silent;
 use common::small_cnn::SmallCnn;
-use leanburn::burn::{EnergyMetric, TunedStopping, tuned_loader};
+use leanburn::burn::TunedTraining;
 use leanburn::cli::Flags;
-use leanburn::{BoxError, Gpu, Job, Target};
+use leanburn::{BoxError, Job};
+use leanburn_vision::program;
 
 /// Trains a small CNN on Fashion-MNIST with burn's Learner, under the tuner.
 #[derive(Parser)]
 #[command(name = "learner")]
 struct Args {
-    /// How many devices share each batch, if --gpu does not name them
-    #[arg(long, value_name = "N", default_value = "1")]
-    devices: NonZeroUsize,
-
     #[command(flatten)]
     flags: Flags,
 }
 
 fn main() -> ExitCode {
-    common::exit_code(train(&Args::parse()))
+    program::exit_code(train(&Args::parse().flags))
 }
 
-fn train(args: &Args) -> Result<(), BoxError> {
-    let first_few = Gpu::Ids((0..args.devices.get()).map(|index| index.to_string()).collect());
-    let is_named = matches!(args.flags.gpu(), Some(Gpu::Ids(_))) || args.devices.get() == 1;
-    let devices =
-        common::training_devices(if is_named { args.flags.gpu() } else { Some(&first_few) })?;
-    let (training_images, test_images) =
-        (fashion_mnist::training_images()?, fashion_mnist::test_images()?);
-    let job = Job::new("learner").target(Target::at_least(0.83)).start_at(64).max_epochs(20);
-    let mut tuner = common::open_tuner(&args.flags, job, &devices)?;
+fn train(flags: &Flags) -> Result<(), BoxError> {
+    let device = program::training_devices(flags.gpu())?.remove(0);
+    let (images, test_images) = (fashion_mnist::training_images()?, fashion_mnist::test_images()?);
+    let job = Job::new("learner").start_at(2 * 32).max_epochs(30); // tuner
+    let mut tuner = flags.open(job)?.on(&device); // tuner
 
-    for _ in 0..args.flags.recurrences().unwrap_or(3) {
+    for _ in 0..flags.recurrences().unwrap_or(1) {
         let _model = tuner.train(|run| {
-            devices[0].seed(run.seed());
-            let each_device = (run.batch_size() / devices.len()).max(1); // tuner
-            let training = loader(&training_images, each_device, run.seed(), &devices[0]);
-            let validation = loader(&test_images, 500, 0, &devices[0]);
-            let learner = Learner::new(
-                SmallCnn::new(&devices[0]),
-                AdamConfig::new().init(),
-                run.learning_rate(5e-3),
-            );
-            let strategy = match &devices[..] {
-                [device] => ExecutionStrategy::single(device.clone()),
-                _ => ExecutionStrategy::multi(devices.clone(), MultiDeviceOptim::OptimMainDevice),
-            };
-
+            device.seed(run.seed());
             let logs = run.folder().join(format!("learner-{}", run.number()));
-            let result = SupervisedTraining::new(logs, tuned_loader(run, training), validation) // tuner
+            let dataset = InMemDataset::new(images.clone());
+            let validation = loader(&test_images, 500, 0, &device);
+            let rate = run.learning_rate(2e-3);
+
+            let result = TunedTraining::new(run, Collate) // tuner
+                .batch_size(2)
+                .shuffle(run.seed())
+                .metric(&AccuracyMetric::new()) // tuner
+                .build(logs, dataset, validation) // tuner
+                .grads_accumulation(32)
                 .metrics((AccuracyMetric::new(), LossMetric::new()))
-                .metric_train_numeric(EnergyMetric::energy(run)) // tuner
-                .metric_train_numeric(EnergyMetric::power(run)) // tuner
-                .early_stopping(TunedStopping::new(run, &AccuracyMetric::new())) // tuner
-                .num_epochs(run.max_epochs()) // tuner
-                .with_training_strategy(strategy.into())
                 .with_application_logger(None)
                 .renderer(Box::new(Silent))
                 .summary()
-                .launch(learner);
+                .launch(Learner::new(SmallCnn::new(&device), AdamConfig::new().init(), rate));
             result.error.map_or(Ok(result.model), |error| Err(error.into()))
         })?;
     }
-    common::sum_up(&tuner);
+    program::sum_up(&tuner);
     Ok(())
 }

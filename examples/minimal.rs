@@ -19,7 +19,7 @@ fn main() -> Result<(), BoxError> {
     let random_batch = |size| Tensor::<2>::random([size, WIDTH], Distribution::Default, &device);
 
     let job = Job::new("minimal").start_at(32).micro_batch_size(1).max_steps(6000);
-    let mut tuner = Tuner::open("results", job)?.on(&device);
+    let mut tuner = Tuner::open("leanburn-results", job)?.on(&device);
     let _model = tuner.train(|run| {
         let mut model = LinearConfig::new(WIDTH, WIDTH).init(&device);
         let mut optimizer = AdamConfig::new().init();

@@ -15,11 +15,12 @@ use burn::optim::{GradientsAccumulator, GradientsParams, ModuleOptimizer, SgdCon
 use burn::prelude::*;
 use clap::Parser;
 use common::fashion_mnist::{self, Batch, loader};
-use common::say;
 use common::small_cnn::SmallCnn;
 use leanburn::burn::accumulate;
 use leanburn::cli::Flags;
 use leanburn::{BoxError, Gpu, Job, Run, SimulatedGpu, Tuner};
+use leanburn_vision::program;
+use leanburn_vision::program::say;
 
 const STEPS: usize = 2000;
 const BATCH_SIZE: usize = 64;
@@ -79,16 +80,16 @@ impl Trainee {
 
 fn main() -> ExitCode {
     let flags = Args::parse().flags;
-    common::exit_code((0..flags.recurrences().unwrap_or(1)).try_for_each(|_| compare(&flags)))
+    program::exit_code((0..flags.recurrences().unwrap_or(1)).try_for_each(|_| compare(&flags)))
 }
 
 fn compare(flags: &Flags) -> Result<(), BoxError> {
-    let Ok([device]) = <[Device; 1]>::try_from(common::training_devices(flags.gpu())?) else {
-        return Err(common::bad_input("the quickstart trains on one GPU. Name one with --gpu."));
+    let Ok([device]) = <[Device; 1]>::try_from(program::training_devices(flags.gpu())?) else {
+        return Err(program::bad_input("the quickstart trains on one GPU. Name one with --gpu."));
     };
     let size = flags.batch_size().unwrap_or(BATCH_SIZE);
     let job = Job::new("quickstart").start_at(size);
-    let has_gpu = common::HAS_GPU_BACKEND || flags.gpu().is_some();
+    let has_gpu = program::HAS_GPU_BACKEND || flags.gpu().is_some();
     let tuner = flags.open(job.clone().micro_batch_size(1))?.on(&device);
     let mut tuner = if has_gpu { tuner } else { tuner.gpu(Gpu::None) };
     let epoch: Vec<Batch> = loader(&fashion_mnist::training_images()?, size, 0, &device)
@@ -118,7 +119,7 @@ fn compare(flags: &Flags) -> Result<(), BoxError> {
     let first_half = train_untuned(0..STEPS / 2)?.1;
     let (tuned, tuned_time) = timed(&device, || train(&mut tuner))?;
     let (tuned, untuned_time) = (tuned?, first_half + train_untuned(STEPS / 2..STEPS)?.1);
-    common::sum_up(&tuner);
+    program::sum_up(&tuner);
     say(format_args!(
         "\nMeasured: {untuned_time:.1} s as written, and {tuned_time:.1} s tuned. That is {:+.0}%.\n\
          Test accuracy: {:.1}% as written, and {:.1}% tuned.",
@@ -133,7 +134,7 @@ fn compare(flags: &Flags) -> Result<(), BoxError> {
         );
         let mut simulated = flags.open(job.max_slowdown(MAX_SLOWDOWN))?.gpu(SimulatedGpu::v100());
         train(&mut simulated)?;
-        common::sum_up(&simulated);
+        program::sum_up(&simulated);
     }
     Ok(())
 }

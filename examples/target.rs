@@ -16,6 +16,7 @@ use common::fashion_mnist::{self, Batch, loader};
 use common::small_cnn::SmallCnn;
 use leanburn::cli::Flags;
 use leanburn::{BoxError, Job, Target};
+use leanburn_vision::program;
 
 const RECURRENCES: usize = 12;
 /// For the starting batch size. The tuner scales it to each run's.
@@ -61,12 +62,12 @@ impl Trainee {
 }
 
 fn main() -> ExitCode {
-    common::exit_code(train(&Args::parse().flags))
+    program::exit_code(train(&Args::parse().flags))
 }
 
 fn train(flags: &Flags) -> Result<(), BoxError> {
-    let Ok([device]) = <[Device; 1]>::try_from(common::training_devices(flags.gpu())?) else {
-        return Err(common::bad_input("this example trains on one GPU. Name one with --gpu."));
+    let Ok([device]) = <[Device; 1]>::try_from(program::training_devices(flags.gpu())?) else {
+        return Err(program::bad_input("this example trains on one GPU. Name one with --gpu."));
     };
     let training_images = fashion_mnist::training_images()?;
     let test_loader = loader(&fashion_mnist::test_images()?, 500, 0, &device.clone().inner());
@@ -77,7 +78,7 @@ fn train(flags: &Flags) -> Result<(), BoxError> {
         .start_at(32)
         .max_epochs(20);
     let (probe_images, probe_device) = (training_images.clone(), device.clone());
-    let mut tuner = common::open_tuner(flags, job, std::slice::from_ref(&device))?.probe_with(
+    let mut tuner = program::open_tuner(flags, job, std::slice::from_ref(&device))?.probe_with(
         move |batch_size| {
             let batch = loader(&probe_images, batch_size, 0, &probe_device)
                 .iter()
@@ -104,6 +105,6 @@ fn train(flags: &Flags) -> Result<(), BoxError> {
         })?;
     }
 
-    common::sum_up(&tuner);
+    program::sum_up(&tuner);
     Ok(())
 }

@@ -19,6 +19,7 @@ use common::language_model::{CONTEXT, Model, stream};
 use leanburn::burn::accumulate;
 use leanburn::cli::Flags;
 use leanburn::{BoxError, Job, Run};
+use leanburn_vision::program;
 
 const LEARNING_RATE: f64 = 3e-3;
 const EVALUATE_EVERY: usize = 100;
@@ -42,7 +43,7 @@ fn train_one(run: &Run, text: &[u8], device: &Device) -> Result<(), BoxError> {
     let (training, validation) = text.split_at(text.len() / 10 * 9);
     let held_out =
         stream(validation, VALIDATION_BATCH, 0, &device.clone().inner()).next().ok_or("no text")?;
-    let checkpoint = common::writable_folder(run)?.join(format!("model-{}.bpk", run.number()));
+    let checkpoint = program::writable_folder(run)?.join(format!("model-{}.bpk", run.number()));
     device.seed(run.seed());
     let (mut model, mut optimizer) = (Model::new(device), AdamConfig::new().init());
 
@@ -61,7 +62,7 @@ fn train_one(run: &Run, text: &[u8], device: &Device) -> Result<(), BoxError> {
             })?;
             run.log("perplexity", loss.exp());
             run.report(loss)?;
-            common::say(format_args!("step {step}: validation loss {loss:.4}"));
+            program::say(format_args!("step {step}: validation loss {loss:.4}"));
         }
     }
     Ok(())
@@ -69,7 +70,7 @@ fn train_one(run: &Run, text: &[u8], device: &Device) -> Result<(), BoxError> {
 
 fn train(Args { text: path, flags }: &Args) -> Result<(), BoxError> {
     let refuse = |cause: String| {
-        common::bad_input(format!(
+        program::bad_input(format!(
             "cannot train on {}: {cause}. Give another --text.",
             path.display()
         ))
@@ -78,18 +79,18 @@ fn train(Args { text: path, flags }: &Args) -> Result<(), BoxError> {
     if text.len() < SHORTEST_TEXT {
         return Err(refuse(format!("it has under {SHORTEST_TEXT} bytes")));
     }
-    let Ok([device]) = <[Device; 1]>::try_from(common::training_devices(flags.gpu())?) else {
-        return Err(common::bad_input("this example trains on one GPU. Name one with --gpu."));
+    let Ok([device]) = <[Device; 1]>::try_from(program::training_devices(flags.gpu())?) else {
+        return Err(program::bad_input("this example trains on one GPU. Name one with --gpu."));
     };
     let job = Job::new("transformer").start_at(16).max_steps(600);
-    let mut tuner = common::open_tuner(flags, job, std::slice::from_ref(&device))?;
+    let mut tuner = program::open_tuner(flags, job, std::slice::from_ref(&device))?;
     for _ in 0..flags.recurrences().unwrap_or(1) {
         tuner.train(|run| train_one(run, &text, &device))?;
     }
-    common::sum_up(&tuner);
+    program::sum_up(&tuner);
     Ok(())
 }
 
 fn main() -> ExitCode {
-    common::exit_code(train(&Args::parse()))
+    program::exit_code(train(&Args::parse()))
 }

@@ -65,7 +65,7 @@ fn unpack(images: &[u8], labels: &[u8]) -> std::io::Result<Vec<Image>> {
     Ok(pairs.map(|(pixels, label)| Image { pixels: pixels.to_vec(), label }).collect())
 }
 
-struct Collate;
+pub struct Collate;
 
 impl Batcher<Image, Batch> for Collate {
     fn batch(&self, images: Vec<Image>, device: &Device) -> Batch {

@@ -9,8 +9,9 @@ use std::process::{Command, ExitCode, Stdio};
 use clap::Args as _;
 
 use super::run::{self, exit_as};
-use crate::history::server::{self, Address, VARIABLE};
+use crate::history::server::{self, Server};
 use crate::launcher::child::{self, Ended};
+use crate::types::store::VARIABLE;
 use crate::{Error, Result, Store};
 
 /// Slurm's highest setting of MaxArraySize.
@@ -81,7 +82,7 @@ pub fn sort(words: &[OsString]) -> Sorted {
 }
 
 pub fn run(args: &Args, sorted: &Sorted) -> Result<ExitCode> {
-    let has_server = Address::of(&Store::Auto)?.is_some();
+    let has_server = Store::Auto.url().map(|url| Server::at(&url, VARIABLE)).transpose()?.is_some();
     let for_sbatch = signalling_the_script(&sorted.for_sbatch);
     let options = sbatch_options(&for_sbatch)?;
     let script = script(args, sorted, &options, has_server)?;

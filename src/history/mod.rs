@@ -6,6 +6,7 @@ mod owner;
 mod path_lock;
 mod reading;
 mod resuming;
+#[cfg(feature = "postgres")]
 pub mod server;
 mod spool;
 mod sql;

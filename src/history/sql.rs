@@ -1,6 +1,7 @@
 //! The little SQL that SQLite and PostgreSQL have in common, so that each query is written once.
 
 use std::collections::BTreeMap;
+use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,9 @@ use crate::types::tables::Table;
 
 /// How long to wait for a lock or a server.
 pub const PATIENCE: Duration = Duration::from_secs(15);
+/// Notes on a server that a run is alive.
+pub const HEARD_NOW: &str =
+    "INSERT INTO heartbeats VALUES (?1, now()) ON CONFLICT (id) DO UPDATE SET heard_at = now()";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
@@ -46,6 +50,15 @@ pub trait Database: Send {
 
     /// Checks the format, and migrates in one transaction if `access` calls for it.
     fn prepare(&self, access: Access) -> Result<()>;
+
+    fn is_server(&self) -> bool {
+        false
+    }
+
+    /// Tells a server each minute that a run is alive, until the result is dropped.
+    fn keep_alive(&self, _run_id: &str) -> Option<Sender<()>> {
+        None
+    }
 
     fn run(&self, sql: &str, values: &[Cell]) -> Result<()> {
         self.each(sql, values, &mut |_| Ok(()))

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::lease::{self, Lease, LeaseState};
-use super::server::{self, Address, Server};
 use super::spool;
 use super::sql::{self, Access, Cell, Database, Fields, Row};
 use super::sqlite::SqliteFile;
@@ -14,16 +13,21 @@ use super::unusable::Unusable;
 use crate::suspension::Deferred;
 use crate::types::error::{Error, Result};
 use crate::types::record::{EpochRecord, LogRecord, Outcome, RunRecord, Update, WindowRecord};
-use crate::types::store::Store;
+use crate::types::store::{self, Store};
 
 pub const FILE_NAME: &str = "history.db";
 /// Stands for an id in records whose history had no usable address. The next one to be opened takes them.
 const ANY_HISTORY: &str = "any";
 
+const FORGET_HEARTBEAT: &str = "DELETE FROM heartbeats WHERE id = ?1";
+/// Gives a row if the run may be alive. A server that has just come back cannot have heard from it.
+const HEARD_LATELY: &str = "SELECT id FROM heartbeats WHERE id = ?1 AND heard_at > now() - \
+                                interval '1 day'
+    AND greatest(heard_at, pg_postmaster_start_time()) > now() - interval '10 minutes'";
+
 pub struct History {
     pub(super) dir: PathBuf,
     pub(super) db: Box<dyn Database>,
-    server: Option<Address>,
     /// `None` until it has been prepared.
     id: Option<String>,
 }
@@ -31,21 +35,28 @@ pub struct History {
 impl History {
     /// Touches nothing yet. The SQLite file, if that is the store, is in `dir`.
     pub fn at(dir: &Path, store: &Store) -> Result<History> {
-        let server = Address::of(store)?;
-        let db: Box<dyn Database> = match &server {
-            Some(address) => Box::new(Server::new(address.clone())),
+        let db: Box<dyn Database> = match store.url() {
+            #[cfg(feature = "postgres")]
+            Some(url) => Box::new(super::server::Server::at(&url, store.origin())?),
+            #[cfg(not(feature = "postgres"))]
+            Some(_) => {
+                return Err(Error::input(format!(
+                    "{} names a server, and this program was built without PostgreSQL. Give leanburn the feature `postgres`.",
+                    store.origin()
+                )));
+            }
             None => Box::new(SqliteFile::new(&dir.join(FILE_NAME))),
         };
-        Ok(History { dir: dir.to_owned(), db, server, id: None })
+        Ok(History { dir: dir.to_owned(), db, id: None })
     }
 
     /// As [`History::at`], for a training that can do without. A fault in the environment shows at each use instead.
     pub fn or_unusable(dir: &Path, store: &Store) -> Result<History> {
         History::at(dir, store).or_else(|error| match store {
-            Store::Postgres(url) if !server::has_scheme(url) => Err(error),
+            Store::Postgres(url) if !store::has_scheme(url) => Err(error),
             _ => {
                 let db = Box::new(Unusable(error.to_string()));
-                Ok(History { dir: dir.to_owned(), db, server: None, id: Some(ANY_HISTORY.into()) })
+                Ok(History { dir: dir.to_owned(), db, id: Some(ANY_HISTORY.into()) })
             }
         })
     }
@@ -69,7 +80,7 @@ impl History {
 
     /// Whether it is known that nothing has been stored yet.
     pub fn is_absent(&self) -> bool {
-        self.server.is_none()
+        !self.db.is_server()
             && std::fs::metadata(self.dir.join(FILE_NAME)).map_or_else(
                 |error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory),
                 |file| file.len() == 0,
@@ -86,14 +97,12 @@ impl History {
 
     /// Marks a run as alive for as long as the result is held.
     pub fn lease(&self, job: &str, run_id: &str) -> io::Result<Lease> {
-        let heartbeat =
-            self.server.clone().map(|address| server::keep_alive(address, run_id.to_owned()));
-        Lease::take(&self.dir.join(job), run_id, heartbeat)
+        Lease::take(&self.dir.join(job), run_id, self.db.keep_alive(run_id))
     }
 
     pub fn put_run(&self, run: &RunRecord) -> Result<()> {
         sql::put(&*self.db, Vec::new(), run)?;
-        let sign = if run.outcome.is_none() { server::HEARD_NOW } else { server::FORGET_HEARTBEAT };
+        let sign = if run.outcome.is_none() { sql::HEARD_NOW } else { FORGET_HEARTBEAT };
         self.signal(sign, run)
     }
 
@@ -187,11 +196,11 @@ impl History {
 
     /// Stands for its id in records that wait for a history which could not be opened.
     fn place(&self) -> String {
-        format!("at {}", if self.server.is_some() { self.name() } else { FILE_NAME })
+        format!("at {}", if self.db.is_server() { self.name() } else { FILE_NAME })
     }
 
     pub fn forget_heartbeat(&self, run: &RunRecord) -> Result<()> {
-        self.signal(server::FORGET_HEARTBEAT, run)
+        self.signal(FORGET_HEARTBEAT, run)
     }
 
     /// The job's runs whose process died before their end, oldest first.
@@ -222,8 +231,8 @@ impl History {
         let folder = self.dir.join(&run.series.job);
         Ok(match lease::state(&folder, &run.id) {
             LeaseState::Held | LeaseState::HeldElsewhere => false,
-            LeaseState::NotHere if self.server.is_some() => {
-                self.one(server::HEARD_LATELY, &[run.id.as_str().into()], |_| Ok(()))?.is_none()
+            LeaseState::NotHere if self.db.is_server() => {
+                self.one(HEARD_LATELY, &[run.id.as_str().into()], |_| Ok(()))?.is_none()
             }
             LeaseState::NotHere | LeaseState::Lapsed => true,
         })
@@ -231,7 +240,7 @@ impl History {
 
     /// Runs a statement about the run's heartbeat. Only a server keeps heartbeats.
     fn signal(&self, statement: &str, run: &RunRecord) -> Result<()> {
-        self.server.as_ref().map_or(Ok(()), |_| self.db.run(statement, &[run.id.as_str().into()]))
+        if self.db.is_server() { self.db.run(statement, &[run.id.as_str().into()]) } else { Ok(()) }
     }
 
     pub(super) fn all<T>(

@@ -1,14 +1,8 @@
 //! The library, used through its public API on the simulated GPU.
 
-#[cfg(feature = "burn")]
-mod accumulate;
 mod bad_input;
 mod batch_size;
 mod breakdown;
-#[cfg(feature = "burn")]
-mod burn_loop;
-#[cfg(feature = "burn")]
-mod checkpointing;
 mod claims;
 #[path = "../common/mod.rs"]
 mod common;
@@ -16,6 +10,7 @@ mod common;
 mod dice;
 mod events;
 mod harmless;
+mod helpers;
 mod history;
 mod layers;
 mod learning_curves;
@@ -31,68 +26,4 @@ mod settings;
 mod steps;
 mod windows;
 
-use std::path::Path;
-use std::sync::{Arc, Mutex};
-
-use common::scratch as results;
-use leanburn::{Event, Job, SimulatedGpu, Target, Tuner};
-
-fn power_job(epochs: usize) -> Job {
-    Job::new("job").start_at(128).max_epochs(epochs)
-}
-
-fn sized_job() -> Job {
-    Job::new("job").target(Target::at_least(1.0)).batch_sizes([32, 64, 128, 256, 512]).start_at(128)
-}
-
-fn simulated(results: impl AsRef<Path>, job: Job) -> Tuner {
-    Tuner::open(results, job).unwrap().gpu(SimulatedGpu::v100()).quiet()
-}
-
-/// Runs through every epoch, and returns the steps taken.
-fn train_steps(tuner: &mut Tuner, steps: usize) -> usize {
-    let trained = tuner.train(|run| {
-        let mut taken = 0;
-        while let Some(epoch) = run.next_epoch()? {
-            taken += epoch.batches(0..steps).count();
-        }
-        Ok(taken)
-    });
-    trained.unwrap()
-}
-
-/// Trains a model that needs `epochs(batch_size)` epochs, and returns its batch size.
-fn train_to_target(tuner: &mut Tuner, epochs: impl Fn(usize) -> usize) -> leanburn::Result<usize> {
-    tuner.train(|run| {
-        let size = run.batch_size();
-        while let Some(epoch) = run.next_epoch()? {
-            epoch.batches(0..51_200 / size).for_each(drop);
-            let progress = epoch.number() as f64 / epochs(size) as f64;
-            epoch.report(progress)?;
-        }
-        Ok(size)
-    })
-}
-
-#[derive(Clone, Default)]
-struct Heard(Arc<Mutex<Vec<Event>>>);
-
-impl Heard {
-    fn from(tuner: &Tuner) -> Heard {
-        let heard = Heard::default();
-        let log = heard.clone();
-        tuner.events().add_handler(move |event| log.0.lock().unwrap().push(event.clone()));
-        heard
-    }
-
-    fn named(&self, name: &str) -> Vec<Event> {
-        self.0.lock().unwrap().iter().filter(|event| event.name() == name).cloned().collect()
-    }
-
-    fn warnings(&self) -> Vec<String> {
-        self.named("leanburn.warning")
-            .iter()
-            .map(|event| event.get("message").unwrap().to_string())
-            .collect()
-    }
-}
+use helpers::*;

@@ -2,11 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
-#[allow(dead_code)]
-#[path = "../../examples/common/fashion_mnist.rs"]
-mod fashion_mnist;
 mod running;
-mod snippets;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -40,9 +36,8 @@ fn blocks(page: &Path) -> Vec<(String, String)> {
 #[test]
 fn every_other_block_is_an_excerpt_of_a_file_that_ci_runs() {
     let trimmed = |text: &str| text.lines().map(str::trim).collect::<Vec<_>>().join("\n");
-    let sources = ["examples", "examples/pytorch", "tests/manual", "tests/stores"]
-        .into_iter()
-        .flat_map(files);
+    let sources =
+        ["examples", "examples/pytorch", "tests/burn", "tests/stores"].into_iter().flat_map(files);
     let code: String = sources.map(|path| trimmed(&read(path))).collect();
     let scripts = read(".ci/run") + &read(".ci/check-install");
     for page in pages() {

@@ -1,7 +1,7 @@
 //! What each parser must do with any bytes at all. The tests and the fuzzer both call these.
 
 #[allow(dead_code)]
-#[path = "../../examples/common/cifar_files.rs"]
+#[path = "../../vision/src/data/cifar_files.rs"]
 mod cifar_files;
 
 use std::fs;

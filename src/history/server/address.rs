@@ -12,10 +12,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::libpq::{self, variable};
 use super::tls;
 use crate::types::error::{Error, Result};
-use crate::types::store::Store;
-
-pub const VARIABLE: &str = "LEANBURN_STORE";
-const SCHEMES: [&str; 2] = ["postgres://", "postgresql://"];
+use crate::types::store::SCHEMES;
 
 #[derive(Clone)]
 pub struct Address {
@@ -25,22 +22,7 @@ pub struct Address {
 }
 
 impl Address {
-    /// The server's address, or `None` if the history is a file.
-    pub fn of(store: &Store) -> Result<Option<Address>> {
-        let origin = if matches!(store, Store::Auto) { VARIABLE } else { "`Store::Postgres`" };
-        Address::url_of(store).map(|url| Address::parse(url.trim(), origin)).transpose()
-    }
-
-    pub fn url_of(store: &Store) -> Option<String> {
-        match store {
-            Store::Auto => Some(std::env::var_os(VARIABLE)?.to_string_lossy().into_owned())
-                .filter(|url| !url.trim().is_empty()),
-            Store::Sqlite => None,
-            Store::Postgres(url) => Some(url.clone()),
-        }
-    }
-
-    fn parse(url: &str, origin: &str) -> Result<Address> {
+    pub fn parse(url: &str, origin: &str) -> Result<Address> {
         let malformed = || {
             Error::input(format!(
                 "{origin} is not a PostgreSQL URL. Write it as \
@@ -133,10 +115,6 @@ impl Address {
     }
 }
 
-pub fn has_scheme(url: &str) -> bool {
-    SCHEMES.iter().any(|scheme| url.trim().starts_with(scheme))
-}
-
 /// The client library gives 5432 to each host in the URL that has no port.
 fn with_port(base: &str, port: Option<String>) -> String {
     let start = base.rfind('@').map_or_else(|| base.find("//").map_or(0, |at| at + 2), |at| at + 1);
@@ -191,6 +169,7 @@ pub fn shows_a_password(text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::types::store::VARIABLE;
 
     #[test]
     fn a_local_socket_needs_no_encryption_and_any_other_host_does() {

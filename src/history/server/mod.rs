@@ -9,29 +9,23 @@ use std::cell::RefCell;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-pub use address::{Address, VARIABLE, has_scheme, shows_a_password};
+use address::Address;
+pub use address::shows_a_password;
 use link::{Fault, Link};
 use postgres::error::SqlState;
 use postgres::{Client, GenericClient};
 
 use super::migration::{self, LATEST};
-use super::sql::{Access, Cell, Database, PATIENCE, Row};
+use super::sql::{Access, Cell, Database, HEARD_NOW, PATIENCE, Row};
 use crate::suspension::Deferred;
 use crate::types::error::{Error, Result};
+use crate::types::store::VARIABLE;
 
 /// After a timeout, only a more patient caller waits for the server again this soon.
 const REST_AFTER_SILENCE: Duration = Duration::from_secs(30);
 /// Even a server that is well takes a while to connect to.
 const LEAST_PATIENCE: Duration = Duration::from_secs(2);
 const HEARTBEAT: Duration = Duration::from_secs(60);
-
-pub const HEARD_NOW: &str =
-    "INSERT INTO heartbeats VALUES (?1, now()) ON CONFLICT (id) DO UPDATE SET heard_at = now()";
-pub const FORGET_HEARTBEAT: &str = "DELETE FROM heartbeats WHERE id = ?1";
-/// Gives a row if the run may be alive. A server that has just come back cannot have heard from it.
-pub const HEARD_LATELY: &str = "SELECT id FROM heartbeats WHERE id = ?1 AND heard_at > now() - \
-                                interval '1 day'
-    AND greatest(heard_at, pg_postmaster_start_time()) > now() - interval '10 minutes'";
 
 pub struct Server {
     address: Address,
@@ -48,7 +42,12 @@ struct State {
 }
 
 impl Server {
-    pub fn new(address: Address) -> Server {
+    /// `origin` tells the user where the URL comes from.
+    pub fn at(url: &str, origin: &str) -> Result<Server> {
+        Address::parse(url.trim(), origin).map(Server::new)
+    }
+
+    fn new(address: Address) -> Server {
         let state =
             State { link: None, is_in_transaction: false, patience: PATIENCE, fell_silent: None };
         Server { address, state: RefCell::new(state) }
@@ -99,6 +98,22 @@ impl Server {
 }
 
 impl Database for Server {
+    fn is_server(&self) -> bool {
+        true
+    }
+
+    fn keep_alive(&self, run_id: &str) -> Option<Sender<()>> {
+        let (address, run_id) = (self.address.clone(), run_id.to_owned());
+        let (sender, dropped) = mpsc::channel();
+        let _ = std::thread::Builder::new().name("leanburn-heartbeat".into()).spawn(move || {
+            while dropped.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
+                // The next save tells the user if the server is away.
+                let _ = Server::new(address.clone()).run(HEARD_NOW, &[run_id.as_str().into()]);
+            }
+        });
+        Some(sender)
+    }
+
     fn name(&self) -> &str {
         &self.address.name
     }
@@ -152,18 +167,6 @@ impl Database for Server {
         self.state.borrow_mut().is_in_transaction = true;
         Ok(())
     }
-}
-
-/// Tells the server each minute that a run is alive, until the result is dropped.
-pub fn keep_alive(address: Address, run_id: String) -> Sender<()> {
-    let (sender, dropped) = mpsc::channel();
-    let _ = std::thread::Builder::new().name("leanburn-heartbeat".into()).spawn(move || {
-        while dropped.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
-            // The next save tells the user if the server is away.
-            let _ = Server::new(address.clone()).run(HEARD_NOW, &[run_id.as_str().into()]);
-        }
-    });
-    sender
 }
 
 /// Gives whoever may use the table of epochs the same rights to that of logs, which came later.
