@@ -1,4 +1,4 @@
-"""Runs the self-test and both GPU benchmarks in under ten minutes, changes no setting, and writes one file.
+"""Runs the self-test and the GPU benchmarks in under ten minutes, changes no setting, and writes one file.
 
 docs/gpus.md says what to install first.
 """
@@ -17,7 +17,7 @@ from typing import IO
 
 HERE = Path(__file__).parent
 # Each part may also use what those before it have left.
-SECONDS = {"The self-test": 90, "Fine-tuning": 170, "ResNet-18": 320}
+SECONDS = {"The self-test": 90, "Fine-tuning": 170, "ResNet-18": 200, "The CIFAR recipe": 120}
 SECONDS_TO_END = 3
 
 
@@ -50,6 +50,7 @@ def main() -> None:
     parser.add_argument(
         "--gpu", default=os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0], help="its index or UUID"
     )
+    parser.add_argument("--data", type=Path, default=HERE.parent / "datasets/cifar-10-batches-bin", help="CIFAR-10")
     args, deadline, endings = parser.parse_args(), time.monotonic(), []
     os.environ["CUDA_VISIBLE_DEVICES"] = args.gpu
     # A part is in a session of its own, and would go on using the GPU after this script had been ended.
@@ -64,8 +65,10 @@ def main() -> None:
         commands = [
             ["leanburn", "doctor", "--self-test", "--seconds", "45", "--format", "json"],
             [sys.executable, str(HERE / "gpu_fine_tune.py"), "--dir", results],
-            [sys.executable, str(HERE / "resnet18.py")],
+            [sys.executable, str(HERE / "cifar_speed.py")],
         ]
+        if args.data.is_dir():
+            commands.append([sys.executable, str(HERE / "cifar_recipe.py"), str(args.data)])
         print(f"{platform.platform()}, Python {platform.python_version()}, {os.cpu_count()} cores", file=output)
         for (name, seconds), command in zip(SECONDS.items(), commands):
             deadline += seconds

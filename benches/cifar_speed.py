@@ -1,7 +1,7 @@
-"""Our ResNet-18 beside the same in plain PyTorch, in f32 on random CIFAR images. No limit is changed.
+"""One of our networks beside the same in plain PyTorch, in f32 on random CIFAR images. No limit is changed.
 
     cargo build --release --features cuda --example cifar    # or vulkan, or neither for the CPU
-    python3 benches/resnet18.py                              # with torch, and on a GPU nvidia-ml-py
+    python3 benches/cifar_speed.py                           # with torch, and on a GPU nvidia-ml-py
 
 Both are measured from outside, between the lines that end their epochs. An epoch has its validation and its checkpoint.
 Each program runs twice, since the first process autotunes and fills the caches.
@@ -79,12 +79,14 @@ def measure(name: str, command: Callable[[int], list[str]], images: int, joules:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--trainer", default=str(ROOT / "target/release/examples/cifar"))
+    parser.add_argument("--model", default="resnet18", choices=["resnet8", "resnet18", "resnet50", "shufflenetv2"])
+    parser.add_argument("--steps", type=int, help="in an epoch: 100 on a GPU, and 10 on the CPU")
     parser.add_argument("--batch-size", type=int, help="128 on a GPU, and 32 on the CPU")
     args, joules = parser.parse_args(), energy_counter()
     if not os.access(args.trainer, os.X_OK):
         parser.error(f"{args.trainer} is missing. Build it, as --help shows.")
     size = args.batch_size or (128 if joules else 32)
-    in_a_file = size * (20 if joules else 1)
+    in_a_file = size * (args.steps or (100 if joules else 10)) // 5
 
     with tempfile.TemporaryDirectory() as folder:
         draw = random.Random(0)
@@ -92,8 +94,8 @@ def main() -> None:
             Path(folder, name).write_bytes(
                 b"".join(bytes([index % 10]) + draw.randbytes(3072) for index in range(in_a_file))
             )
-        flags = f"--model resnet18 --batch-size {size} --lr 0.01 --gpu none --keep workers --max-epochs".split()
-        script = [sys.executable, str(ROOT / "benches/torch_resnet18.py"), folder, str(size)]
+        flags = f"--model {args.model} --batch-size {size} --lr 0.01 --gpu none --keep workers --max-epochs".split()
+        script = [sys.executable, str(ROOT / "benches/torch_cifar.py"), folder, args.model, str(size), "0.01"]
         theirs = measure("PyTorch", lambda epochs: [*script, str(epochs)], 5 * in_a_file, joules)
         trainer = [args.trainer, "--data", folder, "--dir", folder, *flags]
         ours = measure("leanburn", lambda epochs: [*trainer, str(epochs)], 5 * in_a_file, joules)

@@ -1,9 +1,11 @@
-"""PyTorch's side of benches/resnet18.py: the example `cifar` with `--model resnet18`, as most people write it.
+"""PyTorch's side of the CIFAR benchmarks: the example `cifar` with one of its older networks, as most people write it.
 
-Usage: torch_resnet18.py FOLDER BATCH_SIZE EPOCHS
+Usage: torch_cifar.py FOLDER MODEL BATCH_SIZE LEARNING_RATE EPOCHS
 """
 
+import math
 import sys
+import tempfile
 from pathlib import Path
 
 import torch
@@ -15,6 +17,8 @@ MEAN, DEVIATION = (
     torch.tensor([0.247, 0.2435, 0.2616]).view(3, 1, 1),
 )
 SIDE, PADDING, VALIDATION_BATCH = 32, 4, 64
+# The first width, the blocks of each stage, and the factor by which a block widens its output.
+RESNETS = {"resnet8": (16, [1, 1, 1], 1), "resnet18": (64, [2, 2, 2, 2], 1), "resnet50": (64, [3, 4, 6, 3], 4)}
 
 
 class Cifar(Dataset):  # type: ignore[misc]
@@ -34,28 +38,65 @@ class Cifar(Dataset):  # type: ignore[misc]
         return (image / 255 - MEAN) / DEVIATION, int(self.records[index, 0])
 
 
-def conv_norm(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Module:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs))
+def conv_norm(inputs: int, outputs: int, kernel: int, stride: int, groups: int = 1) -> nn.Module:
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+    nn.init.kaiming_normal_(conv.weight, mode="fan_out")
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs))
+
+
+def rectified(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Module:
+    return nn.Sequential(conv_norm(inputs, outputs, kernel, stride), nn.ReLU())
 
 
 class Block(nn.Module):  # type: ignore[misc]
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, width: int, outputs: int, stride: int) -> None:
         super().__init__()
-        stride = outputs // inputs
-        self.change = nn.Sequential(conv_norm(inputs, outputs, 3, stride), nn.ReLU(), conv_norm(outputs, outputs, 3, 1))
-        self.shortcut = conv_norm(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
+        if width == outputs:
+            self.change = nn.Sequential(rectified(inputs, width, 3, stride), conv_norm(width, outputs, 3, 1))
+        else:
+            narrow = rectified(inputs, width, 1), rectified(width, width, 3, stride)
+            self.change = nn.Sequential(*narrow, conv_norm(width, outputs, 1, 1))
+        self.shortcut = conv_norm(inputs, outputs, 1, stride) if inputs != outputs else nn.Identity()
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         return (self.change(features) + self.shortcut(features)).relu()
 
 
-def main(folder: Path, batch_size: int, epochs: int) -> None:
+class ShuffleUnit(nn.Module):  # type: ignore[misc]
+    def __init__(self, inputs: int, half: int, stride: int) -> None:
+        super().__init__()
+        depthwise = conv_norm(half, half, 3, stride, half)
+        self.main = nn.Sequential(rectified(inputs, half, 1), depthwise, rectified(half, half, 1))
+        self.side = None
+        if stride > 1:
+            self.side = nn.Sequential(conv_norm(inputs, inputs, 3, stride, inputs), rectified(inputs, half, 1))
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        kept, rest = features.chunk(2, 1) if self.side is None else (self.side(features), features)
+        return torch.stack([kept, self.main(rest)], 2).flatten(1, 2)
+
+
+def network(name: str) -> nn.Module:
+    if name == "shufflenetv2":
+        layers = [rectified(3, 24, 3)]
+        for inputs, half, count in [(24, 58, 4), (116, 116, 8), (232, 232, 4)]:
+            layers += [ShuffleUnit(inputs, half, 2), *(ShuffleUnit(half, half, 1) for _ in range(count - 1))]
+        layers.append(rectified(464, channels := 1024, 1))
+    else:
+        width, counts, growth = RESNETS[name]
+        layers = [rectified(3, channels := width, 3)]
+        for stage, count in enumerate(counts):
+            for index in range(count):
+                inputs, channels = channels, growth * width << stage
+                layers.append(Block(inputs, width << stage, channels, 2 if stage and not index else 1))
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 10))
+
+
+def main(folder: Path, name: str, batch_size: int, rate: float, epochs: int) -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.backends.cudnn.benchmark = True
-    widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
-    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], 10)]
-    model = nn.Sequential(conv_norm(3, 64, 3, 1), nn.ReLU(), *map(Block, widths, widths[1:]), *head).to(device)
-    optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9, weight_decay=5e-4, nesterov=True)
+    model = network(name).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), rate, momentum=0.9, weight_decay=5e-4, nesterov=True)
     options = {
         "num_workers": min(8, torch.get_num_threads()),
         "persistent_workers": True,
@@ -65,6 +106,10 @@ def main(folder: Path, batch_size: int, epochs: int) -> None:
         Cifar(sorted(folder.glob("data_batch_*")), augments=True), batch_size, shuffle=True, **options
     )
     validation = DataLoader(Cifar([folder / "test_batch.bin"], augments=False), VALIDATION_BATCH, **options)
+    steps = epochs * len(training)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: min(1, 20 * (step + 0.5) / steps) * (1 + math.cos(math.pi * (step + 0.5) / steps)) / 2
+    )
     for epoch in range(1, epochs + 1):
         model.train()
         for images, labels in training:
@@ -72,14 +117,16 @@ def main(folder: Path, batch_size: int, epochs: int) -> None:
             logits = model(images.to(device, non_blocking=True))
             nn.functional.cross_entropy(logits, labels.to(device, non_blocking=True)).backward()
             optimizer.step()
+            schedule.step()
         model.eval()
         with torch.no_grad():
             right = sum(
                 int((model(images.to(device)).argmax(1).cpu() == labels).sum()) for images, labels in validation
             )
-        torch.save([model.state_dict(), optimizer.state_dict()], folder / "checkpoint.pt")
-        print(f"epoch {epoch}: {right} right", flush=True)
+        with tempfile.TemporaryFile() as checkpoint:
+            torch.save([model.state_dict(), optimizer.state_dict()], checkpoint)
+        print(f"epoch {epoch}: top-1 {right / len(validation.dataset):.1%}", flush=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
+    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]), float(sys.argv[4]), int(sys.argv[5]))

@@ -54,10 +54,13 @@ fn intervals_hold_the_truth_and_are_narrow_enough_to_show_a_saving() {
 fn the_slowdown_stays_within_its_bound() {
     let of_limit = Vec::from_iter(OF_LIMIT.iter().filter_map(|one| one.ours.breach));
     let of_settings =
-        of_settings(50_000..50_050, SHORT, true).iter().filter_map(|both| both[0].breach).collect();
-    for breaches in [of_limit, of_settings] {
+        of_settings(SEEDS, SHORT, true).iter().filter_map(|both| both[0].breach).collect();
+    for (breaches, [over, far_over]) in [(of_limit, [6, 2]), (of_settings, [18, 6])] {
         let past = |margin: f64| breaches.iter().filter(|&&breach| breach > margin).count();
-        assert!(breaches.len() >= 40 && past(0.0) <= 6 && past(0.01) <= 2, "{breaches:.3?}");
+        assert!(
+            breaches.len() >= 40 && past(0.0) <= over && past(0.01) <= far_over,
+            "{breaches:.3?}"
+        );
     }
 }
 
