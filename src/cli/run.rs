@@ -311,7 +311,7 @@ fn train(args: &Args, is_invited: Rc<Cell<bool>>) -> Result<Option<Ended>> {
     if tuner.summary().is_some() {
         sum_up(&tuner);
     } else {
-        complain("no training step was seen, so nothing was changed and the run is no model.");
+        warn("no training step was seen, so nothing was changed and the run is no model.");
     }
     Ok(None)
 }
@@ -321,6 +321,16 @@ fn run_on_a_node(args: &Args, script: &Script, job: &Job) -> Result<Option<Ended
         return Err(Error::input(format!(
             "on several nodes, {LOCAL_BATCH_SIZE} has to be known before the launch. Give it as --micro-batch-size."
         )));
+    }
+    if placeholders::has(&args.command, placeholders::SEED) {
+        return Err(Error::input(
+            "on several nodes, {seed} has to be known before the launch. Write a number in its place, such as the scheduler's id of the job.",
+        ));
+    }
+    if args.flags.recurrences() > Some(1) {
+        warn(
+            "one model is trained, since each node launches its own command. Start the job again for the next.",
+        );
     }
     if job.varies_size() {
         warn(

@@ -13,7 +13,7 @@ pub const SEED: &str = "{seed}";
 /// Another language's braces come first, so the last group has only a name that stands by itself.
 static BRACES: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let variable_or_template = r"\$\{[\w-]+\}|\{\{[^{}]*\}\}";
-    let f_string = r#"(?:^|[\s(\[,=+])r?fr?(?:\\?"[^"]*"|'[^']*')"#;
+    let f_string = r#"(?:^|[^\w-])(?i:r?fr?)(?:(?s:""".*?"""|'''.*?''')|\\?"[^"]*"|'[^']*')"#;
     let formatted = r#"(?:"[^"]*"|'[^']*')\.format(?:_map)?\("#;
     Regex::new(&format!(r"{variable_or_template}|{f_string}|{formatted}|(\{{[\w-]+\}})")).ok()
 });
@@ -48,6 +48,7 @@ mod tests {
         let filled = |text: &str| fill(text.as_ref(), &[(SEED, "7".into())]);
         for theirs in [
             "for seed in 1 2; do echo ${seed}; done",
+            r#"x={1:f'{seed}'}; F"{seed}"; f"""{seed}""""#,
             "hydra.run.dir=out/${seed}",
             "{{seed}} {{ seed }} {epoch}",
             r#"print(f"run {seed}", rf'{seed}')"#,

@@ -23,23 +23,17 @@ impl Driver {
         record.into_iter().for_each(|record| self.go_on_as(record));
     }
 
-    /// The script goes on from a checkpoint of its own, at `batch_size` if the checkpoint has fixed that.
-    pub fn note_resumed(&mut self, batch_size: Option<usize>) {
+    /// The script goes on from a checkpoint of its own, of `steps`, and at `batch_size` if it has fixed that.
+    pub fn note_resumed(&mut self, steps: Option<usize>, batch_size: Option<usize>) {
         let Some(mut record) =
             self.machine.training(|run, _| run.record_resumed(batch_size)).flatten()
         else {
             return;
         };
         let earlier = tasks::of_task(self.journal.runs(), record.task.as_deref());
-        let last = earlier
-            .iter()
-            .rfind(|run| run.id != record.id && !run.is_probe && run.outcome.is_some());
-        let is_interrupted = |run: &&RunRecord| {
-            matches!(run.outcome, Some(Outcome::Abandoned | Outcome::Failed | Outcome::OutOfMemory))
-        };
-        if let Some(interrupted) = last.filter(is_interrupted) {
-            record.recurrence = interrupted.recurrence;
-            self.machine.follow(interrupted.id.clone());
+        if let Some(before) = tasks::continued(&earlier, steps) {
+            record.recurrence = before.recurrence;
+            self.machine.follow(before.id.clone());
         }
         self.go_on_as(record);
     }

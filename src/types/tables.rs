@@ -119,7 +119,15 @@ table!(
         field!("start_batch_size", start_size),
         field!("max_epochs", max_epochs),
         field!("found_limit_w", found_limit),
-        field!("samples", samples).result(),
+        Column::<Self>::derived(
+            "samples",
+            |run, form| run
+                .samples
+                .encode(form)
+                .filter(|_| form == Form::Stored || !run.is_size_unknown()),
+            |run, samples| run.samples = samples,
+        )
+        .result(),
         field!("epoch_time_s", time of epoch_usage).result(),
         field!("epoch_energy_j", energy of epoch_usage).result(),
         field!("untuned_epoch_time_s", time of untuned_epoch_usage).result(),

@@ -1,6 +1,7 @@
 """What is recorded and advised for scripts that never mention leanburn."""
 
 import json
+import os
 
 from helpers import PYTHON, alone, launched, needs, rows, script
 
@@ -30,6 +31,7 @@ for index, _ in enumerate(DataLoader(range(480), 4)):
     launched(PYTHON, script(HEAD + accumulating))
     launched(PYTHON, script(HEAD + "model, optimizer = new()\nfor _ in range(40): optimizer.step()\nos._exit(0)"))
     assert fields("batch_size", "steps", "outcome") == [("12", "40", "completed"), ("", "40", "completed")]
+    assert rows()[1]["samples"] == ""
     assert json.loads(alone("leanburn", "report", "--dir", "results/job", "--format", "json").stdout)[0]["models"] == 2
 
 
@@ -122,4 +124,17 @@ if not is_resumed: os.kill(os.getpid(), 15)
 """
     for code in (-15, 0, 0):
         launched(PYTHON, script(HEAD + resumable), code=code)
-    assert fields("recurrence", "steps") == [("1", "30"), ("1", "30"), ("2", "30")]
+    os.remove("state.pt")
+    launched(PYTHON, "train.py", code=-15)
+    assert fields("recurrence", "steps") == [("1", "30")] * 3 + [("2", "30")]
+
+
+def test_brief_folds_share_a_run_only_as_whole_ones():
+    folds = """
+for fold in range(6):
+    model, optimizer = new(kind=torch.optim.Adam)
+    for _ in range(50): time.sleep(0.008); model(torch.ones(2)).backward(); optimizer.step()
+"""
+    launched(PYTHON, script(HEAD + folds))
+    assert len(rows()) > 1 and sum(int(run["steps"]) for run in rows()) == 300, rows()
+    assert all(int(run["steps"]) % 50 == 0 and "resumed" not in run["warnings"] for run in rows()), rows()

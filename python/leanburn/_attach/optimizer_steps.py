@@ -59,7 +59,7 @@ class OptimizerSteps:
         if self._training is None:
             self._begin()
         if self._training is not None:
-            self._training.count(optimizer)
+            self._training.count(optimizer, may_be_resumed=self._trainings == 1)
 
     def _may_begin_again(self) -> bool:
         """Ranks could disagree on the moment, so they keep their run."""
@@ -105,15 +105,22 @@ class _Training:
             self._newcomer = None
             return False
         self._newcomer = (id(optimizer), self._newcomer[1] + 1)
-        return self._newcomer[1] > _UPDATES_ALONE
+        is_replaced = self._newcomer[1] > _UPDATES_ALONE
+        # It is asked once, so that no training is cut in two later on.
+        self._newcomer = None if is_replaced else self._newcomer
+        return is_replaced
 
-    def count(self, optimizer: Any) -> None:
+    def count(self, optimizer: Any, *, may_be_resumed: bool) -> None:
+        has_taken_over = bool(self._stepped) and not self._optimizers
         if optimizer not in self._optimizers:
             self._optimizers.add(optimizer)
             parameters = frameworks.trained_parameters([optimizer])
             self._trained.update({id(one): one for one in parameters})
-            self._facts = self._facts or {"task": frameworks.task(optimizer, parameters), "resumed": _is_old(optimizer)}
-        is_next_step = id(optimizer) in self._stepped
+            if not self._facts:
+                done = _earlier_steps(optimizer) if may_be_resumed else 0
+                task = frameworks.task(optimizer, parameters)
+                self._facts = {"task": task, "resumed": done > 0, "checkpoint_step": done or None}
+        is_next_step = id(optimizer) in self._stepped or has_taken_over
         if is_next_step and self._signs is None:
             self._describe()
             self._begin_step()
@@ -143,10 +150,10 @@ class _Training:
             next(self._steps, False)
 
 
-def _is_old(optimizer: Any) -> bool:
-    """Whether its state has counted earlier updates than the one just made, and so comes from a checkpoint."""
+def _earlier_steps(optimizer: Any) -> int:
+    """The updates that its state has counted before the one just made, which come from a checkpoint."""
     state: Any = next(iter(optimizer.state.values()), None)
-    return isinstance(state, dict) and bool(state.get("step", 0) > 1)
+    return max(0, int(state.get("step", 0)) - 1) if isinstance(state, dict) else 0
 
 
 PLAIN_LOOP = OptimizerSteps()

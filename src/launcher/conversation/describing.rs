@@ -45,7 +45,9 @@ impl Conversation<'_> {
             self.active(|driver| driver.set_job(right));
         }
         if told.resumed {
-            self.active(|driver| driver.note_resumed(bound));
+            self.active(|driver| {
+                driver.note_resumed(told.checkpoint_step.map(|steps| steps as usize), bound)
+            });
         }
         let is_scripts = self.size_source == SizeSource::None || self.has_fixed_size();
         let own = trained.filter(|_| (is_scripts && !self.can_resize) || job.repeat.is_some());
