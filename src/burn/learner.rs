@@ -204,6 +204,13 @@ impl EarlyStoppingStrategy for TunedStopping {
     fn should_stop(&mut self, epoch: usize, store: &EventStoreClient) -> bool {
         let metric = store.find_metric(&self.metric, epoch, Aggregate::Mean, &Split::Valid);
         let is_over = self.run.with(|run| {
+            if metric.is_none() && run.job().target.is_some() {
+                let text = format!(
+                    "the Learner has no {} for validation. Register it with `metrics`.",
+                    self.metric
+                );
+                run.tell(|run, _| run.refuse(Refusal::SetUp(text)));
+            }
             run.tell(|run, actions| run.note_epoch_number(epoch, actions));
             run.end_epoch(metric.map(|metric| metric * self.scale)).is_err()
                 || run.record().is_none_or(|record| record.outcome.is_some())

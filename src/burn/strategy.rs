@@ -47,6 +47,12 @@ where
     ) -> (M, SupervisedTrainingEventProcessor<M>) {
         let trained = self.train_epochs(&mut components, &mut learner, &validation, first_epoch);
         components.interrupter.fail_on_error(trained);
+        let is_unfinished =
+            components.interrupter.should_stop() || first_epoch > components.num_epochs;
+        self.setup
+            .run
+            .handle()
+            .with(|driver| driver.tell(|run, _| run.is_unfinished = is_unfinished));
         (learner.model(), components.event_processor)
     }
 }
@@ -122,7 +128,6 @@ impl<Item: Clone + Send + 'static, Batch: Send + 'static> Strategy<Item, Batch> 
             driver.tell(|run, _| {
                 fault.into_iter().for_each(|fault| run.refuse(Refusal::SetUp(fault)));
                 run.add_bounds(Some(epochs), None);
-                run.lift_bounds();
             });
             driver.check_refusal()
         });

@@ -61,7 +61,7 @@ impl<Item: Clone + Send + 'static, Batch: Send + 'static> TunedTraining<Item, Ba
         TunedTraining { goal: Some(TunedStopping::new(&self.run, metric)), ..self }
     }
 
-    /// The training, with the job's epochs and with its energy among the metrics. Go on as you would with burn's own.
+    /// The training, with any bound of the job's on the epochs, and with its energy among the metrics. Go on as you would with burn's own.
     pub fn build<M>(
         self,
         directory: impl AsRef<Path>,
@@ -74,8 +74,10 @@ impl<Item: Clone + Send + 'static, Batch: Send + 'static> TunedTraining<Item, Ba
     {
         let run = &self.run;
         let mut training =
-            SupervisedTraining::new(directory, Arc::new(Bypassed(run.handle())), validation)
-                .num_epochs(run.max_epochs());
+            SupervisedTraining::new(directory, Arc::new(Bypassed(run.handle())), validation);
+        if !run.job().has_default_epochs || run.job().target.is_some() {
+            training = training.num_epochs(run.max_epochs());
+        }
         if run.handle().with(|driver| driver.device().source) != Some(EnergySource::None) {
             training = training
                 .metric_train_numeric(EnergyMetric::energy(run))

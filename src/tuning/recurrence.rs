@@ -198,6 +198,7 @@ impl Recurrence {
         let refusal = training.refusal().filter(|_| exit == Exit::Returned);
         let outcome = match exit {
             _ if is_too_large => Outcome::OutOfMemory,
+            Exit::Returned if refusal.is_none() && training.is_unfinished => Outcome::Abandoned,
             Exit::Returned if refusal.is_none() && self.setup.job.target.is_some() => {
                 if training.has_taken_all_steps() {
                     Outcome::OutOfEpochs

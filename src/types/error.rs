@@ -109,7 +109,10 @@ impl fmt::Debug for Error {
 /// An error's text, followed by that of each error beneath it.
 pub fn with_causes(error: &dyn std::error::Error) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    let mut texts = Vec::from_iter(chain.map(ToString::to_string));
+    // Many errors repeat their source's text.
+    texts.dedup_by(|cause, error| error.ends_with(cause.as_str()));
+    texts.join(": ")
 }
 
 /// The text that a panic was raised with.

@@ -293,7 +293,7 @@ impl From<Notice> for Warning {
             Notice::ResumedByScript => Warning::new(
                 WarningKind::ResumedByScript,
                 "the training seems to go on from a checkpoint of its own. Its epochs will not \
-                 count as a whole model, or guide the choice of a batch size.",
+                 stand for a whole model's, or guide the choice of a batch size.",
             ),
             Notice::SecondLoader => Warning::new(
                 WarningKind::SecondLoader,

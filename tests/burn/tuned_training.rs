@@ -161,6 +161,24 @@ fn the_users_early_stopping_leaves_the_target_in_force() {
 }
 
 #[test]
+fn only_a_training_that_reaches_the_end_that_was_asked_for_is_a_model() {
+    let interrupted: fn(&Run) -> SupervisedTraining<Line> = |run| {
+        let training = tuned(run, 16);
+        training.interrupter().stop(None);
+        training
+    };
+    for (job, set_up, expected) in [
+        (job(), interrupted, ["unfinished", "1"]),
+        (job().max_steps(70), |run| tuned(run, 16), ["model", "2"]),
+        (Job::new("job").start_at(16), |run| tuned(run, 16), ["model", "1"]),
+    ] {
+        let results = results();
+        simulated(&results, job).train(|run| launch(set_up(run), line(0.0, false))).unwrap();
+        assert_eq!([runs(&results, "kind"), runs(&results, "epochs")].concat(), expected);
+    }
+}
+
+#[test]
 fn a_set_up_that_would_give_wrong_results_is_refused_with_its_remedy() {
     type SetUp = fn(&Run) -> SupervisedTraining<Line>;
     let with_target = || job().target(Target::at_most(1e-9));

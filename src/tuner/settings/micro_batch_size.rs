@@ -11,8 +11,8 @@ const OVERHEAD: f64 = 0.45;
 pub const BATCH_NORM: &str = "the model has batch normalisation, which depends on the split. Freeze it, or use \
                               group or layer normalisation.";
 /// A cause for keeping the size.
-pub const OTHER_LOSS: &str = "the loss of the same samples changes with the split. If it is a mean over tokens, \
-                              give each sample's tokens as `weights`. One that compares samples cannot be split freely.";
+pub const OTHER_LOSS: &str = "the loss of the same samples changes with the split, as with a sum, class weights or a \
+                              comparison of samples. For a mean over tokens, give `accumulate` their numbers as `weights`.";
 
 /// `batch` is the samples of a step in one process.
 pub fn declaration(own: usize, batch: usize) -> Declaration {

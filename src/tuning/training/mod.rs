@@ -75,6 +75,8 @@ pub struct Training {
     unsaved_logs: Vec<LogRecord>,
     has_news: bool,
     is_given_up: bool,
+    /// The loop has been left before its end, although its closure may return well.
+    pub is_unfinished: bool,
     is_over: bool,
 }
 
@@ -129,6 +131,7 @@ impl Training {
             unsaved_logs: Vec::new(),
             has_news: false,
             is_given_up: false,
+            is_unfinished: false,
             is_over: false,
         }
     }
