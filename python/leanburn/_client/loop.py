@@ -250,10 +250,10 @@ class Loop:
     @contextlib.contextmanager
     def generation(self) -> Iterator[None]:
         """Counts a block within a step as the generation of text. In a pause, it is part of that."""
-        if self.step() is None:
+        if self._steps is None or self.step() is None:
             yield
             return
-        with self.set_aside():
+        with self._steps.set_aside(is_mid_step=True):
             try:
                 yield
             finally:

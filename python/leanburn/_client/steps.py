@@ -130,13 +130,13 @@ class Steps:
             self._session.ask("failure", out_of_memory=True, in_steps=True, may_recover=True)
 
     @contextlib.contextmanager
-    def set_aside(self, *, is_overhead: bool = False) -> Iterator[None]:
+    def set_aside(self, *, is_overhead: bool = False, is_mid_step: bool = False) -> Iterator[None]:
         """Keeps a block out of the windows. Such blocks may nest, or overlap in several threads."""
-        self._count_aside(1, "begin_aside", is_overhead)
+        self._count_aside(1, "begin_aside", is_overhead, is_overhead or is_mid_step)
         try:
             yield
         finally:
-            self._count_aside(-1, "end_aside", is_overhead)
+            self._count_aside(-1, "end_aside", is_overhead, is_overhead or is_mid_step)
 
     def end(self) -> None:
         if not self._session.is_ours():
@@ -163,13 +163,13 @@ class Steps:
                 mean_fetch_s=later / max(count, 1) + self._other_waits / max(self.done - 1, 1),
             )
 
-    def _count_aside(self, change: int, kind: str, is_overhead: bool) -> None:
+    def _count_aside(self, change: int, kind: str, is_overhead: bool, is_mid_step: bool) -> None:
         if not self._session.is_ours():
             return
         with self._session.lock:
             was_aside, self._asides = self._asides > 0, self._asides + change
             if self.is_open and was_aside != (self._asides > 0):
-                self._told = max(self._told, self.done - is_overhead)
+                self._told = max(self._told, self.done - is_mid_step)
                 self._session.lead(kind, step=self._told, overhead=is_overhead)
 
     def _tell_of_edge(self) -> Answer | None:
