@@ -108,10 +108,9 @@ fn cancelling_or_requeueing_a_task_restores_its_gpu_and_blames_no_size() {
             machine.calls("set").iter().all(|call| call.0 == given)
                 && runs()[0].text("hardware").ends_with("x1")
         );
-        assert_eq!(
-            [column(&runs(), "outcome"), column(&runs(), "warnings")],
-            [["abandoned"], ["cancelled"]]
-        );
+        assert_eq!(column(&runs(), "outcome"), ["abandoned"]);
+        // The steps of the open epoch are kept, if it has any.
+        assert_eq!(runs()[0].text("warnings").trim_start_matches("broken_epoch "), "cancelled");
     }
 }
 
