@@ -29,7 +29,7 @@ fn steps_waiting_evaluation_and_checkpoints_are_told_apart_with_reports_among_th
             if step % 40 == 20 {
                 run.checkpoint(|| pause(&mut checkpoints, 150));
             } else if step % 40 == 0 {
-                run.set_aside(|| pause(&mut evaluation, 100));
+                run.set_aside(|| pause(&mut evaluation, 200));
                 run.report(0.5)?;
                 run.checkpoint(|| pause(&mut checkpoints, 100));
             }

@@ -40,6 +40,7 @@ fn shell(site: &Site, script: &str) -> Command {
     let mut command = site.program("bash");
     let path = format!("{}:{}", site.path("bin").display(), std::env::var("PATH").unwrap());
     command.args(["-eo", "pipefail", "-c", &format!("exec 2>&1\n{script}")]).env("PATH", path);
+    command.env_remove("LEANBURN_DIR");
     command.env("PYTHONPATH", format!("{ROOT}/python")).env("PYTHONDONTWRITEBYTECODE", "1");
     command.env("CUDA_VISIBLE_DEVICES", "").env("OMP_NUM_THREADS", "1").env("HF_HUB_OFFLINE", "1");
     command

@@ -74,6 +74,11 @@ def trained_parameters(optimizers: Iterable[Any]) -> list[Any]:
     return [one for optimizer in optimizers for group in optimizer.param_groups for one in group["params"]]
 
 
+def source_of(loader: Any) -> tuple[int, int | None]:
+    """The id of the dataset behind a DataLoader's iterator, and its batch size if that is known."""
+    return id(loader._dataset), getattr(loader._index_sampler, "batch_size", None)
+
+
 def is_deterministic() -> bool:
     """Whether the script has asked torch for results that repeat bit for bit."""
     with contextlib.suppress(KeyError, AttributeError):

@@ -134,7 +134,7 @@ class _Training:
 
     def _note_fetch(self, loader: Any, has_batch: bool) -> None:
         if has_batch and sys.modules["torch"].is_grad_enabled():
-            self._batches.append((id(loader._dataset), getattr(loader._index_sampler, "batch_size", None)))
+            self._batches.append(frameworks.source_of(loader))
 
     def _describe(self) -> None:
         """The batch size is known if one loader has given all of the step's batches."""
