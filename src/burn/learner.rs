@@ -91,14 +91,11 @@ impl<Batch: 'static> DataLoader<Batch> for TunedLoader<Batch> {
 
 /// An epoch that is still open when the next begins has not met `TunedStopping`.
 fn check_for_report(driver: &mut Driver) {
-    let has_target = driver.job().target.is_some();
     let text = "the job has a target, and the Learner's epoch has ended with no `TunedStopping`. A later call of \
                 `early_stopping` replaces an earlier one, so join yours to it with `TunedStopping::or`.";
-    driver.tell(|run, _| {
-        if has_target && run.has_open_epoch() {
-            run.refuse(Refusal::SetUp(text.into()));
-        }
-    });
+    if driver.job().target.is_some() && driver.tell(|run, _| run.has_open_epoch()) == Some(true) {
+        driver.refuse_set_up(text);
+    }
 }
 
 /// Batches of `part` that do not fill a device's `step` are taken to be accumulated. That is not believed if they have
@@ -209,7 +206,7 @@ impl EarlyStoppingStrategy for TunedStopping {
                     "the Learner has no {} for validation. Register it with `metrics`.",
                     self.metric
                 );
-                run.tell(|run, _| run.refuse(Refusal::SetUp(text)));
+                run.refuse_set_up(text);
             }
             run.tell(|run, actions| run.note_epoch_number(epoch, actions));
             run.end_epoch(metric.map(|metric| metric * self.scale)).is_err()
@@ -225,5 +222,12 @@ impl EarlyStoppingStrategy for TunedStopping {
 impl fmt::Debug for TunedStopping {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TunedStopping").field("metric", &self.metric).finish_non_exhaustive()
+    }
+}
+
+impl Driver {
+    /// Refuses the run for a Learner that is set up wrongly, with the cause and the remedy.
+    pub(super) fn refuse_set_up(&mut self, text: impl Into<String>) {
+        self.tell(|run, _| run.refuse(Refusal::SetUp(text.into())));
     }
 }

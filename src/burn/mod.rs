@@ -16,6 +16,8 @@ mod host_memory;
 mod learner;
 #[cfg(feature = "train")]
 mod metrics;
+#[cfg(feature = "train")]
+mod outputs;
 mod parts;
 mod sameness;
 #[cfg(feature = "train")]

@@ -57,13 +57,19 @@ pub(super) fn step<T>(
     weights: &[usize],
     mut take: impl FnMut(usize, bool) -> Result<(GradientsParams, T), BoxError>,
 ) -> Result<(GradientsParams, T), BoxError> {
+    within_memory(run, |sizes| checked(run, model, weights, sizes, &mut take))
+}
+
+/// Calls `take` with the user's own size and that of the moment. Both are halved as long as memory runs out.
+pub(super) fn within_memory<T>(
+    run: &Run,
+    mut take: impl FnMut([usize; 2]) -> Result<T, BoxError>,
+) -> Result<T, BoxError> {
     loop {
         let most = lock(&run.checks).most.unwrap_or(usize::MAX);
         let own = run.own_micro_batch_size().min(most);
         let attempt = catch_unwind(AssertUnwindSafe(|| {
-            run.with_micro_batch_size(|size| {
-                checked(run, model, weights, [own, size.min(most).max(own)], &mut take)
-            })
+            run.with_micro_batch_size(|size| take([own, size.min(most).max(own)]))
         }));
         let is_too_large = matches!(failure::exit_of(&attempt), Exit::OutOfMemory);
         if !(is_too_large && own > 1 && run.tunes(MICRO_BATCH_SIZE)) {

@@ -17,10 +17,9 @@ use ::burn::train::{
 use rand::seq::SliceRandom;
 
 use super::host_memory::peak_bytes;
-use super::{TunedTraining, parts, sameness};
+use super::{TunedTraining, outputs, parts, sameness};
 use crate::tuner::batches::{BatchSource, Batches};
 use crate::tuning::seeds::{self, Purpose};
-use crate::types::refusal::Refusal;
 use crate::types::setting::MICRO_BATCH_SIZE;
 use crate::{BoxError, Pipeline, Runner, Stages};
 
@@ -125,10 +124,8 @@ impl<Item: Clone + Send + 'static, Batch: Send + 'static> Strategy<Item, Batch> 
         };
         let epochs = components.num_epochs;
         let checked = run.handle().with(|driver| {
-            driver.tell(|run, _| {
-                fault.into_iter().for_each(|fault| run.refuse(Refusal::SetUp(fault)));
-                run.add_bounds(Some(epochs), None);
-            });
+            fault.into_iter().for_each(|fault| driver.refuse_set_up(fault));
+            driver.tell(|run, _| run.add_bounds(Some(epochs), None));
             driver.check_refusal()
         });
         checked.transpose()?;
@@ -205,27 +202,46 @@ impl<Item: Clone + Send + 'static, Batch: Send + 'static> Strategy<Item, Batch> 
             let prepared = step.parts.take_if(|(prepared, _)| *prepared == size);
             let batches = prepared.map_or_else(|| loader.split(&step.items, size), |parts| parts.1);
             let (mut sum, mut outputs) = (GradientsAccumulator::new(), Vec::new());
-            for (batch, part) in batches.into_iter().zip(step.items.chunks(size).map(<[Item]>::len))
-            {
+            let sizes = step.items.chunks(size).map(<[Item]>::len).enumerate();
+            for (batch, (index, part)) in batches.into_iter().zip(sizes) {
                 let mut output =
                     parts::measured(run, part, peak_bytes, || TrainStep::step(&model, batch));
-                if samples == run.batch_size() && part * accumulation != samples {
-                    let factor = (part * accumulation) as f64 / samples as f64;
+                // In an epoch's short step, a batch counts as a whole one however few its samples are.
+                let factor = match samples == run.batch_size() {
+                    true => (part * accumulation) as f64 / samples as f64,
+                    false => part as f64 / own.min(samples - index * size / own * own) as f64,
+                };
+                if factor != 1.0 {
                     model.visit(&mut Scale(&mut output.grads, factor));
                 }
                 sum.accumulate(&model, output.grads);
-                outputs.push((output.item, part));
+                outputs.extend(self.own_outputs(output.item, part, own));
             }
             if !is_comparison {
                 loader.size.store(size, Relaxed);
             }
             Ok((sum.grads(), outputs))
         };
-        // In an epoch's short step, a batch counts as a whole one however few its samples are.
         if samples < run.batch_size() {
-            return run.with_micro_batch_size(|_| take(own, false));
+            return parts::within_memory(run, |[size, _]| take(size.min(own), false));
         }
         parts::step(run, model, &vec![1; samples], take)
+    }
+
+    /// The outputs of the batches of `own` samples in a part. The first step shows whether they can be had.
+    fn own_outputs<Output: 'static>(
+        &self,
+        output: Output,
+        part: usize,
+        own: usize,
+    ) -> Vec<(Output, usize)> {
+        let batches = (0..part).step_by(own).map(|start| start..part.min(start + own));
+        let cut =
+            batches.map(|rows| Some((outputs::cut(&output, rows.clone(), part)?, rows.len())));
+        Option::from_iter(cut).unwrap_or_else(|| {
+            self.setup.run.keep(MICRO_BATCH_SIZE, outputs::UNKNOWN_OUTPUT);
+            vec![(output, part)]
+        })
     }
 }
 

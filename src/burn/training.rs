@@ -14,7 +14,6 @@ use ::burn::train::{LearnerModel, SupervisedTraining, TrainStep, TrainingStrateg
 use super::strategy::Strategy;
 use super::{EnergyMetric, TunedStopping};
 use crate::tuner::handle::Handle;
-use crate::types::refusal::Refusal;
 use crate::{EnergySource, Run};
 
 /// Takes the place of the training's `DataLoaderBuilder` and of `SupervisedTraining::new`, on one device.
@@ -103,9 +102,8 @@ impl<Batch: 'static> DataLoader<Batch> for Bypassed {
     fn iter<'a>(&'a self) -> Box<dyn DataLoaderIterator<Batch> + 'a> {
         let text = "`with_training_strategy` has replaced the strategy of `TunedTraining`. Leave it out, or for \
                     several devices use `tuned_loader`.";
-        let refusal = Refusal::SetUp(text.into());
-        self.0.with(|driver| driver.tell(|run, _| run.refuse(refusal.clone())));
-        Box::new(Failing(Some(Err(DatasetError::new(crate::Error::from(refusal))))))
+        self.0.with(|driver| driver.refuse_set_up(text));
+        Box::new(Failing(Some(Err(DatasetError::new(crate::Error::input(text))))))
     }
 
     fn num_items(&self) -> usize {

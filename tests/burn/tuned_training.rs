@@ -16,7 +16,7 @@ use burn::train::{
 use leanburn::burn::{TunedStopping, TunedTraining, tuned_loader};
 use leanburn::{BoxError, Policy, Run};
 
-use super::common::{assert_says, column, table};
+use super::common::{assert_close, assert_says, column, table};
 use super::examples::silent::Silent;
 use super::learner::StopAt;
 use super::training::{distance, weights};
@@ -113,8 +113,15 @@ fn runs(results: impl AsRef<Path>, name: &str) -> Vec<String> {
     column(&table(results, "runs"), name)
 }
 
+/// The training losses that burn has logged for an epoch.
+fn losses(logs: &Path, epoch: usize) -> Vec<f64> {
+    let lines =
+        std::fs::read_to_string(logs.join(format!("train/epoch-{epoch}/Loss.log"))).unwrap();
+    lines.lines().map(|line| line.split(',').next().unwrap().parse().unwrap()).collect()
+}
+
 #[test]
-fn the_weights_are_those_of_burns_own_loop_whatever_the_parts() {
+fn the_weights_and_losses_are_those_of_burns_own_loop_whatever_the_parts() {
     for (centres, has_grown) in [(false, true), (true, false)] {
         let results = results();
         let alone = SupervisedTraining::new(results.path(), loader(SAMPLES, 2), loader(9, 9));
@@ -128,6 +135,12 @@ fn the_weights_are_those_of_burns_own_loop_whatever_the_parts() {
         assert_eq!(runs(&results, "micro_batch_size") != ["2"], has_grown);
         assert_eq!(runs(&results, "warnings")[0].contains("micro_batch_kept"), !has_grown);
         assert_eq!(runs(&results, "steps"), ["244"]);
+        for epoch in 1..=4 {
+            let [alone, ours] =
+                ["", "job/logs"].map(|logs| losses(&results.path().join(logs), epoch));
+            assert_eq!(alone.len(), ours.len());
+            assert_close(alone.iter().sum(), ours.iter().sum(), 1e-4);
+        }
     }
 }
 
@@ -268,4 +281,42 @@ fn the_rest_of_a_training_after_burns_checkpoint_is_not_taken_for_a_whole_model(
         assert_says(&runs(&results, "warnings")[1], &["resumed_by_script"]);
         assert!(after > 0.8 * whole, "{after} of {whole}");
     }
+}
+
+#[derive(Module, Debug)]
+struct OwnOutput {
+    line: Line,
+}
+
+impl InferenceStep for OwnOutput {
+    type Input = Tensor<1>;
+    type Output = ();
+
+    fn step(&self, _: Tensor<1>) {}
+}
+
+impl TrainStep for OwnOutput {
+    type Input = Tensor<1>;
+    type Output = ();
+
+    fn step(&self, inputs: Tensor<1>) -> TrainOutput<()> {
+        TrainOutput::new(self, InferenceStep::step(&self.line, inputs).loss.backward(), ())
+    }
+}
+
+#[test]
+fn an_output_that_cannot_be_cut_keeps_the_micro_batch_size() {
+    let results = results();
+    let train = |run: &mut Run| {
+        let training = TunedTraining::new(run, Stack).batch_size(2);
+        let training = training.build(run.folder().join("logs"), data(SAMPLES), loader(9, 9));
+        let training = training.grads_accumulation(8).with_application_logger(None);
+        let model = OwnOutput { line: line(0.0, false) };
+        let learner = Learner::new(model, SgdConfig::new().init(), 1e-4);
+        let result = training.renderer(Box::new(Silent)).launch(learner);
+        result.error.map_or(Ok(()), |error| Err(BoxError::from(error)))
+    };
+    simulated(&results, job()).train(train).unwrap();
+    assert_eq!(runs(&results, "micro_batch_size"), ["2"]);
+    assert!(runs(&results, "choices")[0].contains("none of burn's own"));
 }
