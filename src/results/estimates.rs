@@ -9,6 +9,7 @@ use crate::tuning::savings::findings::Findings;
 use crate::tuning::savings::per_model::RunVariance;
 use crate::tuning::savings::summary::Recipe;
 use crate::types::event::Event;
+use crate::types::record::Kind;
 use crate::types::setting::Values;
 use crate::types::tables::cost_unit;
 use crate::types::units::Usage;
@@ -59,7 +60,10 @@ pub fn csv(all: &[Findings]) -> io::Result<Vec<u8>> {
 fn row(findings: &Findings, one: &Recipe, variance: &RunVariance) -> Event {
     let (summary, latest) = (&findings.summary, findings.latest());
     let models = || {
-        findings.runs.iter().filter(|run| run.batch_size == one.batch_size && run.kind() == "model")
+        findings
+            .runs
+            .iter()
+            .filter(|run| run.batch_size == one.batch_size && run.kind() == Kind::Model)
     };
     let mut row = Event::new("estimate")
         .with("hardware", latest.series.hardware.as_str())

@@ -89,7 +89,8 @@ pub enum LrScaling {
 named!(LrScaling, "a learning-rate scaling", { SquareRoot => "sqrt", Linear => "linear", None => "none" });
 
 impl LrScaling {
-    pub(crate) fn factor(self, size_ratio: f64) -> f64 {
+    /// The factor on the rate for batches that are `size_ratio` times as large.
+    pub fn factor(self, size_ratio: f64) -> f64 {
         match self {
             LrScaling::SquareRoot => size_ratio.sqrt(),
             LrScaling::Linear => size_ratio,

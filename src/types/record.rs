@@ -21,6 +21,22 @@ const CHOICES_KEPT: usize = 8;
 /// A loop that waits for data for this share of its steps' time is bound by its input.
 pub const INPUT_BOUND_SHARE: f64 = 0.2;
 
+/// What a run is, for a reader of the results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Probe,
+    Untrained,
+    Rejected,
+    Model,
+    Stopped,
+    Unfinished,
+    Training,
+}
+named!(Kind, "a kind of run", {
+    Probe => "probe", Untrained => "untrained", Rejected => "rejected", Model => "model", Stopped => "stopped",
+    Unfinished => "unfinished", Training => "training",
+});
+
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -496,16 +512,15 @@ impl RunRecord {
         self.gave_a_model() && self.is_short_of_tolerance()
     }
 
-    /// What the run is, for a reader of the results.
-    pub fn kind(&self) -> &'static str {
+    pub fn kind(&self) -> Kind {
         match self.outcome {
-            _ if self.is_probe => "probe",
-            _ if self.is_untrained() => "untrained",
-            _ if self.is_rejected() => "rejected",
-            _ if self.gave_a_model() => "model",
-            Some(Outcome::StoppedEarly) => "stopped",
-            Some(_) => "unfinished",
-            None => "training",
+            _ if self.is_probe => Kind::Probe,
+            _ if self.is_untrained() => Kind::Untrained,
+            _ if self.is_rejected() => Kind::Rejected,
+            _ if self.gave_a_model() => Kind::Model,
+            Some(Outcome::StoppedEarly) => Kind::Stopped,
+            Some(_) => Kind::Unfinished,
+            None => Kind::Training,
         }
     }
 

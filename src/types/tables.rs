@@ -3,10 +3,15 @@
 //! They stand in the order of the CSV files, so a new one goes last.
 
 use super::column::{Column, Field, Form, field};
-use super::event::{Event, names};
-use super::record::{EpochRecord, LogRecord, Profile, RunRecord, Series, WindowRecord};
+use super::event::{Event, Value, names};
+use super::record::{EpochRecord, Kind, LogRecord, Profile, RunRecord, Series, WindowRecord};
 use super::setting::{MICRO_BATCH_SIZE, Values};
 use super::units::{Usage, Watts};
+
+/// A count of samples is shown only if the run's batch size is known.
+fn of_known_size(run: &RunRecord, count: impl Field, form: Form) -> Option<Value> {
+    count.encode(form).filter(|_| form == Form::Stored || !run.is_size_unknown())
+}
 
 pub trait Table: Sized + 'static {
     const NAME: &'static str;
@@ -90,10 +95,7 @@ table!(
         field!("run", number),
         Column::<Self>::derived(
             "batch_size",
-            |run, form| run
-                .batch_size
-                .encode(form)
-                .filter(|_| form == Form::Stored || !run.is_size_unknown()),
+            |run, form| of_known_size(run, run.batch_size, form),
             |run, size| run.batch_size = size,
         ),
         field!("power_limit_w", power_limit).result(),
@@ -106,8 +108,8 @@ table!(
         field!("recurrence", recurrence),
         Column::<Self>::derived(
             "kind",
-            |run, _| Some(run.kind().into()),
-            |run, kind: String| run.is_probe = kind.eq_ignore_ascii_case("probe"),
+            |run, _| Some(run.kind().name().into()),
+            |run, kind: String| run.is_probe = matches!(kind.parse(), Ok(Kind::Probe)),
         )
         .shown_only(),
         field!("started_at", started_at),
@@ -121,10 +123,7 @@ table!(
         field!("found_limit_w", found_limit),
         Column::<Self>::derived(
             "samples",
-            |run, form| run
-                .samples
-                .encode(form)
-                .filter(|_| form == Form::Stored || !run.is_size_unknown()),
+            |run, form| of_known_size(run, run.samples, form),
             |run, samples| run.samples = samples,
         )
         .result(),

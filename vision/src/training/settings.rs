@@ -79,16 +79,11 @@ fn between(
     }
 }
 
-/// The factor on a rate that suits batches of `from`, for batches of `size`.
-fn factor(scaling: LrScaling, size: usize, from: usize) -> f64 {
-    let ratio = size as f64 / from as f64;
-    if scaling == LrScaling::Linear { ratio } else { ratio.sqrt() }
-}
-
 impl Settings {
     /// Fills in what the user left out, for batches of `start`.
     pub fn or_defaults(&self, recipe: &Recipe, start: usize) -> Settings {
-        let sgd_rate = recipe.learning_rate * factor(recipe.lr_scaling, start, recipe.batch_size);
+        let sgd_rate = recipe.learning_rate
+            * recipe.lr_scaling.factor(start as f64 / recipe.batch_size as f64);
         let (rate, momentum, lr_scaling) = match self.optimizer {
             Optimizer::Sgd => (sgd_rate, recipe.momentum, recipe.lr_scaling),
             Optimizer::Adam | Optimizer::Adamw => (ADAM_RATE, ADAM_BETA, LrScaling::SquareRoot),
@@ -145,7 +140,7 @@ impl Settings {
 
     /// The flags that give these settings beside `--batch-size size`, where the rate is for a batch of `start`.
     pub fn flags_at(&self, size: usize, start: usize) -> String {
-        let factor = factor(self.lr_scaling, size, start);
+        let factor = self.lr_scaling.factor(size as f64 / start as f64);
         format!(
             "--batch-size {size} {}",
             Settings { lr: self.lr.map(|lr| lr * factor), ..self.clone() }.flags()
