@@ -17,8 +17,9 @@ from typing import IO
 
 HERE = Path(__file__).parent
 # Each part may also use what those before it have left.
-SECONDS = {"The self-test": 90, "Fine-tuning": 170, "ResNet-18": 200, "The CIFAR recipe": 120}
+SECONDS = {"The self-test": 70, "Fine-tuning": 130, "Kernels": 140, "ResNet-18": 150, "The CIFAR recipe": 90}
 SECONDS_TO_END = 3
+KERNEL_CASES = ["resnet50", "transformer"]
 
 
 def run(command: list[str], output: IO[str], deadline: float) -> str:
@@ -65,6 +66,7 @@ def main() -> None:
         commands = [
             ["leanburn", "doctor", "--self-test", "--seconds", "45", "--format", "json"],
             [sys.executable, str(HERE / "gpu_fine_tune.py"), "--dir", results],
+            [sys.executable, str(HERE / "kernels/side_by_side.py"), "--device", "cuda", "--cases", *KERNEL_CASES],
             [sys.executable, str(HERE / "cifar_speed.py")],
         ]
         if args.data.is_dir():

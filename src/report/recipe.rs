@@ -64,6 +64,14 @@ pub fn words(run: &RunRecord, choice: &Choice) -> Option<String> {
             "`padding_free: true`. TRL supports that only with FlashAttention.".into()
         }
         (PADDING, _) => return None,
+        ("layout", "channels_last") => {
+            "`model.to(memory_format=torch.channels_last)`, with `reshape` for each `view` of its features.".into()
+        }
+        ("attention", kernel) if kernel == "math" || kernel.ends_with("_attention") => printable(&format!(
+            "`with sdpa_kernel(SDPBackend.{}):` around the step, from `torch.nn.attention`.",
+            kernel.to_uppercase()
+        )),
+        ("compile", "blocks") => "`block.compile()` for each of the network's repeated blocks.".into(),
         (name, value) => printable(&format!("`{name}: {value}`.")),
     })
 }
@@ -109,6 +117,9 @@ mod tests {
                 "`batch_size: 4`, `accumulate_grad_batches: 4`. That",
             ),
             (TrlSft, PADDING, "packed", "`padding_free: true`."),
+            (Lightning, "layout", "channels_last", "`model.to(memory_format=torch.channels_last)`"),
+            (Lightning, "attention", "math", "`with sdpa_kernel(SDPBackend.MATH):`"),
+            (Transformers, "compile", "blocks", "`block.compile()`"),
             (Transformers, CHECKPOINTING, "0 layers", "`gradient_checkpointing: false`."),
         ] {
             assert!(words_for(trainer, name, chosen).starts_with(start), "{start}");

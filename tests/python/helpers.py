@@ -1,5 +1,6 @@
 """What the tests share. Under `forced`, each step takes the next of some configurations, whatever the tuner chooses."""
 
+import collections
 import contextlib
 import csv
 import importlib.util
@@ -28,6 +29,8 @@ CONFIGURATIONS = [
 ]
 
 
+KERNELS = ("layout", "attention", "compile")
+
 # gloo's threads outlive their group, and one that frees a tensor while Python shuts down aborts the process.
 END_OF_A_RANK = """
 import atexit, os, sys
@@ -42,6 +45,7 @@ class Seen:
 
     def __init__(self):
         self.passes, self.kept, self.errors = [], {}, ""
+        self.declared, self.kernels = {}, collections.Counter()
 
     def has(self, **wanted):
         """Whether a pass had these `batches`, `parts`, `is_packed` and `spares`."""
@@ -59,10 +63,12 @@ class Seen:
 
 
 @contextlib.contextmanager
-def forced(configurations=CONFIGURATIONS):
+def forced(configurations=CONFIGURATIONS, kernels=()):
+    """The settings in `kernels` have their last value in three steps of four."""
     from leanburn._client.settings import Settings
 
-    seen, declared, failed_steps = Seen(), {}, []
+    seen, failed_steps = Seen(), []
+    declared = seen.declared
     keep, declare_by, read = Settings.keep, Settings.declare_by, Settings.read
 
     def place(settings):
@@ -71,6 +77,8 @@ def forced(configurations=CONFIGURATIONS):
     def label(self, name):
         if name not in declared or not self.is_tuned(name) or self._steps_done() in (0, 1, *failed_steps):
             return None
+        if name in KERNELS:
+            return declared[name]["values"][-1] if name in kernels and self._steps_done() % 4 != 3 else None
         (growth, padding, share), fields = place(self), declared[name]
         if name == "micro_batch_size":
             size = min(fields["batch"], fields["own"] * growth)
@@ -93,6 +101,7 @@ def forced(configurations=CONFIGURATIONS):
         )
         stack.enter_context(mock.patch.multiple(Settings, changed=changed, rule_out_for_memory=retreat))
         stack.enter_context(mock.patch.object(Settings, "label", lambda *given: (read(*given), label(*given))[1]))
+        stack.enter_context(noting_kernels(seen))
         if "transformers.modeling_utils" in sys.modules:
             stack.enter_context(noting_passes(seen))
             # On a GPU, texts as short as these would all be rounded to one width.
@@ -101,6 +110,19 @@ def forced(configurations=CONFIGURATIONS):
         stack.callback(lambda: setattr(seen, "errors", errors.getvalue()))
         yield seen
     assert "leanburn's own code" not in seen.errors + str(seen.kept), (seen.errors, seen.kept)
+
+
+def noting_kernels(seen):
+    from leanburn._networks.kernel_passes import KernelPasses
+
+    native = KernelPasses._tuned
+
+    def noting(self, chosen, *arguments):
+        output = native(self, chosen, *arguments)
+        seen.kernels.update(list(chosen))
+        return output
+
+    return mock.patch.object(KernelPasses, "_tuned", noting)
 
 
 def noting_passes(seen):
@@ -130,11 +152,11 @@ def weights(model):
     return torch.cat([one.detach().flatten().double().cpu() for one in values if type(one) is torch.Tensor])
 
 
-def same(train, rounding=1e-4, configurations=CONFIGURATIONS):
+def same(train, rounding=1e-4, configurations=CONFIGURATIONS, kernels=()):
     """`train` is told whether to tune. It returns the change of the weights, and figures that must agree too."""
     with contextlib.redirect_stdout(io.StringIO()):
         plain, figures = train(False)
-        with forced(configurations) as seen:
+        with forced(configurations, kernels) as seen:
             tuned, tuned_figures = train(True)
     gap = float((tuned - plain).norm() / plain.norm())
     assert gap <= rounding, (gap, seen.kept)

@@ -45,7 +45,7 @@ def store() -> Store | None:
 
 def has_networks() -> bool:
     """Whether the script may have a network that leanburn knows."""
-    return "transformers.modeling_utils" in sys.modules and sys.modules["torch"].__version__ >= "2.6"
+    return "torch.nn" in sys.modules and sys.modules["torch"].__version__ >= "2.6"
 
 
 def watch(loop: Loop, stack: contextlib.ExitStack) -> None:
@@ -55,6 +55,11 @@ def watch(loop: Loop, stack: contextlib.ExitStack) -> None:
         stack.enter_context(watchers.generations(loop.generation))
         loop.look = stack.enter_context(contextlib.closing(watchers.Precision(loop))).look
     if has_networks():
+        with Contained():
+            from .._networks.kernel_tuner import KernelTuner
+
+            stack.enter_context(contextlib.closing(KernelTuner(loop)))
+    if has_networks() and "transformers.modeling_utils" in sys.modules:
         with Contained():
             from .._networks.tuner import Tuner
 

@@ -64,9 +64,12 @@ def is_from_signal_handler(error: BaseException) -> bool:
     return False
 
 
+def quote(error: BaseException) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())[:160]
+
+
 def own_fault(error: BaseException) -> str:
-    quote = " ".join(f"{type(error).__name__}: {error}".split())[:160]
-    return f"leanburn's own code failed ({quote}). That is no fault of your script. Please report it."
+    return f"leanburn's own code failed ({quote(error)}). That is no fault of your script. Please report it."
 
 
 class Contained:

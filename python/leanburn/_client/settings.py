@@ -12,6 +12,7 @@ from .ranks import EndedError
 from .session import Session
 
 MICRO_BATCH_SIZE, CHECKPOINTING, PADDING = "micro_batch_size", "checkpointing", "padding"
+LAYOUT, ATTENTION, COMPILE = "layout", "attention", "compile"
 DETERMINISM = "you have asked for determinism, and another value would round differently. Turn that off to tune it."
 # Whether a loop reads a value is judged over at least this many steps, since it may skip a batch.
 _STEPS_JUDGED = 4
@@ -24,6 +25,8 @@ class Settings:
         self._session, self._steps_done = session, steps_done
         # For each setting that may still change, the index of its value. 0 is the user's own.
         self._levels = dict.fromkeys(declared, 0)
+        self.names = set(declared)
+        """Those that have been declared, whether or not they may still change."""
         # Those that this rank has ruled out, which the command may not have heard of yet.
         self._kept: set[str] = set()
         # Whether the other ranks wait for rank 0's values. It changes in all of them at once.
@@ -49,6 +52,7 @@ class Settings:
         with self._session.lock:
             self._session.lead(request, waits=False, **fields)
             self._levels.setdefault(setting, 0)
+            self.names.add(setting)
             self._is_shared |= not self._channel
             if self._session.ranks.count > 1 and not self._is_shared:
                 self.keep(setting, cause="the ranks had begun their steps. Declare it sooner.")

@@ -34,3 +34,8 @@ class Work:
     def padding(self) -> int | None:
         """Up to the last `total` that waited. None if no tokens have been counted."""
         return self._padding and max(0, self._padding)
+
+    def has_padding(self) -> bool:
+        """It waits for the GPU."""
+        self.total(may_wait=True)
+        return bool(self._padding)

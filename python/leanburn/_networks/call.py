@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from transformers import Cache, DynamicCache
 
 from .._client.errors import warn
 from . import internals, table
+from .memory import Shape
 from .network import EVERY_SETTING, REGROUPING, Network
 
 Fields = dict[str, Any]
@@ -19,7 +21,7 @@ _UNREAD = ("num_items_in_batch", "labels", "shift_labels", "modality", "return_l
 # A packed row may come with these, which say no more than its positions do.
 _OF_POSITIONS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "seq_idx")
 _FLAGS = ("use_cache", "return_dict", "output_hidden_states", "output_attentions", "output_router_logits")
-_TORCH = torch.nn.__path__[0]
+_PASSING = (torch.nn.__path__[0], os.path.dirname(__file__))
 _CACHE_FIELDS = set(vars(DynamicCache()))
 _REMARKS = {
     "output_router_logits": " The loss then balances the experts over a batch.",
@@ -29,13 +31,6 @@ _REMARKS = {
 _STALE_CACHE = (
     "a cache was first read after the weights had changed, and is of the new ones. Later calls run as written."
 )
-
-
-class Shape(NamedTuple):
-    tokens: int
-    width: int
-    context: int = 0
-    """The positions of an encoder that it attends to."""
 
 
 class Call:
@@ -110,11 +105,11 @@ class Call:
 
 
 def _stack() -> list[tuple[str, int]]:
-    """The lines that have led here. Torch's own differ with the hooks that are in place."""
+    """The lines that have led here. Torch's own differ with the hooks that are in place, and ours with the settings."""
     frame: Any = sys._getframe(2)
     lines = []
     while frame is not None:
-        if not frame.f_code.co_filename.startswith(_TORCH):
+        if not frame.f_code.co_filename.startswith(_PASSING):
             lines.append((frame.f_code.co_filename, frame.f_lineno))
         frame = frame.f_back
     return lines

@@ -5,11 +5,17 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.utils import _pytree
 
+CALL = "_call_impl"
+"""The method behind a call of a module. Unlike `forward`, no script, trace or copy of the module holds it."""
+frame_callback = torch._C._dynamo.eval_frame.get_eval_frame_callback
+"""It gives something inside a compiled function, even where that has fallen back to Python."""
 _HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 
 
@@ -68,7 +74,7 @@ def is_replayed() -> bool:
             pass
     except RuntimeError:
         return True
-    is_traced = torch._C._get_tracing_state() or torch._C._dynamo.eval_frame.get_eval_frame_callback()
+    is_traced = torch._C._get_tracing_state() or frame_callback() or torch._C._len_torch_dispatch_stack()
     is_captured = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
     is_in_backward = torch._C._current_graph_task_id() != -1
     return bool(is_traced or is_captured or is_in_backward or torch._C._are_functorch_transforms_active())
@@ -84,16 +90,77 @@ def has_static_graph() -> bool:
     return bool(getattr(torch.nn.parallel.DistributedDataParallel._active_ddp_module, "static_graph", False))
 
 
-def random_states() -> bytes:
+def random_states() -> tuple[bytes, ...]:
     """That of the host's generator, and of this process's GPU."""
     states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
-    return bytes(torch.cat(states).numpy())
+    return tuple(state.numpy().tobytes() for state in states)
 
 
-def has_tf32() -> bool:
+def set_random_states(states: tuple[bytes, ...]) -> None:
+    for put, state in zip((torch.set_rng_state, torch.cuda.set_rng_state), states):
+        put(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+
+
+def has_tf32(*, with_convolutions: bool = False) -> bool:
+    """cuDNN's convolutions have it by default."""
     # Once the newer of the two switches has been set, reading the older one raises.
     backends = torch.backends.cuda.matmul, torch.backends.mkldnn
-    return any(getattr(one, "fp32_precision", None) == "tf32" for one in backends) or bool(backends[0].allow_tf32)
+    is_set = any(getattr(one, "fp32_precision", None) == "tf32" for one in backends)
+    return with_convolutions or is_set or bool(backends[0].allow_tf32)
+
+
+def leaves(tree: Any) -> list[Any]:
+    """All that its tuples, lists, dicts and libraries' outputs hold."""
+    return _pytree.tree_leaves(tree)  # type: ignore[no-any-return]
+
+
+def tensors_in(tree: Any) -> list[Any]:
+    return list(filter(torch.is_tensor, leaves(tree)))
+
+
+def map_tensors(function: Callable[[Any], Any], tree: Any) -> Any:
+    return _pytree.tree_map_only(torch.Tensor, function, tree)
+
+
+def form_of(tree: Any) -> Callable[[Any], Any]:
+    """Gives a function that makes the same tree with other tensors. It holds none of these."""
+    found, form = _pytree.tree_flatten(tree)
+    others = [... if torch.is_tensor(one) else one for one in found]
+
+    def filled(tensors: Any) -> Any:
+        given = iter(tensors)
+        return _pytree.tree_unflatten([next(given) if one is ... else one for one in others], form)
+
+    return filled
+
+
+def is_dense(tensor: Any) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_nested
+
+
+def attention_arguments(node: Any) -> dict[str, Any]:
+    """Those of the call of a fused attention kernel that has made this node."""
+    saved = {name: getattr(node, f"_saved_{name}") for name in ("query", "key", "value", "dropout_p", "is_causal")}
+    has_groups = saved["query"].shape[-3] != saved["key"].shape[-3]
+    return {**saved, "attn_mask": getattr(node, "_saved_attn_bias", None), "enable_gqa": has_groups}
+
+
+def attention_kernel(arguments: dict[str, Any]) -> int:
+    """The `SDPBackend` that torch would now take for them."""
+    return int(torch._fused_sdp_choice(**arguments))
+
+
+def compiled_graphs() -> int:
+    """How many graphs `torch.compile` has made in this process."""
+    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+    return int(counters.get("stats", {}).get("unique_graphs", 0))
+
+
+def compiling_blocks() -> Any:
+    """In this context one function may have a graph for each kind of block, and DDP does not cut them up."""
+    import torch._dynamo
+
+    return torch._dynamo.config.patch(cache_size_limit=256, optimize_ddp=False)
 
 
 @contextlib.contextmanager
@@ -113,9 +180,9 @@ def is_batch_norm(module: Any) -> bool:
     return isinstance(module, torch.nn.modules.batchnorm._BatchNorm)
 
 
-def nodes(loss: Any) -> Iterator[Any]:
-    """The operations that have made a tensor, the last ones first."""
-    queue, seen = collections.deque([loss.grad_fn]), {None}
+def nodes(*tensors: Any, until: Any = ()) -> Iterator[Any]:
+    """The operations that have made some tensors from those in `until`, the last ones first."""
+    queue, seen = collections.deque(one.grad_fn for one in tensors), {None, *(one.grad_fn for one in until)}
     while queue:
         if (node := queue.popleft()) not in seen:
             seen.add(node)

@@ -7,16 +7,21 @@ import math
 import os
 import resource
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-
-from .call import Shape
 
 # What a pass adds must fit this many times. A host that runs out of memory kills the process.
 _GPU_HEADROOM, _HOST_HEADROOM = 1.25, 2.0
 # This share of a GPU is left for the gaps between its allocator's blocks.
 _GAPS = 0.08
+
+
+class Shape(NamedTuple):
+    tokens: int
+    width: int
+    context: int = 0
+    """The positions of an encoder that it attends to."""
 
 
 class Footprint:

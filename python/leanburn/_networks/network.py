@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-from itertools import chain, repeat
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .._client.settings import CHECKPOINTING, MICRO_BATCH_SIZE, PADDING
 from . import internals, table
+from .structure import Structure
 
 REGROUPING = (PADDING, MICRO_BATCH_SIZE)
 EVERY_SETTING = (CHECKPOINTING, *REGROUPING)
@@ -42,30 +42,21 @@ class Network:
 
     def state(self) -> list[Any]:
         """All that a loss could change between two calls, such as the mode, the adapter and the weights."""
-        scalings = [list(one["scaling"].items()) for one in self._fields if isinstance(one.get("scaling"), dict)]
+        fields = self._structure.fields
+        scalings = [list(one["scaling"].items()) for one in fields if isinstance(one.get("scaling"), dict)]
         trained = [one.requires_grad for one in self.parameters]
-        return [self._look(), [list(one.values()) for one in self._fields], scalings, trained, self.versions()]
+        return [self._look(), [list(one.values()) for one in fields], scalings, trained, self.versions()]
 
     def versions(self) -> list[int]:
         return list(map(internals.version, self.parameters))
 
     def _look(self) -> list[Any]:
-        # These run in C, since a network may have thousands of modules.
-        replaced = [list(map(dict.get, self._fields, repeat(name))) for name in ("forward", "_compiled_call_impl")]
-        inner = list(chain.from_iterable(map(dict.values, self._children)))
-        forwards = [kind.forward for kind in self._kinds]
-        hooks, config = list(map(list, filter(None, self._hooks))), dict(vars(self._config))
-        return [hooks, inner, list(map(type, inner)), replaced, forwards, config]
+        return [*self._structure.look(), dict(vars(self._config))]
 
     def _inspect(self, module: Any) -> None:
-        inner = dict(list(module.named_modules())[1:])
-        called = [one for one in inner.values() if type(one).forward is not torch.nn.Module.forward]
-        self.parameters = list(module.parameters())
-        self.layers = [one for one in called if isinstance(one, GradientCheckpointingLayer)]
-        self._fields: list[Any] = list(map(vars, called))
-        self._kinds: set[Any] = set(map(type, called))
-        self._children = list(filter(None, map(internals.children, (module, *inner.values()))))
-        self._hooks = [hooks for one in (None, *called) for hooks in internals.hook_tables(one)]
+        self._structure = Structure(module)
+        inner, self.parameters = self._structure.inner, list(module.parameters())
+        self.layers = [one for one in self._structure.called if isinstance(one, GradientCheckpointingLayer)]
         self._seen, self.obstacles = self._look(), {}
         shards = {one for one in inner.values() if type(one).__module__.startswith(_SHARDING)}
         self.is_sharded, self.has_flash = bool(shards), "flash" in table.attention(module)

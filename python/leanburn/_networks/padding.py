@@ -12,7 +12,8 @@ import torch
 
 from .._client.settings import PADDING, Settings
 from . import table
-from .call import Fields, Shape
+from .call import Fields
+from .memory import Shape
 from .texts import Texts, on_device
 
 AS_GIVEN, TRIMMED, PACKED = "as given", "trimmed", "packed"

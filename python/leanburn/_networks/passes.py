@@ -12,15 +12,14 @@ from .._client.errors import Contained
 from .._client.loop import Loop
 from .._client.settings import CHECKPOINTING, DETERMINISM, MICRO_BATCH_SIZE
 from . import checkpointing, internals
-from .call import Call, Shape, cache_of, tensors_of
-from .memory import Footprint, Memory
+from .call import Call, cache_of, tensors_of
+from .kernel import rounding
+from .memory import Footprint, Memory, Shape
 from .micro_batch_size import Foresight
 from .network import EVERY_SETTING, REGROUPING, Network
 from .padding import AS_GIVEN, TRIMMED, Layout, Widths
 from .texts import PaddingWatch, Texts, on_device
 
-# The share by which rounding may set two outputs apart, by the fewest bytes of a number on the way. TF32 counts as 3.
-_ROUNDING = {2: 8e-2, 3: 2e-2, 4: 2e-4, 8: 2e-4}
 # After memory has run out, a pass has at most this share of the tokens that did not fit.
 _RETREAT = 0.8
 # Until it has been measured, a layer is taken to keep this many bytes for each number of its input.
@@ -53,7 +52,7 @@ class Passes:
         self.widths, self.padding = Widths(module), PaddingWatch()
         # Why its texts are never regrouped again.
         self._mismatch: str | None = None
-        self._random_states: set[bytes] = set()
+        self._random_states: set[tuple[bytes, ...]] = set()
         # The calls to other ranks before the first calls of the network, and whether it has made any.
         self._collectives: Any = None
         self._calls_ranks = False
@@ -245,20 +244,17 @@ class Passes:
             finally:
                 # Autocast would reuse these copies of the weights, which have no gradient.
                 torch.clear_autocast_cache()
-            is_real, rounding = on_device(texts.is_real, call.device), self._rounding(call)
+            is_real = on_device(texts.is_real, call.device)
+            most = rounding(self.network.parameters, has_autocast=call.autocast[0], has_tf32=internals.has_tf32())
             real = [[(one[is_real] if one.ndim == 3 else one).double() for one in pair] for pair in pairs]
             gap: float = (
                 torch.stack([(ours - own).norm() / own.norm().clamp(min=1e-30) for ours, own in real]).max().item()
             )
-        if gap <= rounding:
+        if gap <= most:
             self._compared.add(kind)
         elif all(own.isfinite().all() for _, own in real):
             self._mismatch = (
                 f"{self.network.name}'s output differed by {gap:.2%} when its texts were regrouped, so nothing was "
                 "trained that way. A hook or a patch may mix them. If it has none, please report this."
             )
-        return gap <= rounding
-
-    def _rounding(self, call: Call) -> float:
-        sizes = [one.element_size() for one in self.network.parameters]
-        return _ROUNDING[max(2, min(*sizes, 2 if call.autocast[0] else 3 if internals.has_tf32() else 8))]
+        return gap <= most

@@ -1,8 +1,8 @@
-"""The networks that leanburn knows. tests/python/test_conformance.py proves every row, and all else runs as written."""
+"""The networks that leanburn knows. The conformance tests prove every row, and all else runs as written."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,3 +102,63 @@ def row_of(kind: type) -> Row | None:
 
 def attention(network: Any) -> str:
     return str(vars(network.config).get("_attn_implementation_internal") or "eager")
+
+
+# The networks whose kernels are tuned: `layout`, `attention` and `compile` each apply where they find something to act
+# on. Each name is a module of its library, and a class in it.
+_KERNEL_NAMES = {
+    "torch.nn.modules.{}": "container.Sequential transformer.TransformerEncoder transformer.TransformerDecoder",
+    "torchvision.models.{}": """
+        resnet.ResNet mobilenetv2.MobileNetV2 mobilenetv3.MobileNetV3 efficientnet.EfficientNet convnext.ConvNeXt
+        regnet.RegNet densenet.DenseNet vgg.VGG shufflenetv2.ShuffleNetV2 vision_transformer.VisionTransformer""",
+    "timm.models.{}": """
+        resnet.ResNet efficientnet.EfficientNet mobilenetv3.MobileNetV3 convnext.ConvNeXt regnet.RegNet
+        vision_transformer.VisionTransformer""",
+    "diffusers.models.unets.{}": "unet_2d.UNet2DModel unet_2d_condition.UNet2DConditionModel",
+    "transformers.models.{0}.modeling_{0}": """
+        resnet.ResNetModel convnext.ConvNextModel mobilenet_v2.MobileNetV2Model vit.ViTModel dinov2.Dinov2Model
+        bert.BertModel roberta.RobertaModel gpt2.GPT2Model llama.LlamaModel qwen2.Qwen2Model qwen3.Qwen3Model""",
+}
+KERNEL_NETWORKS = [
+    (pattern.format(name.split(".")[0]), name.split(".")[1])
+    for pattern, names in _KERNEL_NAMES.items()
+    for name in names.split()
+]
+# Such a network may hold the classes of those modules, and the layers whose full names start with these.
+_LAYER_NAMES = {
+    "torch.nn.modules": """
+        activation batchnorm channelshuffle conv dropout flatten instancenorm linear normalization padding pixelshuffle
+        pooling sparse upsampling""",
+    "torchvision.ops": "misc stochastic_depth",
+    "timm": "layers models._efficientnet_blocks",
+    "diffusers.models": """
+        activations attention attention_processor downsampling embeddings normalization resnet upsampling
+        unets.unet_2d_blocks transformers.transformer_2d""",
+    "transformers": "activations pytorch_utils.Conv1D",
+    "peft.tuners.lora.layer": "Linear",
+}
+_KERNEL_LAYERS = (
+    *(f"{package}.{name}." for package, names in _LAYER_NAMES.items() for name in names.split()),
+    *(f"{module}." for module, _ in KERNEL_NETWORKS),
+)
+KERNEL_LIBRARIES = (
+    "torch",
+    "torchvision",
+    "timm",
+    "diffusers",
+    "transformers",
+    "kernels",
+    "peft",
+    "accelerate",
+    "leanburn",
+)
+
+
+def kernel_classes(imported: Mapping[str, Any]) -> list[type]:
+    """Those of the networks that are in these modules."""
+    return list(filter(None, (getattr(imported.get(module), name, None) for module, name in KERNEL_NETWORKS)))
+
+
+def is_kernel_layer(kind: type) -> bool:
+    """A layer that calls other ranks is not one, since a comparison would be a further call."""
+    return f"{kind.__module__}.{kind.__name__}.".startswith(_KERNEL_LAYERS) and "Sync" not in kind.__name__

@@ -129,9 +129,7 @@ class Tuner:
         texts: list[Texts] = []
         output = self.foresight and self.foresight.share(passes.network, call)
         with Contained() as attempt:
-            if output is None and (
-                self._steps <= _WATCHED_STEPS or any(map(self._settings.label, self._settings.applied_by_us))
-            ):
+            if output is None and (self._steps <= _WATCHED_STEPS or any(map(self._settings.label, self._ours()))):
                 texts, output = self._tuned(passes, call)
         if output is None:
             # An error that is the script's own comes again here.
@@ -169,9 +167,7 @@ class Tuner:
                 self.loop.micro_batch_size.declare_from(foresight.own_size)
             self._declare(passes, layers, texts, may_join=MICRO_BATCH_SIZE not in causes)
             return texts, None
-        allowed = [
-            name for name in self._settings.applied_by_us if self._settings.is_tuned(name) and name not in causes
-        ]
+        allowed = [name for name in self._ours() if self._settings.is_tuned(name) and name not in causes]
         choice = self._choice(allowed)
         choice = Choice(1, *choice[1:]) if must_spare and choice.recomputed else choice
         # The second step is the user's own too, and measures the memory.
@@ -183,6 +179,10 @@ class Tuner:
         if self._cuts[choice] >= _CUT_PASSES and choice != Choice():
             self._settings.rule_out_for_memory(EVERY_SETTING)
         return texts, output
+
+    def _ours(self) -> list[str]:
+        """In a loop of the user's own, the micro-batch size is for that loop to apply."""
+        return [name for name in EVERY_SETTING if name in self._settings.applied_by_us]
 
     def _choice(self, allowed: list[str]) -> Choice:
         layers, value, size = (self._settings.label(name) if name in allowed else None for name in EVERY_SETTING)
@@ -223,7 +223,7 @@ class Tuner:
         if attempt.is_out_of_memory:
             self._settings.rule_out_for_memory(EVERY_SETTING)
         elif attempt.fault:
-            for name in self._settings.applied_by_us:
+            for name in self._ours():
                 self._settings.keep(name, cause=attempt.fault)
 
 
