@@ -2,7 +2,9 @@
 
 use crate::types::framework::Trainer;
 use crate::types::record::RunRecord;
-use crate::types::setting::{CHECKPOINTING, Choice, MICRO_BATCH_SIZE, PADDING};
+use crate::types::setting::{
+    ATTENTION, CHECKPOINTING, COMPILE, Choice, LAYOUT, MICRO_BATCH_SIZE, PADDING,
+};
 use crate::types::text::printable;
 
 const OTHER_LOSS: &str =
@@ -64,14 +66,14 @@ pub fn words(run: &RunRecord, choice: &Choice) -> Option<String> {
             "`padding_free: true`. TRL supports that only with FlashAttention.".into()
         }
         (PADDING, _) => return None,
-        ("layout", "channels_last") => {
+        (LAYOUT, "channels_last") => {
             "`model.to(memory_format=torch.channels_last)`, with `reshape` for each `view` of its features.".into()
         }
-        ("attention", kernel) if kernel == "math" || kernel.ends_with("_attention") => printable(&format!(
+        (ATTENTION, kernel) if kernel == "math" || kernel.ends_with("_attention") => printable(&format!(
             "`with sdpa_kernel(SDPBackend.{}):` around the step, from `torch.nn.attention`.",
             kernel.to_uppercase()
         )),
-        ("compile", "blocks") => "`block.compile()` for each of the network's repeated blocks.".into(),
+        (COMPILE, "blocks") => "`block.compile()` for each of the network's repeated blocks.".into(),
         (name, value) => printable(&format!("`{name}: {value}`.")),
     })
 }

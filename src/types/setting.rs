@@ -11,6 +11,9 @@ pub const POWER_LIMIT: &str = "power_limit";
 pub const MICRO_BATCH_SIZE: &str = "micro_batch_size";
 pub const CHECKPOINTING: &str = "checkpointing";
 pub const PADDING: &str = "padding";
+pub const LAYOUT: &str = "layout";
+pub const ATTENTION: &str = "attention";
+pub const COMPILE: &str = "compile";
 /// A run has at most this many settings besides the limit, each with at most this many values.
 pub const MOST_SETTINGS: usize = 8;
 pub const MOST_VALUES: usize = 32;

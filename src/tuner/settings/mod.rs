@@ -9,14 +9,16 @@ use super::driver::Driver;
 use super::run::Run;
 use crate::types::reading::Position;
 use crate::types::setting::{
-    CHECKPOINTING, Declaration, MICRO_BATCH_SIZE, MOST_SETTINGS, Obstacle, PADDING,
+    ATTENTION, CHECKPOINTING, COMPILE, Declaration, LAYOUT, MICRO_BATCH_SIZE, MOST_SETTINGS,
+    Obstacle, PADDING,
 };
 use crate::types::warning::{Warning, WarningKind};
 
 /// Whether a loop reads a value is judged over at least this many steps, since it may skip a batch.
 const STEPS_JUDGED: usize = 4;
-/// The settings that one of this project's fronts may declare. Keeping one that a job lacks is no mistake.
-const BUILT_IN: [&str; 4] = [MICRO_BATCH_SIZE, CHECKPOINTING, PADDING, workers::WORKERS];
+/// The settings that leanburn itself may declare. Keeping one that a job lacks is no mistake.
+const BUILT_IN: [&str; 7] =
+    [MICRO_BATCH_SIZE, CHECKPOINTING, PADDING, LAYOUT, ATTENTION, COMPILE, workers::WORKERS];
 
 /// A setting's value of the moment.
 pub struct InForce {

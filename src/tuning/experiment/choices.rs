@@ -8,7 +8,6 @@ use crate::tuning::action::{Action, Actions};
 use crate::types::event::{Event, names};
 use crate::types::options::PowerControl;
 use crate::types::setting::{Choice, Choices, POWER_LIMIT, Tried, Why};
-use crate::types::units::Seconds;
 
 impl Experiment {
     pub fn choices(&self) -> Choices {
@@ -19,38 +18,27 @@ impl Experiment {
         let values = |&levels| self.space.configuration(Point { levels, limit: 0 }).values;
         Choices {
             settings: of_values.chain(self.choice_of_limit(chosen, unbounded)).collect(),
-            too_large: self.space.too_large[self.recalled_too_large..].iter().map(values).collect(),
-        }
-    }
-
-    /// Takes up the prices and the failures of earlier runs, which come oldest first.
-    pub(super) fn recall(&mut self, earlier: &[Choices]) {
-        let too_large = earlier.iter().flat_map(|choices| &choices.too_large);
-        let too_large = Vec::from_iter(
-            too_large.filter_map(|values| Some(self.space.point_of_values(values)?.levels)),
-        );
-        let replaced = std::mem::replace(&mut self.recalled_too_large, too_large.len());
-        self.space.too_large.splice(..replaced, too_large);
-        for choice in earlier.iter().flat_map(|choices| &choices.settings) {
-            for tried in &choice.values {
-                let Some(value) = self.space.find(&choice.name, &tried.value) else { continue };
-                self.starts.prices.extend(tried.start_s.map(|price| (value, Seconds(price))));
-                self.space.failed.extend(tried.has_failed.then_some((value, false)));
-            }
+            too_large: self.space.too_large[self.space.recalled_too_large..]
+                .iter()
+                .map(values)
+                .collect(),
         }
     }
 
     /// Tells of the best limit so far, unless it has been told.
     pub fn announce(&mut self, actions: &mut Actions) {
-        let is_known = self.space.has_control && self.surface.is_some();
+        let is_known = self.space.has_control && self.evidence.surface.is_some();
         let Some(best) = is_known.then(|| self.best(self.objective).limit) else { return };
         if self.announced.replace(best) != Some(best) {
             let chosen = Event::new(names::LIMIT_CHOSEN)
-                .with("run", self.run)
+                .with("run", self.evidence.run)
                 .with("best_limit_w", self.space.limits[best].0)
                 .with("found_limit_w", self.space.limits[0].0)
                 .with("mode", self.mode.name())
-                .with("from_history", self.windows.iter().all(|window| window.run != self.run));
+                .with(
+                    "from_history",
+                    self.evidence.windows.iter().all(|window| window.run != self.evidence.run),
+                );
             actions.push_back(Action::Announce(chosen));
         }
     }
@@ -85,9 +73,10 @@ impl Experiment {
             Some(cause) => Why::RuledOut(cause.clone()),
             None if level > 0 => Why::Cheapest,
             None if declared.values.len() == 1 => Why::Asked,
-            None if self.is_guess && unbounded.levels[setting] > 0 => Why::TooShort,
-            None if self.is_guess
+            None if self.evidence.is_guess && unbounded.levels[setting] > 0 => Why::TooShort,
+            None if self.evidence.is_guess
                 && self
+                    .evidence
                     .surface
                     .iter()
                     .flat_map(|it| &it.tried)
@@ -134,8 +123,8 @@ impl Experiment {
             PowerControl::Observe | PowerControl::Off => Why::Asked,
             _ if self.objective.eta == 0.0 => Why::NoGain,
             _ if !self.space.has_control => Why::NoControl,
-            _ if self.is_guess && unbounded.limit > 0 => Why::TooShort,
-            _ if self.is_guess => Why::NoGain,
+            _ if self.evidence.is_guess && unbounded.limit > 0 => Why::TooShort,
+            _ if self.evidence.is_guess => Why::NoGain,
             _ if unbounded.limit > 0 => Why::TooSlow,
             _ if values.len() > 1 => Why::NoGain,
             _ => Why::TooShort,
@@ -152,14 +141,18 @@ impl Experiment {
 
     /// The cost at `point`, if it fits and its value in question is in a point that `has_tried` it.
     fn cost_of(&self, point: Point, has_tried: impl Fn(Point) -> bool) -> Option<f64> {
-        let surface = self.surface.as_ref().filter(|_| !self.is_guess && self.space.fits(point))?;
+        let surface = self
+            .evidence
+            .surface
+            .as_ref()
+            .filter(|_| !self.evidence.is_guess && self.space.fits(point))?;
         let is_known = surface.tried.iter().any(|&tried| has_tried(tried));
         is_known.then(|| rounded(self.objective.cost(surface, surface.effect(point))))
     }
 
     /// The time of a step with this value alone changed, over an untuned step's, if it is surely less.
     fn time_alone(&self, setting: usize, level: usize) -> Option<f64> {
-        let (surface, point) = (self.surface.as_ref()?, Point::OWN.with(setting, level));
+        let (surface, point) = (self.evidence.surface.as_ref()?, Point::OWN.with(setting, level));
         let (log_time, sd) =
             (surface.effect(point).log_time, surface.variances(point, Point::OWN).0.sqrt());
         (log_time + PLAIN_SDS * sd < 0.0 && self.space.fits(point)).then(|| rounded(log_time.exp()))

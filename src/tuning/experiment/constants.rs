@@ -1,4 +1,4 @@
-//! Every constant of the experiment. They were chosen on the benchmarks `power_search` and `settings_search`.
+//! The constants of the experiment's model and design. They were chosen on the benchmarks `power_search` and `settings_search`.
 //! Times and draws are in natural logs of their ratio to those in the user's own configuration.
 
 use super::space::Point;
@@ -141,22 +141,9 @@ pub const PRICE_AT_RISK: f64 = 0.6;
 pub const STAKE_POWER: ByKind = ByKind { limit: 0.0, values: 2.0 };
 /// The share of the gains that may be lost again.
 pub const GAINS_AT_RISK: ByKind = ByKind { limit: 0.1, values: 0.6 };
-/// Exploring takes about this many windows each time that the run grows e-fold.
-pub const EXPLORING_WINDOWS: f64 = 500.0;
 
-// The bound on the slowdown.
+// Changes of the job.
 
-/// The account keeps this many sd of margin, so the bound holds with a probability of 95%.
-pub const BOUND_SDS: f64 = 1.645;
-/// A change of the job that is not seen yet may pass the bound by at most this.
-pub const UNSEEN_SLOWDOWN: f64 = 0.005;
-
-// Changes of the job, found by a CUSUM of the control blocks' standardised residuals.
-
-/// Each residual counts up to the first figure, less the second. So one outlier is never enough.
-pub const CUSUM_CLIP: f64 = 5.0;
-pub const CUSUM_DRIFT: f64 = 2.0;
-pub const CUSUM_THRESHOLD: f64 = 4.0;
 /// What other runs have found is forgotten if a run's first control block is this many sd from it.
 pub const REFUTING_SDS: f64 = 3.0;
 /// The sd of changes that do not matter, such as the card's warming up.

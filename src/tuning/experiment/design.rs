@@ -3,20 +3,18 @@
 
 use super::account::Estimate;
 use super::constants::{
-    BOUND_SDS, CAUTION_SDS, CONTROL_COST, LEAST_CONTROL_SHARE, LONGEST_BLOCK_SHARE, LONGEST_GAP,
+    CAUTION_SDS, CONTROL_COST, LEAST_CONTROL_SHARE, LONGEST_BLOCK_SHARE, LONGEST_GAP,
     LONGEST_GAP_SHARE, PLAIN_SDS, UNSEEN_LOSS, VISIT_WINDOWS, WANTED_SD,
 };
 use super::effect::Effect;
 use super::lowest;
 use super::objective::{self, Objective};
+use super::slowdown::{Allowance, DUTIES};
 use super::space::{Point, Space};
 use super::starts::Starts;
 use super::surface::Surface;
 use crate::tuning::windows::Sizing;
 use crate::types::units::Seconds;
-
-/// The shares of the steps in the leading configuration that a bound on the slowdown is planned among.
-const DUTIES: usize = 40;
 
 /// All that a stage is planned from.
 #[derive(Clone, Copy)]
@@ -152,33 +150,41 @@ impl<'a> Design<'a> {
         Effect { log_time: effect.log_time + shift, ..effect }
     }
 
-    /// The largest share of the steps ahead at `point` that keeps the account within the bound:
-    /// extra time + BOUND_SDS * its sd <= (bound - 1) * untuned time.
+    /// The steps at `point` that the bound on the slowdown leaves room for.
+    pub fn room(&self, point: Point) -> f64 {
+        let surface = self.outlook.surface;
+        let log_time =
+            surface.effect(point).log_time + surface.variances(point, Point::OWN).0.sqrt();
+        let allowance = self.allowance(point, log_time, self.price(point));
+        allowance.map_or(f64::INFINITY, |left| left.steps(log_time, self.price(point)))
+    }
+
+    /// The same before the next control block, should the job have become a full load.
+    pub fn unverified_room(&self, point: Point) -> f64 {
+        let log_time = self.outlook.surface.effect_at_full_load(point).log_time;
+        let allowance = self.allowance(point, log_time, self.price(point));
+        allowance.map_or(f64::INFINITY, |left| left.unverified_steps(log_time))
+    }
+
+    /// The largest share of the steps ahead at `point` that keeps the account within the bound.
     fn duty_at(&self, point: Point, shift: f64) -> f64 {
-        let Outlook { objective, account, steps, steps_ahead, step_time, sizing, .. } =
-            self.outlook;
+        let Outlook { objective, steps, steps_ahead, sizing, .. } = self.outlook;
         let most = 1.0 - self.control_share;
-        let Some(bound) = objective.max_slowdown.filter(|_| point != Point::OWN) else {
+        let Some(log_time) = objective.max_slowdown.map(|_| self.effect(point, shift).log_time)
+        else {
             return most;
         };
-        let slowdown = self.effect(point, shift).log_time.exp_m1();
-        if slowdown < 0.0 && !point.has_own_values() {
-            return most;
-        }
         let ahead = steps_ahead.min(steps / 2.0).max(steps / 20.0).max(10.0 * sizing.visit(2));
-        let time_ahead = ahead * step_time.0;
-        let allowed = bound * account.untuned[0] - account.actual[0] + (bound - 1.0) * time_ahead;
-        let keeps_bound = |&duty: &f64| {
-            let variance =
-                (duty * time_ahead).powi(2) * self.variance_steps / (duty.min(1.0 - duty) * ahead);
-            duty * slowdown * time_ahead + BOUND_SDS * (account.variance[0] + variance).sqrt()
-                <= allowed
-        };
-        (1..=DUTIES)
-            .rev()
-            .map(|part| most * part as f64 / DUTIES as f64)
-            .find(keeps_bound)
-            .unwrap_or(0.0)
+        let allowance = self.allowance(point, log_time, 0.0);
+        allowance.map_or(most, |left| left.duty(log_time, ahead, self.variance_steps, most))
+    }
+
+    /// `None` if steps at `point` are free of any bound: the user's own, and quicker values with no `price` to pay.
+    fn allowance(&self, point: Point, log_time: f64, price: f64) -> Option<Allowance> {
+        let Outlook { objective, account, step_time, .. } = self.outlook;
+        let is_quicker = log_time < 0.0 && !point.has_own_values() && price == 0.0;
+        let bound = objective.max_slowdown.filter(|_| point != Point::OWN && !is_quicker)?;
+        Some(Allowance::new(bound, account, step_time))
     }
 }
 

@@ -1,11 +1,9 @@
 //! What the steps that come next are for, within the budget for losses and the bound on the slowdown.
 
-use rand::RngExt;
-
+use super::blocks::Visit;
 use super::constants::{
-    BELIEVED, BOUND_SDS, CHAIN_SDS, EXPLORING_WINDOWS, GAINS_AT_RISK, LEAST_SHIFT, LOSS_BUDGET,
-    MOST_UNCONFIRMED, PRICE_AT_RISK, REFUTING_SDS, RISK_SDS, SURVEY_SHARE, SURVEY_WINDOWS,
-    UNSEEN_SLOWDOWN,
+    BELIEVED, CHAIN_SDS, GAINS_AT_RISK, LEAST_SHIFT, LOSS_BUDGET, MOST_UNCONFIRMED, PRICE_AT_RISK,
+    REFUTING_SDS, RISK_SDS, SURVEY_SHARE, SURVEY_WINDOWS,
 };
 use super::design::{self, Design, Outlook};
 use super::space::Point;
@@ -27,15 +25,6 @@ pub enum Task {
     Visit(Visit),
     /// Steps with no window. `None` is for as long as they go on.
     Rest(Point, Option<usize>),
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Visit {
-    pub point: Point,
-    pub block: u64,
-    pub windows: usize,
-    /// Of each window, as a share of the usual.
-    pub length: f64,
 }
 
 /// Where the loop is.
@@ -77,20 +66,20 @@ impl Place {
 }
 
 /// What is to be done, before it is put in order and given a block.
-enum Plan {
+enum Move {
     Block(Vec<Point>, usize),
     /// The same, where a single window serves for the second point.
-    Glance([Point; 2], usize),
+    Lopsided([Point; 2], usize),
     /// A part of one window at each point, which is enough to confirm a large gain.
     Brief([Point; 2]),
-    /// One more visit in the block that has just ended.
-    Chain(Point, usize),
+    /// One more window in the block that has just ended.
+    Chain(Point),
     Rest(Option<f64>),
 }
 
 /// A plan, and what follows from it for the experiment.
 struct Stage {
-    plan: Plan,
+    plan: Move,
     resting: Point,
     is_exploring: bool,
 }
@@ -98,37 +87,36 @@ struct Stage {
 impl Experiment {
     pub fn next(&mut self, place: Place, actions: &mut Actions) -> Task {
         let mut rest = None;
-        if self.queue.is_empty() {
+        if self.blocks.queue.is_empty() {
             let Stage { plan, resting, is_exploring } = self.stage(place);
             self.resting = resting;
             match plan {
-                Plan::Block(points, windows) => self.begin_block(points, windows),
-                Plan::Glance(pair, windows) => {
-                    self.begin_block(pair.into(), windows);
-                    self.queue
+                Move::Block(points, windows) => self.blocks.begin(points, windows),
+                Move::Lopsided(pair, windows) => {
+                    self.blocks.begin(pair.into(), windows);
+                    self.blocks
+                        .queue
                         .iter_mut()
                         .filter(|visit| visit.point == pair[1])
                         .for_each(|visit| visit.windows = 1);
                 }
-                Plan::Brief(pair) => {
-                    self.begin_block(pair.into(), 1);
-                    self.queue.iter_mut().for_each(|visit| visit.length = BRIEF_SHARE);
+                Move::Brief(pair) => {
+                    self.blocks.begin(pair.into(), 1);
+                    self.blocks.queue.iter_mut().for_each(|visit| visit.length = BRIEF_SHARE);
                 }
-                Plan::Chain(point, windows) => {
-                    self.queue.push_back(Visit { point, block: self.blocks, windows, length: 1.0 })
-                }
-                Plan::Rest(steps) => rest = steps.map(|steps| (steps as usize).max(1)),
+                Move::Chain(point) => self.blocks.add(point, 1),
+                Move::Rest(steps) => rest = steps.map(|steps| (steps as usize).max(1)),
             }
             if is_exploring {
-                self.explored_windows +=
-                    self.queue.iter().map(|visit| visit.windows as f64).sum::<f64>();
+                self.budget.explored_windows +=
+                    self.blocks.queue.iter().map(|visit| visit.windows as f64).sum::<f64>();
             } else {
                 self.announce(actions);
             }
         }
-        let point = self.queue.front().map_or(self.resting(), |visit| visit.point);
+        let point = self.blocks.queue.front().map_or(self.resting(), |visit| visit.point);
         match self.starts.steps_due(&self.space, point) {
-            0 => self.queue.pop_front().map_or(Task::Rest(point, rest), Task::Visit),
+            0 => self.blocks.queue.pop_front().map_or(Task::Rest(point, rest), Task::Visit),
             first_steps => Task::Rest(point, Some(first_steps)),
         }
     }
@@ -137,16 +125,19 @@ impl Experiment {
         let (steps, fewest) = (self.steps(), place.sizing.fewest_windows);
         let stay = |plan, resting| Stage { plan, resting, is_exploring: false };
         if !self.wants_windows() {
-            return stay(Plan::Rest(None), Point::OWN);
-        } else if steps < self.waits_until {
-            return stay(Plan::Rest(Some((self.waits_until - steps).ceil())), self.resting);
+            return stay(Move::Rest(None), Point::OWN);
+        } else if let wait @ Some(_) = self.disturbances.steps_to_wait(steps) {
+            return stay(Move::Rest(wait), self.resting);
         }
-        let Some(surface) =
-            self.surface.as_ref().filter(|_| self.space.has_control || self.space.has_choice())
+        let Some(surface) = self
+            .evidence
+            .surface
+            .as_ref()
+            .filter(|_| self.space.has_control || self.space.has_choice())
         else {
             return Stage {
                 is_exploring: true,
-                ..stay(Plan::Block(vec![Point::OWN], 2 * fewest - 1), Point::OWN)
+                ..stay(Move::Block(vec![Point::OWN], 2 * fewest - 1), Point::OWN)
             };
         };
         let ahead = place.steps_ahead(
@@ -163,7 +154,7 @@ impl Experiment {
                 steps: steps.max(1.0),
                 steps_ahead: ahead.max(place.shortest_run() - steps),
                 steps_to_repay: ahead.max(1.0),
-                runs: 1.0 + self.earlier_runs as f64,
+                runs: 1.0 + self.evidence.earlier_runs as f64,
                 step_time: place.step_time,
                 sizing: place.sizing,
                 own_sizing: place.own_sizing,
@@ -178,11 +169,11 @@ impl Experiment {
         let wanted = if duty >= 0.5 { held } else { Point::OWN };
         // Back to back, the windows also show the noise over longer spans.
         let gap = if design.gap < visit { 0.0 } else { design.gap };
-        let (last_control, factor) = self.last_control.unwrap_or((0.0, 0.0));
-        let until_control = last_control + gap * factor - steps;
-        let unverified = unverified_room(design, wanted);
-        let has_shifted = self.account.shift > LEAST_SHIFT
-            && (self.last_control.is_none() || steps - last_control > gap / 3.0);
+        let (since_control, until_control) =
+            (self.blocks.since_control(steps), self.blocks.until_control(steps, gap));
+        let unverified = design.unverified_room(wanted);
+        let has_shifted =
+            self.account.shift > LEAST_SHIFT && since_control.is_none_or(|since| since > gap / 3.0);
 
         let mut limits = (1..self.space.limits.len()).map(|limit| leader.at_limit(limit));
         let untried = limits.find(|point| {
@@ -192,17 +183,17 @@ impl Experiment {
         let challenger = search::challenger(design, &stake);
         let is_unconfirmed = surface.unconfirmed(held)
             > MOST_UNCONFIRMED + 2.0 * surface.noise.at(visit).0.sqrt()
-            && (challenger.is_none() || steps - last_control > gap / 3.0);
+            && (challenger.is_none() || since_control.unwrap_or(steps) > gap / 3.0);
         let is_due = (self.mode == PowerControl::Tune || held != Point::OWN)
             && (until_control <= 0.0
-                || self.cusum.0 > 1.0
+                || self.change.is_suspicious()
                 || unverified < visit
                 || has_shifted
                 || is_unconfirmed);
         let is_control_cheap = is_due && design.least_gap == 0.0 && (gap == 0.0 || duty < 0.75);
         let pair = match (untried, challenger) {
             (Some(point), _) => Some([point.at_found(), point]),
-            _ if self.is_guess && held != Point::OWN => Some([Point::OWN, held]),
+            _ if self.evidence.is_guess && held != Point::OWN => Some([Point::OWN, held]),
             (_, Some(point)) if is_control_cheap || leader == Point::OWN => {
                 Some([Point::OWN, point])
             }
@@ -215,16 +206,15 @@ impl Experiment {
                 .map(|point| [Point::OWN, point]),
             _ => None,
         };
-        let rest_allowed = room(design, wanted).min(unverified);
+        let rest_allowed = design.room(wanted).min(unverified);
         let is_affordable = pair.is_none_or(|[a, b]| {
-            room(design, a).min(room(design, b)) >= visit * (1.0 + f64::from(a != Point::OWN))
+            design.room(a).min(design.room(b)) >= visit * (1.0 + f64::from(a != Point::OWN))
         });
         let may_rest = rest_allowed >= place.sizing.visit(1)
             && (is_affordable || rest_allowed == f64::INFINITY);
-        let fallback =
-            Some(wanted.at_found()).filter(|&point| room(design, point) == f64::INFINITY);
+        let fallback = Some(wanted.at_found()).filter(|&point| design.room(point) == f64::INFINITY);
         let resting = if may_rest { wanted } else { fallback.unwrap_or(Point::OWN) };
-        let resting = if self.is_guess { Point::OWN } else { resting };
+        let resting = if self.evidence.is_guess { Point::OWN } else { resting };
         let stage = |plan| Stage { plan, resting, is_exploring: challenger.or(untried).is_some() };
 
         let rest = match pair {
@@ -234,23 +224,23 @@ impl Experiment {
                     && self.may_chain(design, point)
                     && !place.must_wait(visit) =>
             {
-                return stage(Plan::Chain(point, 1));
+                return stage(Move::Chain(point));
             }
-            Some(_) if place.must_wait(2.0 * visit) => return stage(Plan::Rest(None)),
+            Some(_) if place.must_wait(2.0 * visit) => return stage(Move::Rest(None)),
             Some(pair) if Some(pair[1]) == challenger && is_plain(design, pair[1], pair[0]) => {
-                return stage(Plan::Glance(pair, visit_windows));
+                return stage(Move::Lopsided(pair, visit_windows));
             }
-            Some(pair) if self.is_guess && !pair[1].has_own_values() => {
+            Some(pair) if self.evidence.is_guess && !pair[1].has_own_values() => {
                 let noise = surface.noise.at(BRIEF_SHARE * place.own_sizing.profiled(1)).0.sqrt();
                 let is_clear = pair[1].limit == 0
                     && -surface.effect(pair[1]).log_time > 2.0 * REFUTING_SDS * noise;
                 return stage(if is_clear {
-                    Plan::Brief(pair)
+                    Move::Brief(pair)
                 } else {
-                    Plan::Glance(pair, visit_windows)
+                    Move::Lopsided(pair, visit_windows)
                 });
             }
-            Some(pair) => return stage(Plan::Block(pair.into(), visit_windows)),
+            Some(pair) => return stage(Move::Block(pair.into(), visit_windows)),
             None if until_control > 0.0 => until_control,
             None => gap.max(steps / 4.0),
         };
@@ -265,49 +255,31 @@ impl Experiment {
     }
 
     /// Windows in the resting configuration show the noise, the pauses among the steps, and a change of pace.
-    fn rest_or_survey(&self, design: &Design, resting: Point, rest: f64) -> Plan {
+    fn rest_or_survey(&self, design: &Design, resting: Point, rest: f64) -> Move {
         let sizing = design.outlook.sizing;
         let (windows, longest) = ((rest / sizing.visit(1)) as usize, design.visit_windows.max(8));
         if design.wanted_share > 0.25
-            && self.windows.len() < SURVEY_WINDOWS
+            && self.evidence.windows.len() < SURVEY_WINDOWS
             && windows >= sizing.fewest_windows
         {
-            return Plan::Block(vec![resting], windows.min(longest));
+            return Move::Block(vec![resting], windows.min(longest));
         }
-        let last_timed = self.last_visit.filter(|last| last.0 == resting).map(|last| last.1);
+        let last_timed = self.blocks.last_timed(resting);
         match last_timed.map_or(0.0, |last| last * (1.0 + SURVEY_SHARE) - self.steps()) {
-            _ if resting.has_own_values() => Plan::Rest(Some(rest)),
-            until if until >= design.visit() => Plan::Rest(Some(rest.min(until))),
-            _ => Plan::Block(
+            _ if resting.has_own_values() => Move::Rest(Some(rest)),
+            until if until >= design.visit() => Move::Rest(Some(rest.min(until))),
+            _ => Move::Block(
                 vec![resting],
                 windows.clamp(sizing.fewest_windows, 2 * sizing.fewest_windows),
             ),
         }
     }
 
-    fn begin_block(&mut self, mut points: Vec<Point>, windows: usize) {
-        self.blocks += 1;
-        // Long visits vary in their number of windows too, since the windows' lengths average out.
-        let windows = if windows >= 6 {
-            self.random.random_range(windows * 5 / 6..=windows * 7 / 6)
-        } else {
-            windows
-        };
-        let first = self.random.random_range(0..points.len());
-        points.rotate_left(first);
-        self.queue.extend(points.into_iter().map(|point| Visit {
-            point,
-            block: self.blocks,
-            windows,
-            length: 1.0,
-        }));
-    }
-
     /// Whether the visit that has just ended serves to compare other values with the leader's.
     fn may_chain(&self, design: &Design, point: Point) -> bool {
-        self.last_visit.is_some_and(|(last, end)| {
-            end == self.steps() && last != point && is_plain(design, point, last)
-        })
+        self.blocks
+            .just_visited(self.steps())
+            .is_some_and(|last| last != point && is_plain(design, point, last))
     }
 
     /// Gives the share of what is left of the budget for losses that a visit to a point would risk.
@@ -315,16 +287,9 @@ impl Experiment {
         let (outlook @ Outlook { surface, steps, steps_ahead, .. }, leader) =
             (design.outlook, design.leader);
         let cost = move |point| self.objective.cost(surface, surface.effect(point));
-        let so_far = self.steps.iter().map(|(&point, steps)| steps * (cost(point) - 1.0));
-        let start = (
-            self.prices_paid / outlook.step_time,
-            outlook.steps_to_repay * design::gain_of_values(outlook, leader, 1.0),
-        );
-        let (losses, gains) =
-            so_far.fold(start, |(losses, gains), x| (losses + x.max(0.0), gains - x.min(0.0)));
-        let windows_so_far = steps / outlook.sizing.visit(1);
-        let has_windows_left = self.explored_windows
-            <= EXPLORING_WINDOWS * (1.0 + (windows_so_far / EXPLORING_WINDOWS).ln_1p());
+        let (losses, gains) = self.budget.losses_and_gains(outlook.step_time, cost);
+        let gains = gains + outlook.steps_to_repay * design::gain_of_values(outlook, leader, 1.0);
+        let has_windows_left = self.budget.has_windows_left(outlook.sizing.visit(1));
         move |point| {
             let deviation = self.objective.deviation(surface, point, Point::OWN);
             let excess = cost(point) * (RISK_SDS.between(point, leader) * deviation).exp() - 1.0;
@@ -344,33 +309,4 @@ fn is_plain(design: &Design, point: Point, other: Point) -> bool {
     let noise = surface.noise.at(sizing.profiled(1)).0 + surface.variances(other, design.leader).0;
     point.levels != design.leader.levels
         && surface.variances(point, design.leader).0 > CHAIN_SDS.powi(2) * noise
-}
-
-/// The steps at `point` that the bound on the slowdown leaves room for.
-fn room(design: &Design, point: Point) -> f64 {
-    let Outlook { surface, account, step_time, .. } = design.outlook;
-    let log_time = surface.effect(point).log_time + surface.variances(point, Point::OWN).0.sqrt();
-    room_for(
-        design,
-        point,
-        log_time,
-        BOUND_SDS * account.variance[0].sqrt() + design.price(point) * step_time.0,
-    )
-}
-
-/// The room within the bound before the next control block, should the job have become a full load.
-fn unverified_room(design: &Design, point: Point) -> f64 {
-    let Outlook { surface, account, .. } = design.outlook;
-    let reserve = account.unseen_slowdown.0 - UNSEEN_SLOWDOWN * account.untuned[0];
-    room_for(design, point, surface.effect_at_full_load(point).log_time, reserve)
-}
-
-fn room_for(design: &Design, point: Point, log_time: f64, reserve: f64) -> f64 {
-    let Outlook { objective, account, step_time, .. } = design.outlook;
-    let is_quicker = log_time < 0.0 && !point.has_own_values() && design.price(point) == 0.0;
-    let Some(bound) = objective.max_slowdown.filter(|_| point != Point::OWN && !is_quicker) else {
-        return f64::INFINITY;
-    };
-    let slack = bound * account.untuned[0] - account.actual[0] - reserve;
-    slack.max(0.0) / ((log_time.exp() - bound).max(1e-9) * step_time.0)
 }

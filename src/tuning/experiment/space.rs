@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::types::setting::{Candidate, Configuration, Declaration, Levels, MOST_SETTINGS, Values};
+use crate::types::setting::{
+    Candidate, Choices, Configuration, Declaration, Levels, MOST_SETTINGS, Tried, Values,
+};
 use crate::types::units::Watts;
 
 /// A configuration, by the index of each setting's value. The limit's counts down from the one found.
@@ -43,6 +45,8 @@ pub struct Space {
     pub has_control: bool,
     pub settings: Vec<Declaration>,
     pub too_large: Vec<Levels>,
+    /// How many of those were found so by earlier runs. They come first.
+    pub recalled_too_large: usize,
     /// The settings that have to stay at the user's value, each with the cause.
     pub kept: BTreeMap<usize, String>,
     /// The values at which a training has failed, by setting and level, each with whether that was this one.
@@ -59,6 +63,32 @@ pub fn limits_between(lowest: Watts, found: Watts) -> impl Iterator<Item = Watts
 }
 
 impl Space {
+    /// Takes up what has not fitted or has failed in earlier runs.
+    pub fn recall(&mut self, earlier: &[Choices]) {
+        let too_large = earlier.iter().flat_map(|choices| &choices.too_large);
+        let too_large = Vec::from_iter(
+            too_large.filter_map(|values| Some(self.point_of_values(values)?.levels)),
+        );
+        let replaced = std::mem::replace(&mut self.recalled_too_large, too_large.len());
+        self.too_large.splice(..replaced, too_large);
+        let failed =
+            self.tried_in(earlier).filter(|one| one.1.has_failed).map(|one| (one.0, false));
+        self.failed.extend(Vec::from_iter(failed));
+    }
+
+    /// What earlier runs have found of each value that this one has too, by setting and level.
+    pub fn tried_in<'a>(
+        &'a self,
+        earlier: &'a [Choices],
+    ) -> impl Iterator<Item = ((usize, usize), &'a Tried)> {
+        earlier.iter().flat_map(|choices| &choices.settings).flat_map(move |choice| {
+            choice
+                .values
+                .iter()
+                .filter_map(move |tried| Some((self.find(&choice.name, &tried.value)?, tried)))
+        })
+    }
+
     pub fn configuration(&self, point: Point) -> Configuration {
         let labelled = |(setting, _, value): (usize, usize, &Candidate)| {
             (self.settings[setting].name.clone(), value.label.clone())

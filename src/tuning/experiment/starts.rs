@@ -4,8 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::constants::RESTART_SHARE;
 use super::space::{Point, Space};
-use crate::types::setting::{Candidate, Levels};
-use crate::types::units::Seconds;
+use crate::types::reading::Position;
+use crate::types::setting::{Candidate, Choices, Levels};
+use crate::types::units::{Seconds, Usage};
+
+/// A span of more steps than this is not taken as first steps alone.
+const MOST_FIRST_STEPS: usize = 8;
+
+/// The first steps after a change of values.
+pub struct FirstSpan {
+    pub point: Point,
+    pub usage: Usage,
+    pub done: Position,
+    pub new_values: Vec<((usize, usize), Seconds)>,
+}
 
 pub struct Starts {
     /// The values that have had their first steps in this run.
@@ -14,6 +26,8 @@ pub struct Starts {
     current: (Levels, usize),
     /// What the first use of a value has added, in this run or an earlier one, by setting and level.
     pub prices: BTreeMap<(usize, usize), Seconds>,
+    /// They wait for a visit to show what such steps usually take.
+    pub first_spans: Vec<FirstSpan>,
 }
 
 impl Default for Starts {
@@ -22,11 +36,40 @@ impl Default for Starts {
             started: [Point::OWN.levels].into(),
             current: (Point::OWN.levels, 0),
             prices: BTreeMap::new(),
+            first_spans: Vec::new(),
         }
     }
 }
 
 impl Starts {
+    /// Takes up the prices of earlier runs, which come oldest first.
+    pub fn recall(&mut self, space: &Space, earlier: &[Choices]) {
+        let known = space
+            .tried_in(earlier)
+            .filter_map(|(value, tried)| Some((value, Seconds(tried.start_s?))));
+        self.prices.extend(known);
+    }
+
+    /// Keeps a span that holds first steps, until its price can be told. Returns whether it is one.
+    pub fn hold_back(&mut self, space: &Space, point: Point, usage: Usage, done: Position) -> bool {
+        let is_first = self.steps_due(space, point) > 0 && done.step <= MOST_FIRST_STEPS;
+        let span = is_first.then(|| FirstSpan {
+            point,
+            usage,
+            done,
+            new_values: self.new_values(space, point),
+        });
+        self.first_spans.extend(span);
+        is_first
+    }
+
+    /// The values of `point` that no visit has followed yet, and that a failure there is put down to.
+    pub fn suspects(&self, space: &Space, point: Point) -> impl Iterator<Item = (usize, usize)> {
+        let spans = self.first_spans.iter().filter(move |span| span.point == point);
+        let just_started = spans.flat_map(|span| span.new_values.iter().copied());
+        just_started.chain(self.new_values(space, point)).map(|one| one.0)
+    }
+
     /// The steps that have to pass at `point` before it can be measured.
     pub fn steps_due(&self, space: &Space, point: Point) -> usize {
         if point.levels == self.current.0 {
@@ -82,5 +125,47 @@ impl Starts {
         self.prices.extend(
             new_values.iter().map(|&(value, expected)| (value, price * (weight(expected) / total))),
         );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::types::setting::Declaration;
+
+    /// One setting, whose second value takes 30 s to start and two steps to settle.
+    fn space() -> Space {
+        let values =
+            [0.0, 30.0].map(|start_s| Candidate { start_s, ..Candidate::default() }).into();
+        Space {
+            settings: vec![Declaration { name: "compile".into(), values, settling_steps: 2 }],
+            ..Space::default()
+        }
+    }
+
+    #[test]
+    fn a_value_is_paid_for_once_and_settles_after_each_change() {
+        let (space, mut starts, point) = (space(), Starts::default(), Point::OWN.with(0, 1));
+        assert_eq!(
+            (starts.price(&space, point), starts.steps_due(&space, point)),
+            (Seconds(30.0), 2)
+        );
+        assert_eq!(Vec::from_iter(starts.suspects(&space, point)), [(0, 1)]);
+        starts.pass(&space, point, 2);
+        assert_eq!(
+            (starts.price(&space, point), starts.steps_due(&space, point)),
+            (Seconds(0.0), 0)
+        );
+        assert_eq!(
+            (starts.suspects(&space, point).count(), starts.steps_due(&space, Point::OWN)),
+            (0, 2)
+        );
+    }
+
+    #[test]
+    fn a_measured_price_replaces_the_expected_one() {
+        let (space, mut starts, point) = (space(), Starts::default(), Point::OWN.with(0, 1));
+        starts.learn(&starts.new_values(&space, point), Seconds(4.0));
+        assert_eq!(starts.price(&space, point), Seconds(4.0));
     }
 }

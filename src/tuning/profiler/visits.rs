@@ -153,7 +153,7 @@ impl Profiler {
                 },
                 profile: ((counts.profile as f64
                     * plan.length
-                    * self.experiment.random.random_range(LENGTHS))
+                    * self.experiment.random().random_range(LENGTHS))
                 .round() as usize)
                     .max(1),
             },

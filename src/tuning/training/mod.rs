@@ -268,7 +268,7 @@ impl Training {
             windows,
             logs: std::mem::take(&mut self.unsaved_logs),
             profile: Profile {
-                generation: self.profiler.experiment.generation,
+                generation: self.profiler.experiment.generation(),
                 ..Profile::default()
             },
             is_final: self.is_over,
