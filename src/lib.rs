@@ -104,7 +104,7 @@ pub mod unstable {
     pub use crate::types::setting::{Candidate, Declaration};
     #[cfg(feature = "cli")]
     pub use crate::{
-        cli::command::main, launcher::conversation::Conversation, launcher::protocol,
-        launcher::settings::SizeSource,
+        cli::command::main, launcher::batch_size::SizeSource, launcher::conversation::Conversation,
+        launcher::protocol,
     };
 }

@@ -1,7 +1,10 @@
 //! Runs another program as the training closure, so that any script gets the same tuner.
 
+#[doc(hidden)]
+pub mod batch_size;
 pub mod child;
 pub mod conversation;
+mod ending;
 mod folder;
 mod inbox;
 pub mod input;
@@ -14,9 +17,8 @@ mod printed;
 #[doc(hidden)]
 pub mod protocol;
 mod ranks;
+mod reply;
 pub mod script;
-#[doc(hidden)]
-pub mod settings;
 mod tally;
 mod witness;
 
@@ -27,12 +29,14 @@ use std::time::{Duration, Instant};
 
 use child::{ENDING_SIGNALS, Ended};
 use conversation::Conversation;
+use ending::{CutOff, Seen, Verdict};
 use inbox::{Inbox, Message};
 use input::Input;
 use output::Output;
 use parent::Parent;
 use protocol::{NextRun, Request};
 use ranks::{Ranks, Role};
+use reply::Reply;
 use script::Script;
 use serde_json::{Value, json};
 
@@ -134,9 +138,9 @@ impl Launcher {
                     self.waiting = Some(Waiting { asked: Some(next), ..waiting });
                     return Ok(Some(job));
                 }
-                Some(_) => {
-                    waiting.ranks.answer_next_run(json!({ "run": null, "refusal": refusal }))
-                }
+                Some(_) => waiting
+                    .ranks
+                    .answer_next_run(Reply::NoRun { run: (), refusal: refusal.clone() }),
                 None => {}
             }
             match self.next_message() {
@@ -150,10 +154,9 @@ impl Launcher {
                         }
                         Ok(Request::Epoch { .. }) => {
                             waiting.ranks.await_epoch(id);
-                            let end = json!({ "epoch": null, "outcome": null });
-                            waiting.ranks.answer_the_waiting(0, Some(&end));
+                            waiting.ranks.answer_the_waiting(0, Some(&Reply::epoch(None)));
                         }
-                        _ => peer.tell(json!({})),
+                        _ => peer.tell(&Reply::DONE, false),
                     }
                 }
                 Some(Message::Joined(_, stream)) => drop(stream.shutdown(Shutdown::Both)),
@@ -200,9 +203,9 @@ impl Launcher {
                 let served = self.serve(child.as_mut(), &mut conversation, run);
                 conversation.keep_open_steps();
                 run.handle().with(Driver::restore_limit);
-                status = served?.filter(|_| !conversation.ending().is_cut_off());
+                status = served?.filter(|_| conversation.ending().cut_off.is_none());
             }
-            if !conversation.ending().must_restart || restarts == MOST_RESTARTS {
+            if conversation.ending().cut_off != Some(CutOff::Restart) || restarts == MOST_RESTARTS {
                 break (conversation, child, status);
             }
             restarts += 1;
@@ -231,7 +234,7 @@ impl Launcher {
         let mut ranks = conversation.into_ranks();
         match next_run {
             Some(next) => {
-                let settings = (settings::current(run).1, run.seed());
+                let settings = (batch_size::current(run).1, run.seed());
                 self.waiting = Some(Waiting { ranks, child, asked: Some(next), settings })
             }
             None => ranks.dismiss_all("the launched command has ended"),
@@ -341,7 +344,8 @@ impl Launcher {
                     }
                 }
             }
-            if let Some(child) = child.as_mut().filter(|_| conversation.ending().is_cut_off()) {
+            if let Some(child) = child.as_mut().filter(|_| conversation.ending().cut_off.is_some())
+            {
                 // A shell goes first, since it would start its next command.
                 let killed = child.kill();
                 leftovers::kill(self.last_launch.as_ref().map_or("", |launch| &launch.token));
@@ -373,59 +377,33 @@ impl Launcher {
                 None => cancelled,
             });
         }
-        let code = code.unwrap_or(0);
-        // A script that knows nothing of leanburn keeps its own exit code.
-        let failure = if ending.is_attached && !ending.is_cut_off() { code } else { code.max(1) };
-        let (message, code) = match (&ending.fault, ending.out_of_memory) {
-            _ if ending.has_probed => return Ok(ScriptEnd::Followed(None)),
-            _ if ending.is_detached && code == 0 => return Ok(ScriptEnd::Detached),
-            (Some(fault), _) => (format!("the script was refused: {fault}."), failure),
-            _ if ending.is_rejected => return Ok(ScriptEnd::Followed(run.outcome())),
-            _ if ending.must_restart => (
-                "the trainer has another batch size or metric at each launch. Leave the goal out."
-                    .to_owned(),
-                1,
-            ),
-            (_, Some(in_steps)) => {
-                handle.with(|driver| driver.locate_failure(in_steps));
-                ("the script ran out of device memory. Use smaller batches.".to_owned(), failure)
-            }
-            _ if code != 0 => (child::cause_of(code), code),
-            _ if ending.is_interrupted => {
-                handle.with(Driver::abandon);
-                ("the script was interrupted.".to_owned(), failure)
-            }
-            // A pipe or a wrapper can hide the script's exit code.
-            _ if ending.has_failed => {
-                ("the script failed. Its own output says why.".to_owned(), failure)
-            }
-            _ if has_died => {
-                // Before it has connected, its batch size cannot have been the cause.
-                handle.with(|driver| (!conversation.has_connected()).then(|| driver.abandon()));
-                ("the script has died.".to_owned(), 1)
-            }
-            _ if conversation.is_mid_steps() && !ending.is_attached => (
-                "the command ended in the middle of the script's steps. If it starts the script \
-                 in the background, have it wait."
-                    .to_owned(),
-                1,
-            ),
-            _ if conversation.is_probe() => {
-                ("the script ended before its steps could be probed.".to_owned(), 1)
-            }
-            _ => {
+        let (is_mid_steps, is_probe) = (conversation.is_mid_steps(), conversation.is_probe());
+        match ending.judge(Seen { code: code.unwrap_or(0), has_died, is_mid_steps, is_probe }) {
+            Verdict::Probed => Ok(ScriptEnd::Followed(None)),
+            Verdict::Detached => Ok(ScriptEnd::Detached),
+            Verdict::Rejected => Ok(ScriptEnd::Followed(run.outcome())),
+            Verdict::Finished => {
                 if !conversation.has_connected() && self.script.metric.is_none() {
                     let message = "the script never connected, so it was measured and not tuned. \
                                    docs/launcher.md says which scripts are tuned as they are.";
                     run.events().warn(Warning::new(WarningKind::NeverConnected, message));
                 }
-                handle.with(|driver| {
-                    driver.check_for_training(self.script.size_source().is_in_arguments())
-                });
-                return Ok(ScriptEnd::Followed(run.outcome()));
+                let takes_size = self.script.size_source().is_in_arguments();
+                handle.with(|driver| driver.check_for_training(takes_size));
+                Ok(ScriptEnd::Followed(run.outcome()))
             }
-        };
-        Err(Ended::with_code(code, message))
+            Verdict::OutOfMemory(end, in_steps) => {
+                handle.with(|driver| driver.locate_failure(in_steps));
+                Err(end)
+            }
+            Verdict::Died(end) if conversation.has_connected() => Err(end),
+            // Before a script has connected, its batch size cannot have been the cause of its death.
+            Verdict::Interrupted(end) | Verdict::Died(end) => {
+                handle.with(Driver::abandon);
+                Err(end)
+            }
+            Verdict::Failed(end) => Err(end),
+        }
     }
 
     /// `job` as it is for another model of a script that has had the batch size and seed in `last`.

@@ -173,6 +173,24 @@ pub enum Request {
     },
 }
 
+impl Request {
+    /// Whether a script can act on its reply's `leave`. These others may come from any thread, or before it trains.
+    pub fn may_end_a_trial(&self) -> bool {
+        use Request::{Describe, Detach, Failure, Log, Nodes, NodesLimit, Ping, Usage};
+        !matches!(
+            self,
+            Describe(_)
+                | Detach
+                | Failure { .. }
+                | Log { .. }
+                | Nodes(_)
+                | NodesLimit { .. }
+                | Ping
+                | Usage
+        )
+    }
+}
+
 #[derive(Debug, PartialEq, Deserialize)]
 pub struct Description {
     /// Over all ranks and accumulated parts.

@@ -5,9 +5,8 @@ use std::io::Write;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 
-use serde_json::{Value, json};
-
 use super::protocol::VERSION;
+use super::reply::{Line, Reply};
 use crate::history::new_id;
 
 pub struct Ranks {
@@ -20,9 +19,9 @@ pub struct Ranks {
     /// Those that have asked for an epoch. Until then, another process may take a rank over.
     training: BTreeSet<u16>,
     /// The answers to each `next_run` so far.
-    next_runs: Vec<Value>,
+    next_runs: Vec<Reply>,
     /// The answer to `epoch` at the end of the run before this one, for a rank that is behind.
-    last_end: Value,
+    last_end: Reply,
 }
 
 pub struct Peer {
@@ -54,7 +53,7 @@ enum Awaited {
 
 impl Ranks {
     pub fn new() -> Ranks {
-        let (peers, seen, training, next_runs, last_end) = Default::default();
+        let (peers, seen, training, next_runs) = Default::default();
         Ranks {
             token: new_id(),
             count: 1,
@@ -63,7 +62,7 @@ impl Ranks {
             seen,
             training,
             next_runs,
-            last_end,
+            last_end: Reply::epoch(None),
         }
     }
 
@@ -155,17 +154,17 @@ impl Ranks {
         self.answer_the_waiting(0, None);
     }
 
-    pub fn end_run(&mut self, end: Value) {
+    pub fn end_run(&mut self, end: Reply) {
         self.last_end = end;
     }
 
-    pub fn answer_next_run(&mut self, answer: Value) {
+    pub fn answer_next_run(&mut self, answer: Reply) {
         self.next_runs.push(answer);
         self.answer_the_waiting(0, None);
     }
 
     /// Rank 0 has been `granted` this many epochs. `end` is given once there will be no more.
-    pub fn answer_the_waiting(&mut self, granted: usize, end: Option<&Value>) {
+    pub fn answer_the_waiting(&mut self, granted: usize, end: Option<&Reply>) {
         for peer in self.peers.values_mut() {
             let (awaited, id) = peer.waits_for.unzip();
             let answer = match (awaited, self.next_runs.get(peer.next_runs)) {
@@ -175,14 +174,14 @@ impl Ranks {
                 }
                 (Some(Awaited::Epoch), Some(_)) => Some(self.last_end.clone()),
                 (Some(Awaited::Epoch), None) if peer.epochs <= granted => {
-                    Some(json!({ "epoch": peer.epochs, "outcome": null }))
+                    Some(Reply::epoch(Some(peer.epochs)))
                 }
                 (Some(Awaited::Epoch), None) => end.cloned(),
                 _ => None,
             };
             if let Some(answer) = answer {
                 peer.waits_for = None;
-                peer.send(answer, id.flatten());
+                peer.send(Line { reply: &answer, id: id.flatten(), leave: false });
             }
         }
     }
@@ -195,22 +194,20 @@ impl Ranks {
 
 impl Peer {
     /// Answers its latest line.
-    pub fn tell(&mut self, answer: Value) {
-        self.send(answer, self.line_id);
+    pub fn tell(&mut self, reply: &Reply, leave: bool) {
+        self.send(Line { reply, id: self.line_id, leave });
     }
 
-    fn send(&mut self, mut answer: Value, id: Option<u64>) {
-        if let Some((fields, id)) = answer.as_object_mut().zip(id) {
-            fields.insert("id".into(), id.into());
-        }
-        if self.stream.write_all(format!("{answer}\n").as_bytes()).is_err() {
+    fn send(&mut self, line: Line) {
+        let text = serde_json::to_string(&line).map_err(std::io::Error::from);
+        if text.and_then(|text| self.stream.write_all((text + "\n").as_bytes())).is_err() {
             // Its reader then tells that it has left.
             let _ = self.stream.shutdown(Shutdown::Both);
         }
     }
 
     pub fn dismiss(&mut self, cause: &str) {
-        self.send(json!({ "error": cause }), None);
+        self.send(Line { reply: &Reply::Error { error: cause.into() }, id: None, leave: false });
         let _ = self.stream.shutdown(Shutdown::Write);
     }
 }

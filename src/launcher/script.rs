@@ -6,12 +6,12 @@ use std::process::Command;
 
 use serde_json::json;
 
+use super::batch_size::{self, SizeSource};
 use super::conversation::Conversation;
 use super::folder::START_UP;
 use super::inbox::Inbox;
 use super::placeholders::{self, BATCH_SIZE, LEARNING_RATE, LOCAL_BATCH_SIZE, SEED};
 use super::protocol::{RUN_VARIABLE, SOCKET_VARIABLE, TOKEN_VARIABLE};
-use super::settings::{self, SizeSource};
 use crate::tuner::run::Run;
 use crate::types::job::Job;
 use crate::types::record::RunRecord;
@@ -111,7 +111,7 @@ impl Script {
     }
 
     pub(super) fn command(&self, run: &Run, inbox: &Inbox, conversation: &Conversation) -> Command {
-        let (job, size) = settings::current(run);
+        let (job, size) = batch_size::current(run);
         let mut command = self.filled(&job, size, run.seed(), inbox.folder());
         let program = std::env::current_exe().unwrap_or_default();
         let run = json!({

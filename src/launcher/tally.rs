@@ -5,7 +5,6 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::{MemfdFlags, memfd_create};
-use serde_json::{Value, json};
 
 pub struct Tally {
     memory: File,
@@ -20,8 +19,8 @@ impl Tally {
     }
 
     /// Its path, and the name that the path leads to. In a container the same path is another process's file.
-    pub fn address(&self) -> Value {
-        json!([format!("/proc/{}/fd/{}", std::process::id(), self.memory.as_raw_fd()), self.name])
+    pub fn address(&self) -> [String; 2] {
+        [format!("/proc/{}/fd/{}", std::process::id(), self.memory.as_raw_fd()), self.name.clone()]
     }
 
     pub fn steps(&self) -> usize {

@@ -16,8 +16,6 @@ const MOST_MEGABYTES: u64 = 256;
 /// The header is looked for in this many rows.
 const MOST_TITLE_ROWS: usize = 50;
 const LONGEST_LINE_KILOBYTES: usize = 64;
-/// The encoding is told from this many of the lines that are not ASCII.
-const LINES_SAMPLED: usize = 2000;
 const SEPARATORS: [u8; 4] = *b",;\t|";
 
 /// A CSV file's text. Its rows are parsed on each pass, so that memory stays near the file's size.
@@ -204,9 +202,7 @@ fn decode(path: &Path) -> Result<String> {
         )));
     }
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    for line in lines().filter(|line| !line.is_ascii()).take(LINES_SAMPLED) {
-        detector.feed(&[line, b"\n"].concat(), false);
-    }
+    detector.feed(&bytes, true);
     // A byte order mark overrides the detector.
     let mut text = match detector.guess(None, Utf8Detection::Allow).decode(&bytes).0 {
         Cow::Owned(text) => text,
@@ -293,9 +289,8 @@ fn parse_number(text: &str, decimal_mark: char) -> Option<f64> {
     if text.bytes().all(|byte| byte.is_ascii_digit() || (byte == b'.' && decimal_mark == '.')) {
         return text.parse().ok().filter(|number: &f64| number.is_finite());
     }
-    if let Some(percent) = text.strip_suffix('%') {
-        return parse_number(percent.trim_end(), decimal_mark).map(|number| number / 100.0);
-    }
+    let (text, unit) =
+        text.strip_suffix('%').map_or((text, 1.0), |percent| (percent.trim_end(), 100.0));
     let (whole, fraction) = text.split_once(decimal_mark).unwrap_or((text, ""));
     let groups: Vec<&str> = whole.split([',', '.', ' ', '\'', '’', '\u{a0}', '\u{202f}']).collect();
     if let [first, rest @ ..] = &groups[..]
@@ -313,6 +308,7 @@ fn parse_number(text: &str, decimal_mark: char) -> Option<f64> {
         .parse()
         .ok()
         .filter(|number: &f64| number.is_finite())
+        .map(|number| number / unit)
 }
 
 #[cfg(test)]
@@ -331,7 +327,9 @@ mod tests {
         ] {
             assert_eq!(parse_number(text, mark), Some(number), "{text}");
         }
-        for wrong in ["1,5", "0,500", "1,23,456", "1.2.3", "12 W", "infinity"] {
+        for wrong in
+            ["1,5", "0,500", "1,23,456", "1.2.3", "12 W", "infinity", "5%%", &"%".repeat(60_000)]
+        {
             assert_eq!(parse_number(wrong, '.'), None, "{wrong}");
         }
         assert_eq!(

@@ -1,8 +1,9 @@
 //! Holds the job to what a trainer tells of itself: the size that it trains at, and its metric.
 
 use super::Conversation;
+use crate::launcher::batch_size::SizeSource;
+use crate::launcher::ending::CutOff;
 use crate::launcher::protocol::Description;
-use crate::launcher::settings::SizeSource;
 use crate::types::job::Job;
 use crate::types::metric;
 use crate::types::text::printable;
@@ -39,7 +40,9 @@ impl Conversation<'_> {
             // A size that was chosen for another job has nothing to be judged by.
             let is_planned =
                 trained.unwrap_or(planned) != right.starting_size() && job.repeat.is_none();
-            self.ending.must_restart |= is_planned && !self.has_fixed_size() && bound.is_none();
+            if is_planned && !self.has_fixed_size() && bound.is_none() {
+                self.ending.cut(CutOff::Restart);
+            }
             self.active(|driver| driver.correct(right));
         } else {
             self.active(|driver| driver.set_job(right));
@@ -117,7 +120,7 @@ impl Conversation<'_> {
         if self.size_source == SizeSource::LocalArguments
             && job.starting_size().is_multiple_of(parts)
         {
-            self.ending.must_restart = true;
+            self.ending.cut(CutOff::Restart);
             return Job { parts, ..job };
         }
         job.in_parts(parts)

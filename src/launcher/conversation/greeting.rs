@@ -1,13 +1,14 @@
 //! Answers a process's `hello`, and decides which run its training belongs to.
 
-use serde_json::Value;
-
 use super::{Answer, Conversation};
-use crate::launcher::protocol::NextRun;
-use crate::launcher::settings;
-use crate::launcher::settings::SizeSource;
+use crate::launcher::batch_size;
+use crate::launcher::batch_size::SizeSource;
+use crate::launcher::ending::CutOff;
+use crate::launcher::protocol::{NextRun, VERSION};
+use crate::launcher::reply::{Goal, Reply, RunSettings};
 use crate::launcher::tally::Tally;
 use crate::types::job::Job;
+use crate::types::record::RunRecord;
 use crate::types::warning::{Warning, WarningKind};
 
 impl Conversation<'_> {
@@ -48,31 +49,43 @@ impl Conversation<'_> {
 
     /// Has the command launched again, if each of its ranks was given the whole batch as its local size.
     fn must_share_size(&mut self, ranks: usize) -> bool {
-        let job = settings::current(self.run).0;
+        let job = batch_size::current(self.run).0;
         let is_unshared =
             self.size_source == SizeSource::LocalArguments && job.parts == 1 && ranks > 1;
         if is_unshared && job.starting_size().is_multiple_of(ranks) {
-            self.ending.must_restart = true;
+            self.ending.cut(CutOff::Restart);
             self.active(|driver| driver.set_job(Job { parts: ranks, ..job }));
         }
-        self.ending.must_restart
+        self.ending.cut_off == Some(CutOff::Restart)
     }
 
     /// What a script is told of its run.
-    pub(in crate::launcher) fn settings(&self) -> Value {
-        let mut settings = settings::of(
-            self.run,
-            (self.size_source != SizeSource::None, self.names_metric),
-            self.resumed_at,
-            self.micro_batch_size(),
-        );
-        settings["tally"] = self.tally.as_ref().map(Tally::address).into();
-        settings
+    pub(in crate::launcher) fn settings(&self) -> RunSettings {
+        let (run, (job, size)) = (self.run, batch_size::current(self.run));
+        let has_batch_size = self.size_source != SizeSource::None;
+        RunSettings {
+            protocol: VERSION,
+            run: run.number(),
+            batch_size: has_batch_size.then_some(size),
+            start_batch_size: has_batch_size.then(|| job.starting_size()),
+            micro_batch_size: self.micro_batch_size(),
+            learning_rate_factor: job.lr_scaling.factor(job.growth_at(size)),
+            steps_factor: 1.0 / job.growth_at(size),
+            metric: job.metric.filter(|_| self.names_metric),
+            seed: run.seed(),
+            max_epochs: run.max_epochs(),
+            has_default_epochs: run.job().has_default_epochs,
+            max_steps: run.max_steps(),
+            epochs_done: self.resumed_at.0,
+            steps_done: self.resumed_at.1,
+            goal: self.active(|driver| goal(driver.record()?)).flatten(),
+            tally: self.tally.as_ref().map(Tally::address),
+        }
     }
 
-    fn greeting(&self) -> Value {
+    fn greeting(&self) -> Reply {
         self.active(|driver| driver.set_ranks(self.ranks.count.into()));
-        self.settings()
+        Reply::Run(Box::new(self.settings()))
     }
 
     /// Answers the ranks that have asked for this run.
@@ -123,4 +136,14 @@ impl Conversation<'_> {
         self.ranks.forget_training();
         self.ranks.await_next_run(id);
     }
+}
+
+fn goal(run: &RunRecord) -> Option<Goal> {
+    let quality = |metric| run.series.quality(metric);
+    let reference = run.reference_metric.filter(|_| run.batch_size != run.start_size);
+    (!run.series.goal.is_none()).then(|| Goal {
+        sign: quality(1.0),
+        target: run.series.goal.target().map(|target| quality(target.value)),
+        least: reference.zip(run.tolerance).map(|(metric, tolerance)| quality(metric) - tolerance),
+    })
 }

@@ -2,10 +2,9 @@
 
 use std::sync::atomic::Ordering;
 
-use serde_json::{Map, Value, json};
-
-use super::{Conversation, Steps};
+use super::{Conversation, State, Steps};
 use crate::launcher::protocol::Request;
+use crate::launcher::reply::{InForce, Reply};
 use crate::launcher::tally::Tally;
 use crate::tuner::driver::{Driver, NO_EDGE};
 use crate::tuner::settings::micro_batch_size;
@@ -14,10 +13,12 @@ use crate::tuning::training::StepsMode;
 use crate::types::reading::Position;
 
 impl Conversation<'_> {
-    pub(super) fn lead(&mut self, request: Request) -> Result<Value, String> {
+    pub(super) fn lead(&mut self, request: Request) -> Result<Reply, String> {
         let refused = |error: crate::Error| error.to_string().trim_end_matches('.').to_owned();
-        let next_edge = match (request, self.steps.take()) {
-            (Request::Epoch { by_steps, unbounded, length, max_epochs, max_steps }, None) => {
+        let steps = match (request, self.state) {
+            (Request::Epoch { by_steps, unbounded, length, max_epochs, max_steps }, _)
+                if self.steps().is_none() =>
+            {
                 let max_epochs = max_epochs.map(|epochs| epochs.get() as usize);
                 let max_steps = max_steps.map(|steps| steps.get() as usize);
                 self.active(|driver| driver.add_bounds(max_epochs, max_steps));
@@ -27,20 +28,24 @@ impl Conversation<'_> {
                     });
                 }
                 let epoch = self.active(Driver::next_epoch).transpose().map_err(refused)?.flatten();
-                (self.is_in_epoch, self.is_over) = (epoch.is_some(), epoch.is_none());
-                self.granted += usize::from(self.is_in_epoch);
-                return Ok(epoch.map_or_else(
-                    || self.end(),
-                    |epoch| json!({ "epoch": epoch, "outcome": null, "keep_model": self.run.keep_model() }),
-                ));
+                if epoch.is_none() {
+                    self.close();
+                    return Ok(self.end());
+                }
+                (self.state, self.granted) = (State::InEpoch, self.granted + 1);
+                return Ok(Reply::Epoch {
+                    epoch,
+                    outcome: None,
+                    keep_model: Some(self.run.keep_model()),
+                });
             }
-            (Request::Report { metric, infinite }, None) if self.is_in_epoch => {
-                (self.is_in_epoch, self.printing) = (false, None);
+            (Request::Report { metric, infinite }, State::InEpoch) => {
+                (self.state, self.printing) = (State::BetweenEpochs, None);
                 let metric = metric.unwrap_or(if infinite { f64::INFINITY } else { f64::NAN });
                 self.active(|run| run.end_epoch(Some(metric))).transpose().map_err(refused)?;
-                return Ok(json!({ "keep_model": self.run.keep_model() }));
+                return Ok(Reply::Reported { keep_model: self.run.keep_model() });
             }
-            (Request::Steps { steps, gpus, may_declare }, None) if self.is_in_epoch => {
+            (Request::Steps { steps, gpus, may_declare }, State::InEpoch) => {
                 let mode = self.active(|run| {
                     run.confirm_use(usize::from(gpus), usize::from(self.ranks.count));
                     may_declare.then(|| run.expect_settings());
@@ -50,12 +55,11 @@ impl Conversation<'_> {
                 self.restart_count();
                 self.tally.iter().for_each(Tally::clear);
                 let next_edge = edge.map_or(NO_EDGE, |edge| self.next_visit(edge, 0));
-                let is_measured = edge.is_some();
-                self.steps
-                    .insert(Steps { next_edge, last_edge: 0, is_aside: false, is_measured })
-                    .next_edge
+                Steps { next_edge, last_edge: 0, is_aside: false, is_measured: edge.is_some() }
             }
-            (Request::Edge { step, work }, Some(steps)) if step as usize == steps.next_edge => {
+            (Request::Edge { step, work }, State::InSteps(steps))
+                if step as usize == steps.next_edge =>
+            {
                 self.turn_at(step, work);
                 let at = Position { work, ..self.position(step) };
                 let edge = self.active(|driver| driver.edge(at)).unwrap_or(NO_EDGE);
@@ -66,11 +70,11 @@ impl Conversation<'_> {
                     });
                 }
                 let next_edge = self.next_visit(edge, step as usize);
-                self.steps.insert(Steps { next_edge, last_edge: step as usize, ..steps }).next_edge
+                Steps { next_edge, last_edge: step as usize, ..steps }
             }
             (
                 Request::StepsEnd { step, work, padding, exhausted, first_fetch_s, mean_fetch_s },
-                Some(steps),
+                State::InSteps(steps),
             ) if (steps.last_edge..=steps.next_edge).contains(&(step as usize)) => {
                 if steps.is_measured {
                     let at = Position { work, ..self.position(step) };
@@ -79,44 +83,42 @@ impl Conversation<'_> {
                         driver.end_steps(at, exhausted, padding);
                     });
                 }
-                return Ok(json!({}));
+                self.state = State::InEpoch;
+                return Ok(Reply::DONE);
             }
-            (Request::BeginAside { step }, Some(steps))
+            (Request::BeginAside { step }, State::InSteps(steps))
                 if (steps.last_edge..=steps.next_edge).contains(&(step as usize)) =>
             {
                 let at = self.position(step).step;
                 let is_aside =
                     steps.is_aside || self.active(|run| run.begin_aside(at)) == Some(true);
-                self.steps.insert(Steps { is_aside, last_edge: step as usize, ..steps }).next_edge
+                Steps { is_aside, last_edge: step as usize, ..steps }
             }
-            (Request::EndAside { overhead }, Some(steps)) => {
+            (Request::EndAside { overhead }, State::InSteps(steps)) => {
                 if steps.is_aside {
                     self.active(|driver| driver.end_aside(overhead));
                 }
-                self.steps.insert(Steps { is_aside: false, ..steps }).next_edge
+                Steps { is_aside: false, ..steps }
             }
-            (Request::Setting(setting), steps) => {
-                self.steps = steps;
+            (Request::Setting(setting), _) => {
                 let declaration = setting.declaration().map_err(refused)?;
                 self.active(|driver| driver.declare(declaration));
-                return Ok(json!({}));
+                return Ok(Reply::DONE);
             }
-            (Request::MicroBatchSize { own, batch }, steps) => {
-                self.steps = steps;
+            (Request::MicroBatchSize { own, batch }, _) => {
                 let sizes =
                     micro_batch_size::declaration_from(own.get() as usize, batch.get() as usize);
                 self.active(|driver| driver.declare(sizes));
-                return Ok(json!({}));
+                return Ok(Reply::DONE);
             }
-            (Request::RuleOut { obstacle, setting, cause, value, step }, steps) => {
+            (Request::RuleOut { obstacle, setting, cause, value, step }, _) => {
                 let step = self.position(step).step;
                 self.active(|driver| match (obstacle.cause(&setting), value) {
                     (None, _) => driver.rule_out_for_memory(step),
                     (_, Some(level)) => driver.rule_out_value(&setting, level.into(), step),
                     (Some(usual), _) => driver.keep(&setting, &cause.unwrap_or(usual), step),
                 });
-                self.steps = steps;
-                return Ok(self.values());
+                return Ok(Reply::Values(self.values()));
             }
             (request, _) => {
                 return Err(format!(
@@ -125,19 +127,18 @@ impl Conversation<'_> {
                 ));
             }
         };
-        let next_edge = Some(next_edge).filter(|&edge| edge != NO_EDGE);
-        let mut answer = self.values();
-        answer["next_edge"] = json!(next_edge);
-        // Other ranks would wait for one that has left its steps.
-        if self.ranks.count == 1 && self.active(Driver::is_given_up) == Some(true) {
-            answer["given_up"] = json!(true);
-        }
-        Ok(answer)
+        self.state = State::InSteps(steps);
+        Ok(Reply::Edge {
+            next_edge: Some(steps.next_edge).filter(|&edge| edge != NO_EDGE),
+            values: Some(self.values()),
+            // Other ranks would wait for one that has left its steps.
+            given_up: self.ranks.count == 1 && self.active(Driver::is_given_up) == Some(true),
+        })
     }
 
     /// The step that the script has reached, if it is among its steps.
     pub(super) fn step_reached(&self) -> Option<u32> {
-        let steps = self.steps.as_ref().filter(|steps| steps.is_measured)?;
+        let steps = self.steps().filter(|steps| steps.is_measured)?;
         let counted = self.tally.as_ref().map_or(0, Tally::steps).min(steps.next_edge);
         counted.max(steps.last_edge).try_into().ok()
     }
@@ -151,11 +152,10 @@ impl Conversation<'_> {
     /// Ends the steps of a script that is gone without a word, where it last counted them.
     pub(in crate::launcher) fn keep_open_steps(&mut self) {
         let Some(at) = self.step_reached().map(|step| self.position(step)) else { return };
-        let Some(steps) = self.steps.as_mut().filter(|_| at.step > 0) else { return };
-        let was_aside = std::mem::take(&mut steps.is_aside);
-        steps.is_measured = false;
+        let Some(steps) = self.steps().filter(|_| at.step > 0) else { return };
+        self.state = State::InSteps(Steps { is_aside: false, is_measured: false, ..steps });
         self.active(|driver| {
-            if was_aside {
+            if steps.is_aside {
                 driver.note_activity(Activity::Other);
                 driver.end_aside(false);
             }
@@ -163,14 +163,11 @@ impl Conversation<'_> {
         });
     }
 
-    /// The part of an answer that gives the next steps' value of each setting that may still change.
-    fn values(&self) -> Value {
+    fn values(&self) -> InForce {
         let values = self.active(Driver::values).unwrap_or_default();
-        let (levels, labels): (Map<_, _>, Map<_, _>) = values
-            .into_iter()
-            .filter(|one| one.is_tuned)
-            .map(|one| ((one.name.clone(), one.level.into()), (one.name, one.label.into())))
-            .unzip();
-        json!({ "micro_batch_size": self.micro_batch_size(), "settings": levels, "labels": labels })
+        let tuned = values.into_iter().filter(|one| one.is_tuned);
+        let (settings, labels) =
+            tuned.map(|one| ((one.name.clone(), one.level), (one.name, one.label))).unzip();
+        InForce { micro_batch_size: self.micro_batch_size(), settings, labels }
     }
 }

@@ -12,11 +12,11 @@ mod probing;
 
 use std::os::unix::net::UnixStream;
 
-use serde_json::{Value, json};
-
-use super::protocol::{Line, NextRun, Request};
+use super::batch_size::SizeSource;
+use super::ending::{CutOff, Ending, Failure};
+use super::protocol::{Line, Request};
 use super::ranks::{Ranks, Role};
-use super::settings::SizeSource;
+use super::reply::Reply;
 use super::tally::Tally;
 use crate::helper::users;
 use crate::tuner::driver::Driver;
@@ -35,9 +35,7 @@ pub struct Conversation<'a> {
     resumed_at: (usize, usize),
     /// The epochs that rank 0 has been given.
     granted: usize,
-    is_in_epoch: bool,
-    is_over: bool,
-    steps: Option<Steps>,
+    state: State,
     tally: Option<Tally>,
     /// Whether the user has named the metric.
     pub(in crate::launcher) names_metric: bool,
@@ -49,50 +47,29 @@ pub struct Conversation<'a> {
     is_size_ignored: bool,
 }
 
-/// What the script has said and done that bears on how its run ends.
-#[derive(Default)]
-pub(in crate::launcher) struct Ending {
-    /// Rank 0 has ended the run, and waits for another.
-    pub next_run: Option<NextRun>,
-    pub has_leader_left: bool,
-    pub has_said_bye: bool,
-    /// The run is that of a training which leanburn has attached itself to.
-    pub is_attached: bool,
-    /// The script trains on without the launcher, so only its exit code tells how that went.
-    pub is_detached: bool,
-    /// The first fault of the command's own.
-    pub fault: Option<String>,
-    /// If memory ran out, whether that was in a training step.
-    pub out_of_memory: Option<bool>,
-    /// Whether the script has told of an error that ends it.
-    pub has_failed: bool,
-    /// Whether that was an interrupt by the user.
-    pub is_interrupted: bool,
-    /// The probe is measured, and the script is left waiting to be ended.
-    pub has_probed: bool,
-    /// The same for a script whose model is not to be kept, before it can save or publish that.
-    pub is_rejected: bool,
-    /// The same for a script that has not trained yet, and is to be launched again for this run.
-    pub must_restart: bool,
+/// Where rank 0 is in its loop.
+#[derive(Clone, Copy)]
+enum State {
+    BetweenEpochs,
+    /// Before or after the epoch's steps.
+    InEpoch,
+    InSteps(Steps),
+    Over {
+        was_mid_steps: bool,
+    },
 }
 
-impl Ending {
-    /// Whether the command is to be killed.
-    pub fn is_cut_off(&self) -> bool {
-        self.has_probed || self.is_rejected || self.must_restart
-    }
-}
-
+#[derive(Clone, Copy)]
 struct Steps {
     next_edge: usize,
     last_edge: usize,
     is_aside: bool,
-    /// A second loader in one epoch is not.
+    /// Only an epoch's first loader is measured.
     is_measured: bool,
 }
 
 /// `None` if the answer comes later.
-type Answer = Result<Option<Value>, String>;
+type Answer = Result<Option<Reply>, String>;
 
 impl<'a> Conversation<'a> {
     pub fn new(run: &'a Run, size_source: SizeSource) -> Self {
@@ -109,10 +86,8 @@ impl<'a> Conversation<'a> {
             run,
             size_source,
             resumed_at: (run.epochs_done(), run.steps_done()),
-            is_in_epoch: false,
             granted: 0,
-            is_over: false,
-            steps: None,
+            state: State::BetweenEpochs,
             tally: Tally::new(),
             names_metric: false,
             printing: None,
@@ -146,7 +121,15 @@ impl<'a> Conversation<'a> {
     }
 
     pub fn is_mid_steps(&self) -> bool {
-        self.steps.is_some()
+        matches!(self.state, State::InSteps(_) | State::Over { was_mid_steps: true })
+    }
+
+    fn steps(&self) -> Option<Steps> {
+        if let State::InSteps(steps) = self.state { Some(steps) } else { None }
+    }
+
+    fn close(&mut self) {
+        self.state = State::Over { was_mid_steps: self.is_mid_steps() };
     }
 
     pub fn join(&mut self, id: u64, stream: UnixStream) {
@@ -159,8 +142,10 @@ impl<'a> Conversation<'a> {
     pub fn leave(&mut self, id: u64) {
         if self.ranks.leave(id) {
             self.ending.has_leader_left = true;
-            self.is_over |= self.granted > 0;
             self.keep_open_steps();
+            if self.granted > 0 {
+                self.close();
+            }
             self.active(Driver::restore_limit);
             self.answer_the_waiting();
         }
@@ -184,10 +169,14 @@ impl<'a> Conversation<'a> {
         {
             return self.detach("the command has started a second training process for one rank, and only the first is tuned");
         }
+        let may_leave =
+            role == Role::Rank(0) && request.as_ref().is_ok_and(Request::may_end_a_trial);
         let answer = request.and_then(|request| self.answer(id, role, request));
+        // A script that knows nothing of leanburn would go on to save a model that is not to be kept.
+        let leave = may_leave && self.ending.is_attached && self.is_rejected();
         let Some(peer) = self.ranks.peers.get_mut(&id) else { return };
         match answer {
-            Ok(answer) => answer.into_iter().for_each(|answer| peer.tell(answer)),
+            Ok(answer) => answer.into_iter().for_each(|answer| peer.tell(&answer, leave)),
             Err(cause) if self.ending.is_attached && role == Role::Rank(0) => self.detach(&cause),
             Err(cause) => {
                 peer.dismiss(&cause);
@@ -220,6 +209,7 @@ impl<'a> Conversation<'a> {
         self.active(Driver::restore_limit);
     }
 
+    /// Every request comes through here.
     fn answer(&mut self, id: u64, role: Role, request: Request) -> Answer {
         if let (Role::Rank(rank), Request::Epoch { .. }) = (role, &request) {
             self.ranks.begin_training(rank);
@@ -231,125 +221,126 @@ impl<'a> Conversation<'a> {
             ) => {
                 self.can_resize |=
                     resizes && rank == 0 && !self.ending.is_attached && token == self.token();
-                self.greet(id, protocol, &token, (rank, ranks), attached)
+                return self.greet(id, protocol, &token, (rank, ranks), attached);
             }
             (Role::Stranger, _) | (_, Request::Hello { .. }) => {
-                Err("hello must be a connection's first line, and no other".into())
+                return Err("hello must be a connection's first line, and no other".into());
             }
-            (_, Request::Ping) => Ok(Some(json!({}))),
-            (_, Request::Bye) => {
-                if role != Role::Rank(0) {
-                    return Ok(Some(json!({})));
-                }
+            (Role::Rank(0), Request::Bye) => {
                 self.ending.has_said_bye = true;
-                if self.ending.is_attached && !self.ending.has_failed {
+                if self.ending.is_attached && self.ending.failure.is_none() {
                     self.finish_output();
                 }
-                Ok(Some(self.with_verdict(json!({}))))
             }
-            (_, Request::Detach) => {
-                if role == Role::Rank(0) {
-                    self.detach("rank 0 has stopped waiting for the launcher");
-                }
-                Ok(Some(json!({})))
+            (Role::Rank(0), Request::Detach) => {
+                self.detach("rank 0 has stopped waiting for the launcher")
             }
+            (_, Request::Ping | Request::Bye | Request::Detach) => {}
             (_, Request::Failure { out_of_memory, in_steps, may_recover, interrupted }) => {
-                self.ending.has_failed |= !may_recover;
+                self.ending.failure =
+                    self.ending.failure.max((!may_recover).then_some(Failure::Error));
                 if out_of_memory {
                     *self.ending.out_of_memory.get_or_insert(in_steps) |= in_steps;
                 } else if interrupted {
-                    self.ending.is_interrupted = true;
+                    self.ending.failure = Some(Failure::Interrupt);
                     self.active(Driver::cancel);
                 }
-                Ok(Some(json!({})))
             }
             (_, Request::Usage) => {
                 let (usage, limit) =
                     (self.run.usage(), self.active(|driver| driver.device().limit).flatten());
-                let energy = usage.energy.map(|energy| energy.0);
-                Ok(Some(
-                    json!({ "time_s": usage.time.0, "energy_j": energy, "power_limit_w": limit.map(|limit| limit.0) }),
-                ))
+                return Ok(Some(Reply::Usage {
+                    time_s: usage.time.0,
+                    energy_j: usage.energy.map(|energy| energy.0),
+                    power_limit_w: limit.map(|limit| limit.0),
+                }));
             }
             (Role::Rank(0), Request::Nodes(news)) => {
                 self.active(|driver| driver.hear(&news));
-                self.answer(id, role, Request::NodesLimit { not_set: news.not_set > 0.0 })
+                return self.answer(id, role, Request::NodesLimit { not_set: news.not_set > 0.0 });
             }
             (Role::Rank(0), Request::NodesLimit { not_set }) => {
                 let limit = self.active(|driver| driver.limit_for_nodes(not_set));
-                Ok(Some(json!({ "limit_w": limit.flatten().map(|limit| limit.0) })))
+                return Ok(Some(Reply::Limit { limit_w: limit.flatten().map(|limit| limit.0) }));
             }
             (_, Request::Log { name, value, step }) => {
                 let step = self.position(step).step;
                 self.active(|driver| driver.log(&name, value.unwrap_or(f64::NAN), step));
-                Ok(Some(json!({})))
             }
             (Role::Rank(0), Request::Describe(told)) => {
                 match self.describe(told) {
                     Err(doubt) if self.ending.is_attached => {
-                        (self.ending.fault, self.ending.is_rejected) = (Some(doubt), true)
+                        self.ending.fault = Some(doubt);
+                        self.ending.cut(CutOff::Rejected);
                     }
                     described => described?,
                 }
-                Ok((!self.ending.is_cut_off()).then(|| json!({ "goal": self.settings()["goal"] })))
+                return Ok(self
+                    .ending
+                    .cut_off
+                    .is_none()
+                    .then(|| Reply::Goal { goal: self.settings().goal }));
             }
             (Role::Rank(0), Request::Activity { was, saves }) => {
                 self.active(|driver| driver.note_activity(was));
-                if let Some(steps) = self.steps.as_ref().filter(|steps| saves && steps.is_aside) {
+                if let Some(steps) = self.steps().filter(|steps| saves && steps.is_aside) {
                     self.judge_at(steps.last_edge);
                 }
-                Ok(Some(self.with_verdict(json!({}))))
             }
             (Role::Rank(0), Request::Conclude) if !self.is_probe => {
                 self.finish_output();
                 self.active(Driver::conclude);
-                Ok(Some(self.with_verdict(json!({}))))
             }
             (Role::Rank(0), Request::Leave) if self.is_rejected() => {
-                self.ending.is_rejected = true;
-                Ok(None)
+                self.ending.cut(CutOff::Rejected);
+                return Ok(None);
             }
-            (Role::Rank(0), request) if self.is_probe => Ok(self.probe(&request)),
+            (Role::Rank(0), request) if self.is_probe => return Ok(self.probe(&request)),
             (Role::Rank(rank), Request::NextRun(next)) => {
                 if rank == 0 {
-                    (self.ending.next_run, self.is_over) = (Some(next), true);
+                    self.ending.next_run = Some(next);
+                    self.keep_open_steps();
+                    self.close();
                     self.ranks.end_run(self.end());
                 }
                 self.ranks.await_next_run(id);
-                Ok(None)
+                return Ok(None);
             }
             (Role::Rank(0), request) => {
                 let goes_on = matches!(
                     request,
                     Request::Steps { .. } | Request::Epoch { .. } | Request::Report { .. }
                 );
-                self.ending.out_of_memory.take_if(|_| goes_on && !self.ending.has_failed);
-                self.lead(request).map(|answer| Some(self.with_verdict(answer)))
+                self.ending.out_of_memory.take_if(|_| goes_on && self.ending.failure.is_none());
+                return self.lead(request).map(Some);
             }
             (Role::Rank(_), Request::Epoch { .. }) => {
                 self.ranks.await_epoch(id);
-                Ok(None)
+                return Ok(None);
             }
             (Role::Rank(_), _) => {
-                Err("only rank 0 tells of steps and metrics. The others only ask for each epoch"
-                    .into())
+                return Err(
+                    "only rank 0 tells of steps and metrics. The others only ask for each epoch"
+                        .into(),
+                );
             }
             (Role::Bystander, _) => {
-                Err("another process has connected with this rank. Give each its own RANK".into())
+                return Err(
+                    "another process has connected with this rank. Give each its own RANK".into()
+                );
             }
         }
+        Ok(Some(Reply::DONE))
     }
 
     fn is_rejected(&self) -> bool {
         self.active(|driver| driver.is_rejected()) == Some(true)
     }
 
-    /// A script that knows nothing of leanburn would go on to save a model that is not to be kept.
-    fn with_verdict(&self, mut answer: Value) -> Value {
-        if self.ending.is_attached && self.is_rejected() {
-            answer["leave"] = json!(true);
+    fn cut_off_if_rejected(&mut self) {
+        if self.is_rejected() {
+            self.ending.cut(CutOff::Rejected);
         }
-        answer
     }
 
     fn micro_batch_size(&self) -> Option<usize> {
@@ -357,13 +348,14 @@ impl<'a> Conversation<'a> {
     }
 
     /// The answer to `epoch` when there is none.
-    fn end(&self) -> Value {
+    fn end(&self) -> Reply {
         let outcome = self.run.outcome().map(|outcome| outcome.name());
-        json!({ "epoch": null, "outcome": outcome, "keep_model": self.run.keep_model() })
+        Reply::Epoch { epoch: None, outcome, keep_model: Some(self.run.keep_model()) }
     }
 
     fn answer_the_waiting(&mut self) {
-        let end = (self.is_over || self.run.outcome().is_some()).then(|| self.end());
+        let end = (matches!(self.state, State::Over { .. }) || self.run.outcome().is_some())
+            .then(|| self.end());
         self.ranks.answer_the_waiting(self.granted, end.as_ref());
     }
 

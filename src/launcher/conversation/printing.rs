@@ -48,7 +48,7 @@ impl Conversation<'_> {
             self.step_reached().filter(|_| self.ending.is_attached && self.printing.is_some())
         {
             self.judge_at(step as usize);
-            self.ending.is_rejected |= self.is_rejected();
+            self.cut_off_if_rejected();
         }
         if self.has_connected() || !self.size_source.is_in_arguments() {
             return;
@@ -58,7 +58,7 @@ impl Conversation<'_> {
             self.active(|driver| driver.end_printed_epoch(metric));
         }
         self.active(Driver::check_ceiling);
-        self.ending.is_rejected |= self.is_rejected();
+        self.cut_off_if_rejected();
     }
 
     /// Takes the last metric, once the script has ended or left. Returns the other names, if it printed none.
@@ -106,7 +106,7 @@ impl Conversation<'_> {
     /// Ends a trial at this step, if the metric that has come is its last and too low.
     pub(super) fn judge_at(&mut self, step: usize) {
         let at = self.position(step as u32);
-        let is_aside = self.steps.as_ref().is_some_and(|steps| steps.is_aside);
+        let is_aside = self.steps().is_some_and(|steps| steps.is_aside);
         let Some(metric) = self.take_printed() else { return };
         if self.active(|driver| driver.would_end_below(at, metric)) == Some(true) {
             self.active(|driver| {
