@@ -41,26 +41,24 @@
 pub mod burn;
 #[cfg(feature = "cli")]
 pub mod cli;
+mod decisions;
 mod device;
 mod events;
-mod file_lock;
 #[cfg(feature = "cli")]
 mod helper;
 mod history;
 #[cfg(feature = "cli")]
 mod launcher;
-mod lock;
-mod patience;
+mod os;
 mod pipeline;
 mod replay;
 mod report;
 mod results;
-mod suspension;
 mod tuner;
-mod tuning;
 mod types;
-mod whole_file;
 
+pub use decisions::savings::interval::Interval;
+pub use decisions::savings::summary::Summary;
 pub use device::selection::Gpu;
 pub use device::simulated::SimulatedGpu;
 pub use device::training_device::TrainingDevice;
@@ -70,8 +68,6 @@ pub use tuner::batches::{BatchSource, Batches};
 pub use tuner::entry::Tuner;
 pub use tuner::run::{Epoch, Run};
 pub use tuner::settings::own::Setting;
-pub use tuning::savings::interval::Interval;
-pub use tuning::savings::summary::Summary;
 pub use types::budget::Budget;
 pub use types::error::{BoxError, Error, Result};
 pub use types::event::{Event, Value};
@@ -86,6 +82,7 @@ pub use types::units::{Joules, Seconds, Usage, Watts};
 /// any release.
 #[doc(hidden)]
 pub mod unstable {
+    pub use crate::decisions::seeds::{Purpose, Random, stream as random_stream};
     pub use crate::device::helper::protocol as helper_protocol;
     pub use crate::device::nvidia::visible::{Entry, parse as parse_visible_devices};
     pub use crate::device::simulated::model::{Workload, exact_step, with_workload};
@@ -99,7 +96,6 @@ pub mod unstable {
     pub use crate::results::traces::{Selection, read as read_traces};
     pub use crate::tuner::command_meter::CommandMeter;
     pub use crate::tuner::settings::{micro_batch_size, own::declaration};
-    pub use crate::tuning::seeds::{Purpose, Random, stream as random_stream};
     pub use crate::types::recording::{RecordedSize, Recording};
     pub use crate::types::setting::{Candidate, Declaration};
     #[cfg(feature = "cli")]

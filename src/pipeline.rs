@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::lock::lock;
+use crate::os::mutex::lock;
 use crate::types::error::{BoxError, Error, Result};
 
 /// The four tasks that make a batch. Each runs as soon as its inputs are ready.

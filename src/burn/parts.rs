@@ -9,10 +9,10 @@ use ::burn::tensor::Tensor;
 
 use super::host_memory::{NO_ROOM, has_room, resident_bytes};
 use super::sameness;
-use crate::lock::lock;
+use crate::decisions::training::Exit;
+use crate::os::mutex::lock;
 use crate::tuner::failure;
 use crate::tuner::run::StepKind;
-use crate::tuning::training::Exit;
 use crate::types::setting::MICRO_BATCH_SIZE;
 use crate::types::warning::{Warning, WarningKind};
 use crate::{BoxError, Run};

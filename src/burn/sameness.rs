@@ -6,11 +6,11 @@ use ::burn::tensor::{DType, FloatDType, Tensor};
 use rand::RngExt;
 
 use super::device::location;
+use crate::decisions::seeds::{self, Purpose};
 use crate::device::training_device::Location;
-use crate::lock::lock;
+use crate::os::mutex::lock;
 use crate::tuner::run::StepKind;
 use crate::tuner::settings::micro_batch_size::{BATCH_NORM, OTHER_LOSS};
-use crate::tuning::seeds::{self, Purpose};
 use crate::types::setting::MICRO_BATCH_SIZE;
 use crate::{BoxError, Run};
 

@@ -18,8 +18,8 @@ use rand::seq::SliceRandom;
 
 use super::host_memory::peak_bytes;
 use super::{TunedTraining, outputs, parts, sameness};
+use crate::decisions::seeds::{self, Purpose};
 use crate::tuner::batches::{BatchSource, Batches};
-use crate::tuning::seeds::{self, Purpose};
 use crate::types::setting::MICRO_BATCH_SIZE;
 use crate::{BoxError, Pipeline, Runner, Stages};
 

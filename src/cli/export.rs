@@ -6,13 +6,13 @@ use std::process::ExitCode;
 
 use super::output::{say, warn};
 use super::results::Results;
+use crate::decisions::savings::findings::Findings;
+use crate::os::whole_file::{self, unwritable};
 use crate::results::csv_files::CsvFiles;
 use crate::results::tables::{FILES, LOGS};
 use crate::results::{estimates, own_files, result_files, trace_export};
-use crate::tuning::savings::findings::Findings;
 use crate::types::record::{EnergySource, Records};
 use crate::types::text::count;
-use crate::whole_file::{self, unwritable};
 use crate::{Error, Result};
 
 #[derive(clap::Args)]

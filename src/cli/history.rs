@@ -4,11 +4,11 @@ use std::process::ExitCode;
 
 use super::output::{aligned, say};
 use super::results::Results;
+use crate::decisions::batch_size::{self, Context};
+use crate::decisions::cost::CostModel;
+use crate::decisions::savings::baseline;
 use crate::history::{History, StoredJob};
 use crate::report::{SIMULATED, quality, run_row};
-use crate::tuning::cost::CostModel;
-use crate::tuning::policy::{self, Context};
-use crate::tuning::savings::baseline;
 use crate::types::record::{RunRecord, samples_seen};
 use crate::types::text::count;
 use crate::{EnergySource, Outcome, Result};
@@ -115,7 +115,7 @@ fn show(
         recurrence,
         may_probe: *has_prober && job.samples.or(samples_seen(&runs)).is_some(),
     };
-    let plan = policy::plan(&context)?;
+    let plan = batch_size::plan(&context)?;
     let action = if plan.is_probe { "a probe of batch size" } else { "batch size" };
     say("");
     say(format_args!("Next, by the {} policy: {action} {}.", job.policy, plan.batch_size));

@@ -9,7 +9,7 @@ use super::rapl::RaplMeter;
 use super::request::{Request, Subject};
 use super::selection::Gpu;
 use super::{host, simulated};
-use crate::tuning::seeds::{self, Purpose};
+use crate::decisions::seeds::{self, Purpose};
 use crate::types::error::{Error, Result};
 use crate::types::options::PowerControl;
 use crate::types::reading::Hardware;

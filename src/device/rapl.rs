@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use super::energy_log::EnergyLog;
 use super::{Device, Meter, host};
-use crate::lock::lock;
+use crate::os::mutex::lock;
 use crate::types::reading::{EnergyTotal, Hardware};
 use crate::types::record::EnergySource;
 use crate::types::units::{Joules, Seconds, Watts};

@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::time::{Duration, SystemTime};
 
-use crate::lock::lock;
+use crate::os::mutex::lock;
 use crate::types::error::panic_text;
 use crate::types::event::{Event, names};
 use crate::types::flag_names::for_user;

@@ -6,7 +6,7 @@ use crate::device::helper::protocol::Answer;
 use crate::device::helper::rapl::TICK;
 use crate::device::rapl::RaplMeter;
 use crate::device::{Device, Meter, host};
-use crate::lock::lock;
+use crate::os::mutex::lock;
 use crate::types::error::{Error, Result};
 use crate::types::units::{Joules, Seconds, Watts};
 

@@ -13,7 +13,7 @@ use crate::device::helper::protocol::Answer;
 use crate::device::nvidia::card::{self, Card, Milliwatts};
 use crate::device::nvidia::fault::Fault;
 use crate::device::nvidia::limiter::{ClaimError, Limiter, NvmlLimiter};
-use crate::lock::lock;
+use crate::os::mutex::lock;
 use crate::types::units::Watts;
 
 /// Accounts below this are the system's, such as that of the display server.

@@ -8,10 +8,10 @@ use std::time::Duration;
 use super::lease::{self, Gpus};
 use super::log;
 use crate::device::nvidia::card::Card;
-use crate::lock::lock;
+use crate::os::mutex::lock;
+use crate::os::whole_file;
 use crate::types::error::Result;
 use crate::types::units::Watts;
-use crate::whole_file;
 
 const PERIOD: Duration = Duration::from_secs(5);
 

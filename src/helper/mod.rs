@@ -22,7 +22,7 @@ use energy::Energy;
 use lease::{Gpus, Leases};
 
 use crate::device::helper::protocol::{self, Answer, LONGEST_LINE, Request};
-use crate::lock::lock;
+use crate::os::mutex::lock;
 use crate::types::error::{Error, Result};
 use crate::types::units::Watts;
 

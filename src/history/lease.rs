@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use super::owner::{Life, Owner};
 use super::path_lock::age;
-use crate::file_lock::{self, Attempt, Kind};
+use crate::os::file_lock::{self, Attempt, Kind};
 
 const TOUCH_PERIOD: Duration = Duration::from_secs(2);
 /// A file that is untouched for this long has no living owner. It allows for clocks that differ.
@@ -82,7 +82,7 @@ pub fn is_any_held(job_folder: &Path) -> bool {
 
 /// Watches the leases of other machines for a few seconds, and clears those that are not touched.
 /// So a run can be resumed here right after it has died there.
-pub fn clear_the_silent(job_folder: &Path) {
+pub fn expire_untouched(job_folder: &Path) {
     let touched_at =
         |path: &Path| File::open(path).and_then(|file| file.metadata()?.modified()).ok();
     let elsewhere = all(job_folder).filter(|path| state_of(path) == LeaseState::HeldElsewhere);

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::owner::{Life, Owner};
-use crate::suspension::Deferred;
+use crate::os::suspension::Deferred;
 
 /// An owner that cannot be seen from here is taken for dead once its lock is this old.
 const LONGEST_HOLD: Duration = Duration::from_secs(10);

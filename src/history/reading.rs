@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::sql::Cell;
 use super::stored_job::StoredJob;
 use super::writing::{self, History};
-use crate::tuning::experiment::WINDOWS_READ;
+use crate::decisions::experiment::WINDOWS_READ;
 use crate::types::error::Result;
 use crate::types::record::{CURVES_KEPT, Numbers, Profile, Records, RunRecord, Series};
 

@@ -12,7 +12,7 @@ const RUNS_SEARCHED: usize = 256;
 impl History {
     /// Finds out which of the job's runs on other machines have just died. It may take seconds.
     pub fn wait_for_signs_of_life(&self, job: &str) {
-        lease::clear_the_silent(&self.dir.join(job));
+        lease::expire_untouched(&self.dir.join(job));
     }
 
     /// The latest of the job's runs that `is_alike`, whose process died or that an error ended.

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::migration::{self, LATEST};
 use super::sql::{self, Cell, Row};
+use crate::os::whole_file;
 use crate::types::error::Result;
 use crate::types::record::Update;
 use crate::types::tables::Table;
-use crate::whole_file;
 
 type Object = BTreeMap<String, Cell>;
 

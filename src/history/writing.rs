@@ -10,7 +10,7 @@ use super::sql::{self, Access, Cell, Database, Fields, Row};
 use super::sqlite::SqliteFile;
 use super::stored_job::StoredJob;
 use super::unusable::Unusable;
-use crate::suspension::Deferred;
+use crate::os::suspension::Deferred;
 use crate::types::error::{Error, Result};
 use crate::types::record::{EpochRecord, LogRecord, Outcome, RunRecord, Update, WindowRecord};
 use crate::types::store::{self, Store};

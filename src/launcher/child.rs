@@ -20,7 +20,7 @@ use procfs_core::process::Status;
 
 use super::witness::Witness;
 use crate::device::nvidia::signals::{change_mask, is_ignored};
-use crate::suspension::Watch;
+use crate::os::suspension::Watch;
 
 /// The ways to ask a program to end.
 pub const ENDING_SIGNALS: [c_int; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];

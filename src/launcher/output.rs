@@ -12,7 +12,7 @@ use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, OptionalActions, OutputModes};
 
 use super::printed::Printed;
-use crate::lock::lock;
+use crate::os::mutex::lock;
 
 /// At most this many reads are made at once, so that a command which never pauses cannot hold the launcher up.
 const MOST_READS: usize = 64;

@@ -4,10 +4,10 @@ use std::num::{NonZeroU32, NonZeroU64};
 
 use serde::Deserialize;
 
+use crate::decisions::activities::Activity;
 use crate::device::node_reports::NodeUsage;
 use crate::tuner::settings::micro_batch_size::{BATCH_NORM, OTHER_LOSS};
 use crate::tuner::settings::{FAILED, own, unread};
-use crate::tuning::activities::Activity;
 use crate::types::framework::{Precision, Trainer};
 use crate::types::setting::{Declaration, MICRO_BATCH_SIZE};
 use crate::types::text::printable;

@@ -1,9 +1,9 @@
 //! Drives the state machine through a job's models, on learning curves that are given.
 
-use crate::tuning::action::{Action, Actions};
-use crate::tuning::recurrence::{Conclusion, Recurrence};
-use crate::tuning::savings::summary::Summary;
-use crate::tuning::training::{Exit, Setup, Training};
+use crate::decisions::action::{Action, Actions};
+use crate::decisions::recurrence::{Conclusion, Recurrence};
+use crate::decisions::savings::summary::Summary;
+use crate::decisions::training::{Exit, Setup, Training};
 use crate::types::error::Result;
 use crate::types::job::Job;
 use crate::types::options::PowerControl;
@@ -130,7 +130,7 @@ impl Player {
         while let Some(action) = machine.poll() {
             match action {
                 Action::SetLimit(_) => machine.applied(self.read().device),
-                Action::ComeBack(edge) => self.next_edge = edge.map(|edge| edge.step),
+                Action::NextEdge(edge) => self.next_edge = edge.map(|edge| edge.step),
                 _ => {}
             }
         }

@@ -1,9 +1,9 @@
 //! Drives the state machine on a model of a job, with no history, thread or clock.
 
-use crate::tuning::action::{Action, Actions};
-use crate::tuning::recurrence::Recurrence;
-use crate::tuning::savings::summary::Summary;
-use crate::tuning::training::{Exit, Setup, Training};
+use crate::decisions::action::{Action, Actions};
+use crate::decisions::recurrence::Recurrence;
+use crate::decisions::savings::summary::Summary;
+use crate::decisions::training::{Exit, Setup, Training};
 use crate::types::error::Result;
 use crate::types::job::Job;
 use crate::types::options::PowerControl;
@@ -167,7 +167,7 @@ impl Driver<'_> {
                     self.recurrence.applied(self.state());
                 }
                 Action::Restore | Action::GiveUpControl => self.limit = self.machine.limits().1,
-                Action::ComeBack(edge) => self.next_edge = edge.map(|edge| edge.step),
+                Action::NextEdge(edge) => self.next_edge = edge.map(|edge| edge.step),
                 Action::Save(update) => {
                     self.profile.windows.extend(update.windows);
                     (self.profile.generation, self.saved) = (update.profile.generation, update.run);

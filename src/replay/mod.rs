@@ -11,10 +11,10 @@ pub mod exact;
 
 use rand::seq::IndexedRandom;
 
-use crate::tuning::cost::CostModel;
-use crate::tuning::policy::{self, Context, Plan, Progress};
-use crate::tuning::seeds::{self, Purpose, Random};
-use crate::tuning::stopping::Stopping;
+use crate::decisions::batch_size::{self, Context, Plan, Progress};
+use crate::decisions::cost::CostModel;
+use crate::decisions::seeds::{self, Purpose, Random};
+use crate::decisions::stopping::Stopping;
 use crate::types::error::{Error, Result};
 use crate::types::job::Job;
 use crate::types::options::Policy;
@@ -129,7 +129,7 @@ impl Replay {
 
     fn plan(&self, recurrence: u64) -> Result<Plan> {
         let (job, cost_model) = (&self.job, self.cost_model());
-        Ok(policy::plan(&Context {
+        Ok(batch_size::plan(&Context {
             job,
             cost_model,
             runs: &self.runs,

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::breakdown::Breakdown;
 use super::{recipe, wording};
-use crate::tuning::savings::findings::Findings;
+use crate::decisions::savings::findings::Findings;
 use crate::types::framework::{Precision, Trainer};
 use crate::types::setting::Choice;
 use crate::types::text::amounts;

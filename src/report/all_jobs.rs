@@ -1,6 +1,6 @@
 //! One table of the energy that many jobs have spent and saved.
 
-use crate::tuning::savings::findings::Findings;
+use crate::decisions::savings::findings::Findings;
 use crate::types::record::EnergySource;
 use crate::types::text::or_dash;
 use crate::types::units::Joules;

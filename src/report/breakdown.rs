@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::tuning::savings::findings::Findings;
+use crate::decisions::savings::findings::Findings;
 use crate::types::record::{EnergySource, Outcome, RunRecord};
 use crate::types::text::amounts;
 use crate::types::units::Usage;

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::tuning::savings::findings::Findings;
+use crate::decisions::savings::findings::Findings;
 use crate::types::record::{
     Disturbance, EnergySource, EpochRecord, INPUT_BOUND_SHARE, Records, RunRecord, WindowRecord,
 };

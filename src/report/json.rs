@@ -6,9 +6,9 @@ use super::advice::{self, Advice};
 use super::breakdown::Breakdown;
 use super::choices;
 use super::rates::Rates;
-use crate::tuning::savings::findings::Findings;
-use crate::tuning::savings::interval::Interval;
-use crate::tuning::savings::summary::{Recipe, Summary};
+use crate::decisions::savings::findings::Findings;
+use crate::decisions::savings::interval::Interval;
+use crate::decisions::savings::summary::{Recipe, Summary};
 use crate::types::units::Usage;
 
 pub fn of(findings: &Findings, rates: Rates) -> Value {

@@ -28,13 +28,13 @@ pub use rates::Rates;
 use serde::Serialize;
 use verdict::{Figures, Verdict};
 
+use crate::decisions::savings::findings::Findings;
+use crate::decisions::savings::summary::Recipe;
+use crate::os::whole_file;
 use crate::results::{estimates, own_files};
-use crate::tuning::savings::findings::Findings;
-use crate::tuning::savings::summary::Recipe;
 use crate::types::error::{Error, Result};
 use crate::types::record::{EnergySource, Outcome, Records, RunRecord};
 use crate::types::text::{amounts, count, figure, limit_or_dash, or_dash};
-use crate::whole_file;
 
 const FILE_NAME: &str = "report.html";
 /// These two bound the size of the page.

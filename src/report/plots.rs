@@ -6,8 +6,8 @@ use super::chart::{
     self, Axis, BLUE, GREEN, GREY, Layer, ORANGE, OTHERS, Picture, Point, Scale, Shape,
 };
 use super::timeline;
-use crate::tuning::savings::findings::Findings;
-use crate::tuning::savings::summary::Recipe;
+use crate::decisions::savings::findings::Findings;
+use crate::decisions::savings::summary::Recipe;
 use crate::types::record::{Outcome, RunRecord, WindowRecord};
 use crate::types::text::{Unit, figure};
 use crate::types::units::Usage;

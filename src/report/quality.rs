@@ -1,7 +1,7 @@
 //! The quality of the models, to stand beside their cost.
 
-use crate::tuning::savings::findings::Findings;
-use crate::tuning::savings::summary::Summary;
+use crate::decisions::savings::findings::Findings;
+use crate::decisions::savings::summary::Summary;
 use crate::types::goal::Goal;
 use crate::types::reading::Hardware;
 use crate::types::record::{Outcome, RunRecord};

@@ -4,8 +4,8 @@ use std::fmt;
 
 use super::breakdown::Breakdown;
 use super::{choices, quality, wording};
-use crate::tuning::savings::interval::{Change, Interval};
-use crate::tuning::savings::summary::Summary;
+use crate::decisions::savings::interval::{Change, Interval};
+use crate::decisions::savings::summary::Summary;
 use crate::types::record::EnergySource;
 use crate::types::setting::POWER_LIMIT;
 use crate::types::text::{amounts, count, limit_or_dash, or_dash, printable};

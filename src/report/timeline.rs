@@ -1,7 +1,7 @@
 //! The plot of one run's draw, limit and windows over time.
 
 use super::chart::{self, Axis, BLUE, GREEN, GREY, Layer, ORANGE, Picture, Point, Scale, Shape};
-use crate::tuning::savings::findings::Findings;
+use crate::decisions::savings::findings::Findings;
 use crate::types::record::{RunRecord, WindowRecord};
 use crate::types::text::Unit;
 use crate::types::units::{Usage, Watts};

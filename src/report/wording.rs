@@ -1,6 +1,6 @@
 //! Changes and their intervals as words.
 
-use crate::tuning::savings::interval::{Change, Interval};
+use crate::decisions::savings::interval::{Change, Interval};
 
 pub const NOT_SHOWN: &str = "no saving shown yet";
 

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::history::{self, History, PATIENCE, PathLock, Tally};
+use crate::os::whole_file::unwritable;
 use crate::results::tables::{self, FILES, LOGS, ResultFile};
 use crate::types::error::{Error, Result};
 use crate::types::event::{Event, names};
-use crate::whole_file::unwritable;
 
 /// The most rows that wait while another process has the files.
 const MOST_WAITING: usize = 65_536;

@@ -5,9 +5,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::{own_files, tables};
-use crate::tuning::savings::findings::Findings;
-use crate::tuning::savings::per_model::RunVariance;
-use crate::tuning::savings::summary::Recipe;
+use crate::decisions::savings::findings::Findings;
+use crate::decisions::savings::per_model::RunVariance;
+use crate::decisions::savings::summary::Recipe;
 use crate::types::event::Event;
 use crate::types::record::Kind;
 use crate::types::setting::Values;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::sheet::{Row, Sheet};
-use crate::tuning::savings::limit_curve::LimitCurve;
+use crate::decisions::savings::limit_curve::LimitCurve;
 use crate::types::column::{Domain, Form};
 use crate::types::error::{Error, Result};
 use crate::types::event::Value;

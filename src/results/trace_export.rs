@@ -3,7 +3,7 @@
 use std::io;
 
 use super::tables::csv;
-use crate::tuning::savings::findings::Findings;
+use crate::decisions::savings::findings::Findings;
 use crate::types::event::Event;
 use crate::types::record::{Outcome, RunRecord};
 

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use super::driver::{Driver, NO_EDGE};
 use super::fetch_timer::FetchTimer;
 use super::handle::Handle;
-use crate::tuning::training::StepsMode;
+use crate::decisions::training::StepsMode;
 use crate::types::reading::Position;
 
 /// What [`Epoch::batches`](crate::Epoch::batches) takes: any iterator, or a reference to a burn `DataLoader`.

@@ -6,15 +6,15 @@ use std::sync::atomic::Ordering;
 use super::data_wait::DataWait;
 use super::journal::Journal;
 use super::switches::Switches;
+use crate::decisions::action::{Action, Actions};
+use crate::decisions::activities::Activity;
+use crate::decisions::batch_size::StopRule;
+use crate::decisions::recurrence::{Conclusion, Recurrence};
+use crate::decisions::training::{Exit, StepsMode, Training};
 use crate::device::Work;
 use crate::device::monitor::Monitor;
 use crate::events::console::StepCount;
 use crate::events::{Events, Hold};
-use crate::tuning::action::{Action, Actions};
-use crate::tuning::activities::Activity;
-use crate::tuning::policy::StopRule;
-use crate::tuning::recurrence::{Conclusion, Recurrence};
-use crate::tuning::training::{Exit, StepsMode, Training};
 use crate::types::error::Result;
 use crate::types::job::Job;
 use crate::types::reading::{DeviceState, Position, Reading};
@@ -325,7 +325,7 @@ impl Driver {
                     self.monitor.restore_limit();
                 }
                 Action::GiveUpControl => self.monitor.give_up_control(),
-                Action::ComeBack(edge) => {
+                Action::NextEdge(edge) => {
                     self.next_edge = edge.map_or(NO_EDGE, |edge| edge.step);
                     let is_profiling = edge.is_some_and(|edge| edge.ends_profile);
                     self.profiling =

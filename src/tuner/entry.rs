@@ -14,6 +14,10 @@ use crate::types::error::{BoxError, Error, Result};
 
 use crate::types::job::Job;
 
+use crate::decisions::recurrence::{Conclusion, Recurrence};
+use crate::decisions::savings::summary::Summary;
+use crate::decisions::training::Setup;
+use crate::decisions::windows::Counts;
 use crate::device::node_reports::Node;
 use crate::device::selection::Gpu;
 use crate::device::training_device::TrainingDevice;
@@ -21,12 +25,8 @@ use crate::device::{self, Request, Subject};
 use crate::events::console::{Console, StepCount};
 use crate::events::trace;
 use crate::events::{Events, HandlerId};
-use crate::lock::lock;
+use crate::os::mutex::lock;
 use crate::report::{Rates, Report};
-use crate::tuning::recurrence::{Conclusion, Recurrence};
-use crate::tuning::savings::summary::Summary;
-use crate::tuning::training::Setup;
-use crate::tuning::windows::Counts;
 use crate::types::options::PowerControl;
 use crate::types::record::RunRecord;
 use crate::types::warning::Notice;

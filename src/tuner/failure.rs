@@ -1,6 +1,6 @@
 //! How the user's code ended, in the state machine's terms.
 
-use crate::tuning::training::Exit;
+use crate::decisions::training::Exit;
 use crate::types::error::{BoxError, panic_text, with_causes};
 use crate::types::record::RunRecord;
 use crate::types::warning::{Warning, WarningKind};

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::driver::Driver;
 use super::switches::Switches;
 use crate::events::console::StepCount;
-use crate::lock::lock;
-use crate::suspension::Watch;
+use crate::os::mutex::lock;
+use crate::os::suspension::Watch;
 
 /// How often the usage so far is saved, which is the most that a kill can lose.
 const SAVE_PERIOD: Duration = Duration::from_secs(5);

@@ -11,12 +11,12 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::ledger::{Known, LAST_TRIES, Ledger, PATIENCE_WHILE_TRAINING, Resumption, slurm_task};
+use crate::decisions::batch_size::StopRule;
+use crate::decisions::experiment::thin_out;
+use crate::decisions::planner::Planner;
 use crate::events::Events;
 use crate::history::{self, History, PATIENCE, StoredJob};
-use crate::patience;
-use crate::tuning::experiment::thin_out;
-use crate::tuning::planner::Planner;
-use crate::tuning::policy::StopRule;
+use crate::os::patience;
 use crate::types::error::{Error, Result};
 use crate::types::event::Event;
 use crate::types::job::Job;
@@ -47,7 +47,7 @@ pub struct Journal {
     /// The last one used, for when the history is away.
     profile: Option<(RunRecord, Profile)>,
     /// A run that could not be resumed must stay as it is, for a start with its own settings.
-    spares_the_dead: bool,
+    keeps_resumable_runs: bool,
 }
 
 enum Task {
@@ -78,7 +78,7 @@ impl Journal {
             events,
             known: Known::default(),
             profile: None,
-            spares_the_dead: false,
+            keeps_resumable_runs: false,
         };
         if !job.has_goal() {
             journal.ask(PATIENCE_AT_START, |ledger| ledger.open(PATIENCE_AT_START, Duration::ZERO));
@@ -123,7 +123,7 @@ impl Journal {
             Ok((RunRecord { id: own_id.clone(), started_at, ..run }, stop))
         };
         let (mut known, in_history) = (self.known.clone(), choose.clone());
-        let abandons = !self.spares_the_dead;
+        let abandons = !self.keeps_resumable_runs;
         let answer = self.ask(PATIENCE_AT_START, move |ledger| {
             let chosen =
                 ledger.begin(PATIENCE_AT_START, (&stored, &id), &mut known, abandons, in_history);
@@ -159,7 +159,7 @@ impl Journal {
                 Ok(self.known.runs.last().cloned())
             }
             Some(Resumption::Refused { run, began_with }) => {
-                self.spares_the_dead = true;
+                self.keeps_resumable_runs = true;
                 Err((run, began_with))
             }
             Some(Resumption::Nothing) | None => Ok(None),

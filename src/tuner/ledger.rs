@@ -5,10 +5,10 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use crate::decisions::planner::Planner;
 use crate::events::Events;
 use crate::history::{Access, History, Lease, StoredJob};
 use crate::results::csv_files::CsvFiles;
-use crate::tuning::planner::Planner;
 use crate::types::error::{Error, Result};
 use crate::types::event::Event;
 use crate::types::record::{
@@ -396,7 +396,7 @@ impl Ledger {
     }
 
     fn warn(&self, error: &Error) {
-        let fate_of_records = match crate::whole_file::can_write_in(&self.folder) {
+        let fate_of_records = match crate::os::whole_file::can_write_in(&self.folder) {
             true => "and its records wait in the job's folder until the history takes them",
             false => "and is not recorded until that is mended",
         };

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::driver::{Driver, NO_EDGE};
 use super::failure;
-use crate::tuning::training::Exit;
+use crate::decisions::training::Exit;
 use crate::types::error::BoxError;
 use crate::types::reading::Position;
 use crate::types::warning::{Warning, WarningKind};

@@ -21,7 +21,7 @@ pub const MOST_VALUES: usize = 32;
 /// For each declared setting, the index of a value. 0 is the user's own.
 pub type Levels = [u8; MOST_SETTINGS];
 
-/// A setting, as a front declares it.
+/// A setting, as a loop declares it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Declaration {
     /// What it is stored and shown as.
@@ -112,7 +112,7 @@ pub struct Configuration {
     pub values: Values,
 }
 
-/// Why a front cannot take steps in the configuration that is in force.
+/// Why a loop cannot take steps in the configuration that is in force.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Obstacle {
     /// Memory has run out, or would. It rules out every configuration that takes more, too.
@@ -179,6 +179,6 @@ pub enum Why {
     /// The user has asked for it to stay, or it has no other value.
     Asked,
     NoControl,
-    /// The front has ruled it out, for this cause.
+    /// The loop has ruled it out, for this cause.
     RuledOut(String),
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 /// A folder may import from its own row and from those before it.
-const ROWS: [&[&str]; 8] = [
-    &["file_lock", "lock", "patience", "types", "suspension", "whole_file"],
-    &["tuning"],
+const ROWS: [&[&str]; 9] = [
+    &["types"],
+    &["decisions"],
+    &["os"],
     &["device"],
     &["history"],
     &["results"],
@@ -44,7 +45,7 @@ fn imports_run_one_way_and_the_core_touches_nothing() {
         for outside in
             ["std::time", "std::fs", "std::io", "std::thread", "std::env", "jiff", "format!"]
         {
-            assert!(name != "tuning" || !text.contains(outside), "tuning uses {outside}");
+            assert!(name != "decisions" || !text.contains(outside), "decisions uses {outside}");
         }
     }
 }

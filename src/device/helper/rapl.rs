@@ -6,7 +6,7 @@ use super::client::Client;
 use super::protocol::{Answer, Request};
 use crate::device::counter::CounterSteps;
 use crate::device::{Device, Meter, host};
-use crate::lock::lock;
+use crate::os::mutex::lock;
 use crate::types::reading::{EnergyTotal, Hardware};
 use crate::types::record::EnergySource;
 use crate::types::units::{Joules, Seconds, Watts};

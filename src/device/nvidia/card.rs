@@ -12,7 +12,7 @@ use nvml_wrapper::{Device, Nvml};
 use super::fault::{self, Fault, Kind};
 use super::watchdog::{self, Lane};
 use crate::device::training_device::PciAddress;
-use crate::lock::lock;
+use crate::os::mutex::lock;
 use crate::types::units::{Seconds, Watts};
 
 const INSTANT_POWER_FIELD: FieldId = FieldId(186);

@@ -13,7 +13,7 @@ use super::fault::{self, Fault, Kind};
 use super::limit_record::{self, Claim, Record, StateDir};
 use super::signals::{self, Deferred};
 use crate::device::{NotSet, Warn};
-use crate::lock::lock;
+use crate::os::mutex::lock;
 use crate::types::units::Watts;
 use crate::types::warning::{Warning, WarningKind};
 

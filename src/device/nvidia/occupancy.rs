@@ -7,7 +7,7 @@ use procfs_core::FromRead;
 use procfs_core::process::Status;
 
 use super::card::Card;
-use crate::lock::lock;
+use crate::os::mutex::lock;
 
 /// A process's ancestors are searched up to this depth.
 const GENERATIONS: usize = 32;

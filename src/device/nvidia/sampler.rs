@@ -10,7 +10,7 @@ use super::fault::{self, Fault, Kind};
 use super::sensors::{SILENCE, Sensors};
 use super::{read_loss, signals, watchdog};
 use crate::device::host;
-use crate::lock::lock;
+use crate::os::mutex::lock;
 use crate::types::record::Disturbance;
 use crate::types::units::{Seconds, Watts};
 

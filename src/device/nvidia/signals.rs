@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 use std::sync::{Mutex, OnceLock};
 
-use crate::lock::lock;
+use crate::os::mutex::lock;
 
 /// SIGABRT is how a panic ends a program that is built not to unwind.
 const SIGNALS: [c_int; 5] =

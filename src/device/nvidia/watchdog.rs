@@ -9,8 +9,8 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::signals::Deferred;
-use crate::lock::lock;
-use crate::patience;
+use crate::os::mutex::lock;
+use crate::os::patience;
 
 /// Starting the driver takes seconds on a large machine that does not keep it loaded.
 const PATIENCE_WITH_START: Duration = Duration::from_secs(12);

@@ -11,7 +11,7 @@ use super::counter::CounterSteps;
 use crate::types::reading::{EnergyTotal, Hardware};
 
 use super::{Device, Meter, NotSet, Work};
-use crate::tuning::seeds::Random;
+use crate::decisions::seeds::Random;
 use crate::types::record::EnergySource;
 use crate::types::units::{Joules, Seconds, Watts};
 use crate::types::warning::Warning;

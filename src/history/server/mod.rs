@@ -17,7 +17,7 @@ use postgres::{Client, GenericClient};
 
 use super::migration::{self, LATEST};
 use super::sql::{Access, Cell, Database, HEARD_NOW, PATIENCE, Row};
-use crate::suspension::Deferred;
+use crate::os::suspension::Deferred;
 use crate::types::error::{Error, Result};
 use crate::types::store::VARIABLE;
 

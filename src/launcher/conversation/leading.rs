@@ -3,13 +3,13 @@
 use std::sync::atomic::Ordering;
 
 use super::{Conversation, State, Steps};
+use crate::decisions::activities::Activity;
+use crate::decisions::training::StepsMode;
 use crate::launcher::protocol::Request;
 use crate::launcher::reply::{InForce, Reply};
 use crate::launcher::tally::Tally;
 use crate::tuner::driver::{Driver, NO_EDGE};
 use crate::tuner::settings::micro_batch_size;
-use crate::tuning::activities::Activity;
-use crate::tuning::training::StepsMode;
 use crate::types::reading::Position;
 
 impl Conversation<'_> {

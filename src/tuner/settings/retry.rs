@@ -4,9 +4,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::FAILED;
+use crate::decisions::training::Exit;
 use crate::tuner::failure;
 use crate::tuner::run::Run;
-use crate::tuning::training::Exit;
 use crate::types::error::BoxError;
 use crate::types::setting::Levels;
 

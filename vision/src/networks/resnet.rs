@@ -8,7 +8,7 @@ use super::cpu;
 use super::layers::{Classifier, ConvNorm, pool_and_classify};
 
 #[derive(Clone, Copy)]
-pub struct Plan {
+pub struct Stages {
     /// The first stage's channels. Each later one doubles them, and halves the image.
     width: usize,
     blocks: &'static [usize],
@@ -16,16 +16,16 @@ pub struct Plan {
     has_group_norm: bool,
 }
 
-pub const RESNET_8: Plan =
-    Plan { width: 16, blocks: &[1, 1, 1], has_bottlenecks: false, has_group_norm: false };
-pub const RESNET_18: Plan =
-    Plan { width: 64, blocks: &[2, 2, 2, 2], has_bottlenecks: false, has_group_norm: false };
-pub const RESNET_50: Plan =
-    Plan { width: 64, blocks: &[3, 4, 6, 3], has_bottlenecks: true, has_group_norm: false };
+pub const RESNET_8: Stages =
+    Stages { width: 16, blocks: &[1, 1, 1], has_bottlenecks: false, has_group_norm: false };
+pub const RESNET_18: Stages =
+    Stages { width: 64, blocks: &[2, 2, 2, 2], has_bottlenecks: false, has_group_norm: false };
+pub const RESNET_50: Stages =
+    Stages { width: 64, blocks: &[3, 4, 6, 3], has_bottlenecks: true, has_group_norm: false };
 
-impl Plan {
-    pub fn with_group_norm(self) -> Plan {
-        Plan { has_group_norm: true, ..self }
+impl Stages {
+    pub fn with_group_norm(self) -> Stages {
+        Stages { has_group_norm: true, ..self }
     }
 }
 
@@ -54,7 +54,7 @@ struct Block {
 }
 
 impl ResNet {
-    pub fn new(plan: Plan, stem: Stem, classes: usize, device: &Device) -> ResNet {
+    pub fn new(plan: Stages, stem: Stem, classes: usize, device: &Device) -> ResNet {
         let conv = |channels, kernel, stride| {
             let layer = ConvNorm::new(channels, kernel, stride, device);
             if plan.has_group_norm { layer.with_group_norm(device) } else { layer }
