@@ -137,9 +137,21 @@ ROWS = {
         lambda: [*images(4, 8)(), torch.randint(9, (3,)), *states(1)()],
         set(KERNELS),
     ),
-    "transformers.ResNetModel": (sized("ResNetModel", embedding_size=8, **STAGES), images(), CONVOLUTIONS),
+    "transformers.EfficientNetEncoder": (
+        sized(
+            "EfficientNetModel",
+            width_coefficient=0.25,
+            depth_coefficient=0.5,
+            hidden_dim=320,
+            initializer_range=0.5,
+            drop_connect_rate=0.0,
+        ),
+        images(size=64),
+        CONVOLUTIONS,
+    ),
+    "transformers.ResNetEncoder": (sized("ResNetModel", embedding_size=8, **STAGES), images(), CONVOLUTIONS),
     "transformers.ConvNextModel": (sized("ConvNextModel", num_stages=2, **STAGES), images(), {COMPILE}),
-    "transformers.MobileNetV2Model": (sized("MobileNetV2Model", depth_multiplier=0.25), images(size=40), CONVOLUTIONS),
+    "transformers.MobileNetV2Model": (sized("MobileNetV2Model", depth_multiplier=0.25), images(size=40), {COMPILE}),
     **{
         f"transformers.{name}": (hugging_face(name), images(size=8), TRANSFORMER)
         for name in ("ViTModel", "Dinov2Model")
@@ -158,7 +170,7 @@ def step(network, inputs):
     inputs = [one.to(DEVICE, copy=True).requires_grad_(one.is_floating_point()) for one in inputs]
     outputs = internals.tensors_in(network(*inputs))
     loss = sum((one * torch.randn_like(one)).sum() for one in outputs)
-    wanted = [one for one in (*inputs, *network.parameters()) if one.requires_grad]
+    wanted = [one for one in (*inputs, *outputs, *network.parameters()) if one.requires_grad]
     gradients = torch.autograd.grad(loss, wanted, allow_unused=True)
     return outputs, [one for one in gradients if one is not None], list(network.state_dict().values())
 
@@ -166,7 +178,9 @@ def step(network, inputs):
 def test_each_row_is_proved_and_in_the_manual():
     assert {f"{module.partition('.')[0]}.{name}" for module, name in table.KERNEL_NETWORKS} == ROWS.keys()
     manual = (ROOT / "docs/kernels.md").read_text()
-    assert [row for row in ROWS if row.partition(".")[2].removesuffix("Model") not in manual] == []
+    assert [
+        row for row in ROWS if row.partition(".")[2].removesuffix("Model").removesuffix("Encoder") not in manual
+    ] == []
 
 
 @pytest.mark.parametrize("row", ROWS)

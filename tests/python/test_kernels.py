@@ -123,6 +123,27 @@ def test_an_output_of_one_pixel_hands_no_layout_on():
     assert tuned(training(Generator)).kernels["layout"]
 
 
+def test_an_output_of_one_channel_hands_no_layout_on():
+    class Masking(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.mask, self.then = nn.Sequential(features(), nn.Conv2d(3, 1, 1)), nn.Conv2d(1, 3, 3)
+
+        def forward(self, images):
+            return self.then(self.mask(images)).view(-1)
+
+    assert tuned(training(Masking)).kernels["layout"]
+
+
+def test_an_output_that_torchvision_has_permuted_runs_as_written():
+    permute = pytest.importorskip("torchvision").ops.Permute([0, 2, 1])
+    train = training(
+        lambda: nn.Sequential(*features(), nn.Flatten(2), permute),
+        lambda model, inputs, _: model(inputs).transpose(1, 2).view(-1).sin().mean(),
+    )
+    assert not tuned(train).declared
+
+
 def test_gradients_that_the_script_takes_itself_can_be_viewed():
     def loss(model, inputs, step):
         wanted = [inputs.requires_grad_(), *model.parameters()]
@@ -257,9 +278,10 @@ def test_an_attention_that_the_user_has_chosen_stays():
 
 def test_compiled_blocks_draw_the_users_random_numbers_and_take_a_second_derivative():
     def loss(model, inputs, step):
-        first = plain_loss(model, inputs.requires_grad_(), step)
+        first = plain_loss(model.train(), inputs.requires_grad_(), step)
         if step == 5:
             first.backward(retain_graph=True)
+        model.train(step != 5)
         if step < 6:
             return first
         return first + torch.autograd.grad(first, inputs, create_graph=True)[0].square().sum()
@@ -279,6 +301,14 @@ def test_a_call_as_written_survives_one_of_compiled_torchvision_blocks_in_its_st
 
     seen = tuned(training(build, loss))
     assert seen.kernels == {"layout": 6, "compile": 5} and not seen.kept
+
+
+def test_a_schedule_of_the_dropout_rate_ends_compiling_and_says_so():
+    def loss(model, inputs, step):
+        model.layers[1].dropout.p = 0.1 * (step > 4)
+        return plain_loss(model, inputs, step)
+
+    tuned(on_states(loss), ["compile"]).expect_kept("compile", "such as its dropout rate")
 
 
 def test_shapes_that_keep_changing_are_never_compiled():
@@ -321,6 +351,7 @@ def test_a_script_that_compiles_gets_one_graph_and_none_of_ours(compiler):
 
 
 def test_inductor_gives_the_users_update(compiler, monkeypatch):
+    torch.distributions.Distribution.set_default_validate_args(True)
     monkeypatch.setattr(torch, "compile", compiler)
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", os.getcwd())
     # The torch 2.6 of conda-forge finds its headers by this.
@@ -329,6 +360,7 @@ def test_inductor_gives_the_users_update(compiler, monkeypatch):
         on_states(lambda model, inputs, _: model(inputs).sin().mean(), 0.1, dtype=torch.float32), kernels=KERNELS
     )
     assert not seen.kept and seen.kernels == {"compile": 5} and not seen.errors.count("Warning")
+    assert torch.distributions.Distribution._validate_args
 
 
 def ranks_that_view(rank):

@@ -101,7 +101,12 @@ class Block:
     def __init__(self, module: Any, aside: Callable[[], Any]) -> None:
         self.module, self._aside, inner = module, aside, list(module.modules())
         self.weights = [(one, name) for one in inner for name, _ in one.named_parameters(recurse=False)]
-        self.statistics, self._inner = statistics(inner), inner
+        self.statistics, self.modes = statistics(inner), [(one, "training") for one in inner]
+        # A graph holds these as constants.
+        self.numbers = [
+            (one, name) for one in inner for name, value in vars(one).items() if type(value) in (int, float)
+        ]
+        self._own_numbers = read(self.numbers)
         self.function = type(module).forward
         # For each kind of call that has been built, which of its tensors get a gradient.
         self._built: dict[Any, list[bool]] = {}
@@ -112,14 +117,18 @@ class Block:
         if (shape := shape_of((arguments, options))) is None:
             raise UnfitError("a block is given an object, such as a cache. With `use_cache=False` it may not be.")
         call = _Pass(self, (arguments, options))
+        if call.numbers != self._own_numbers:
+            raise UnfitError("the script changes a layer's options, such as its dropout rate or its momentum.")
         tensors = [*internals.tensors_in((arguments, options)), *read(self.weights)]
         if not any(one.requires_grad for one in tensors):
             return self.function(self.module, *arguments, **options)
         forms = [(one.requires_grad, one.dtype, one.stride()) for one in tensors]
-        kind = (shape, call.autocast, *forms, *(one.training for one in self._inner))
+        kind = (shape, call.autocast, *forms, *call.modes)
         if kind not in self._built:
             if len(self._built) == _MOST_SHAPES:
-                raise UnfitError("the shapes keep changing, and each would be compiled anew.")
+                raise UnfitError(
+                    "the shapes, the modes or the frozen layers keep changing, and each change is compiled anew."
+                )
             with self._aside():
                 self._built[kind] = self._build(call, tensors)
         outputs = _Compiled.apply(call, *_only(tensors, self._built[kind]))
@@ -128,9 +137,11 @@ class Block:
     def _build(self, call: _Pass, tensors: list[Any]) -> list[bool]:
         """Compiles both passes, and holds them to the user's own. Returns which tensors get a gradient."""
         own, before = self._results(call, _forward, tensors), internals.compiled_graphs()
+        if call.differentiable_outputs > 1:
+            raise UnfitError("a block has several outputs, and the script may take one's gradient through another.")
         are_used = [one is not None for one in own[1]]
         try:
-            with torch.compiler.set_stance("default"), _quiet():
+            with torch.compiler.set_stance("default"), _quiet(), internals.keeping_validation():
                 ours = self._results(call, _compiled(), _only(tensors, are_used))
         finally:
             Block.graphs += internals.compiled_graphs() - before
@@ -167,6 +178,7 @@ class _Pass:
         self.block, self._with_inputs = block, internals.form_of(inputs)
         self.device = getattr(*block.weights[0]).device if block.weights else internals.tensors_in(inputs)[0].device
         self.autocast, self.random_states = autocast_of(self.device), internals.random_states()
+        self.modes, self.numbers = read(block.modes), read(block.numbers)
 
     def compute(self, forward: Any, tensors: list[Any]) -> list[Any]:
         block, count = self.block, len(tensors) - len(self.block.weights)
@@ -175,12 +187,15 @@ class _Pass:
         with shadowed(block.weights + block.statistics, [*tensors[count:], *aliases]), torch.enable_grad():
             output = forward(block.function, block.module, *self._with_inputs(tensors[:count]))
         self.output_of = internals.form_of(output)
-        return internals.tensors_in(output)
+        outputs = internals.tensors_in(output)
+        self.differentiable_outputs = sum(one.requires_grad for one in outputs)
+        return outputs
 
     def again(self, tensors: list[Any]) -> list[Any]:
-        """Computes it as written, with the same random numbers."""
+        """Computes it as written, with the modes, the options and the random numbers that it had."""
         with (
             leaving_no_trace(self.block.statistics),
+            shadowed(self.block.modes + self.block.numbers, self.modes + self.numbers),
             torch.autocast(self.device.type, self.autocast, bool(self.autocast)),
         ):
             internals.set_random_states(self.random_states)

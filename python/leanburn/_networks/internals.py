@@ -156,6 +156,16 @@ def compiled_graphs() -> int:
     return int(counters.get("stats", {}).get("unique_graphs", 0))
 
 
+@contextlib.contextmanager
+def keeping_validation() -> Iterator[None]:
+    """The first use of the compiler turns off the checks of a distribution's arguments, for the whole process."""
+    before = torch.distributions.Distribution._validate_args
+    try:
+        yield
+    finally:
+        torch.distributions.Distribution.set_default_validate_args(before)
+
+
 def compiling_blocks() -> Any:
     """In this context one function may have a graph for each kind of block, and DDP does not cut them up."""
     import torch._dynamo

@@ -26,7 +26,9 @@ _USUAL_SHARE, _MOST_SHAPES = 0.2, 256
 _WORKSPACE = 0.1
 _RECOMPUTING = ("gradient_checkpointing", "grad_checkpointing", "memory_efficient")
 
-_CHANGED = "the network has gained a hook or another layer, or some of its layers now recompute."
+_CHANGED = (
+    "the network has gained a hook, another layer or gradient checkpointing. `output_hidden_states` adds hooks too."
+)
 _REPLAYS = "the network draws random numbers in a call with no gradient, and a later call may have to repeat them."
 _ODD_CALL = "the network is given a cache or another object, or is called inside a checkpoint or a recorded graph."
 _THREADS = "another thread calls the network too."

@@ -116,8 +116,9 @@ _KERNEL_NAMES = {
         vision_transformer.VisionTransformer""",
     "diffusers.models.unets.{}": "unet_2d.UNet2DModel unet_2d_condition.UNet2DConditionModel",
     "transformers.models.{0}.modeling_{0}": """
-        resnet.ResNetModel convnext.ConvNextModel mobilenet_v2.MobileNetV2Model vit.ViTModel dinov2.Dinov2Model
-        bert.BertModel roberta.RobertaModel gpt2.GPT2Model llama.LlamaModel qwen2.Qwen2Model qwen3.Qwen3Model""",
+        resnet.ResNetEncoder efficientnet.EfficientNetEncoder convnext.ConvNextModel mobilenet_v2.MobileNetV2Model
+        vit.ViTModel dinov2.Dinov2Model bert.BertModel roberta.RobertaModel gpt2.GPT2Model llama.LlamaModel
+        qwen2.Qwen2Model qwen3.Qwen3Model""",
 }
 KERNEL_NETWORKS = [
     (pattern.format(name.split(".")[0]), name.split(".")[1])
