@@ -4,6 +4,7 @@ use super::bayes::forecast::wiggle;
 use super::bayes::stopping::Payoff;
 use super::constants::{CATCH_UP, CATCH_UP_SD};
 use super::progress::Standing;
+use crate::decisions::gaussian::mean;
 use crate::decisions::gaussian::normal_below;
 
 /// The starting size's learning curves, to hold a trial's against.
@@ -40,12 +41,14 @@ impl Lagging {
             part.iter().map(gap).collect()
         };
         let (before, latest) = curve.split_at(curve.len().checked_sub(width)?);
-        let gap = mean(&gaps(latest)?);
+        let gap = mean(gaps(latest)?.iter().copied()).unwrap_or(0.0);
         let earlier = gaps(&before[before.len().saturating_sub(width)..]);
         let (now, count) = (latest.last()?.0, curve.len() as f64);
         let closing = earlier.filter(|gaps| !gaps.is_empty()).map_or(1.0, |gaps| {
             let parts_left = (epochs / now - 1.0).max(0.0) * count / width as f64;
-            1.0 - (gap / mean(&gaps).max(gap).max(1e-12)).clamp(0.0, 1.0).powf(parts_left)
+            1.0 - (gap / mean(gaps.iter().copied()).unwrap_or(0.0).max(gap).max(1e-12))
+                .clamp(0.0, 1.0)
+                .powf(parts_left)
         });
         let middle = (latest[0].0 + now) / 2.0;
         let to_gain = self.sign * (self.reference_at(1.0)? - self.reference_at(middle / epochs)?);
@@ -67,10 +70,6 @@ impl Lagging {
             Some(before + rise * (epoch - from))
         };
         let values: Vec<f64> = self.references.iter().map(at).collect::<Option<_>>()?;
-        (!values.is_empty()).then(|| mean(&values))
+        mean(values.into_iter())
     }
-}
-
-fn mean(values: &[f64]) -> f64 {
-    values.iter().sum::<f64>() / values.len().max(1) as f64
 }

@@ -1,5 +1,6 @@
 //! What the models of a fixed schedule show: the metric to keep, and which sizes keep it.
 
+use crate::decisions::gaussian::mean;
 use std::collections::BTreeMap;
 
 use super::bayes::axis::Axis;
@@ -223,9 +224,4 @@ fn reference<'a>(models: &[&'a RunRecord], tolerance: f64, spread: f64) -> Vec<&
 
 fn mean_metric(models: &[&RunRecord]) -> Option<f64> {
     mean(models.iter().filter_map(|run| run.final_metric))
-}
-
-fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
-    (count > 0.0).then(|| sum / count)
 }

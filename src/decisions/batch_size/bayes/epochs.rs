@@ -13,6 +13,7 @@ use crate::decisions::batch_size::constants::{
 };
 use crate::decisions::batch_size::trial::{Trial, TrialState};
 use crate::decisions::gaussian::Gaussian;
+use crate::decisions::gaussian::mean;
 
 pub struct Epochs {
     /// Of the mean log epochs.
@@ -100,7 +101,11 @@ impl Epochs {
                     (1.0 - stalled, 0.0, noise),
                     (stalled, LONE_STALL_LOG_EPOCHS, noise + STALL_LOG_EPOCHS * STALL_LOG_EPOCHS),
                 ];
-                chance += posterior.observe_either(index, mean(&one.reached), &ways);
+                chance += posterior.observe_either(
+                    index,
+                    mean(one.reached.iter().copied()).unwrap_or(0.0),
+                    &ways,
+                );
             }
             for (index, one) in evidence.iter().enumerate() {
                 let noise = run_variance[index] + USUAL_RUN_SD.powi(2) + stale(one);
@@ -224,7 +229,7 @@ fn gather(
 fn run_variances(evidence: &[Evidence]) -> Vec<f64> {
     let scatter = |one: &Evidence| {
         // A run stopped well past the size's usual length shows that its runs differ.
-        let usual = mean(&one.reached);
+        let usual = mean(one.reached.iter().copied()).unwrap_or(f64::INFINITY);
         let long = one.censored.iter().map(|censored| censored.0).filter(|&bound| bound > usual);
         let all: Vec<f64> = one
             .reached
@@ -232,7 +237,7 @@ fn run_variances(evidence: &[Evidence]) -> Vec<f64> {
             .copied()
             .chain(long.map(|bound| bound.min(usual + 2.0 * STALL_LOG_EPOCHS)))
             .collect();
-        let centre = mean(&all);
+        let centre = mean(all.iter().copied()).unwrap_or(0.0);
         (
             all.iter().map(|epochs| (epochs - centre).powi(2)).sum::<f64>(),
             all.len().saturating_sub(1) as f64,
@@ -247,8 +252,4 @@ fn run_variances(evidence: &[Evidence]) -> Vec<f64> {
         scatters.iter().fold((0.0, 0.0), |sum, one| (sum.0 + one.0, sum.1 + one.1)),
     );
     scatters.into_iter().map(|scatter| blend(pooled, scatter)).collect()
-}
-
-fn mean(values: &[f64]) -> f64 {
-    values.iter().sum::<f64>() / values.len() as f64
 }
