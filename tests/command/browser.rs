@@ -5,7 +5,7 @@ use std::process::{Child, ChildStdout, Stdio};
 
 use serde_json::{Value, json};
 
-use super::common::site::{Runs, Site, left_out, signal};
+use super::common::site::{Site, signal};
 
 struct Browser {
     process: Child,
@@ -95,11 +95,9 @@ impl Drop for Browser {
 }
 
 #[test]
+#[ignore = "needs Chromium"]
 fn the_page_draws_every_plot_with_no_request_and_no_error() {
     let site = super::report::trained();
-    if site.program("sh").args(["-c", "command -v chromium"]).ran().code != 0 {
-        return left_out("Chromium");
-    }
     let mut browser = Browser::start(&site);
     site.write("faulty.html", "<!doctype html><img src=missing.png>");
     assert_eq!(browser.open(&site, "faulty.html"), (1, 1), "the checks must be able to fail");

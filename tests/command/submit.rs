@@ -1,17 +1,14 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::common::site::{Runs, Site, TOY, left_out, wait_for};
+use super::common::site::{Runs, Site, TOY, wait_for};
 use super::common::{assert_says, column};
 
 /// Only the cluster that `.ci/with-slurm` starts, never one that the machine belongs to. It has room
 /// for one test at a time.
-fn own_slurm() -> Option<MutexGuard<'static, ()>> {
+fn own_slurm() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
-    if std::env::var_os("TEST_SLURM").is_none() {
-        left_out("Slurm");
-        return None;
-    }
-    Some(TURN.lock().unwrap_or_else(PoisonError::into_inner))
+    std::env::var("TEST_SLURM").expect("run this under .ci/with-slurm");
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[test]
@@ -69,9 +66,10 @@ fn a_password_never_reaches_the_script() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL and Slurm"]
 fn an_array_spreads_over_both_nodes_and_shares_one_server() {
-    let Some(_turn) = own_slurm() else { return };
-    let Some(server) = super::common::postgres::Postgres::start() else { return };
+    let _turn = own_slurm();
+    let server = super::common::postgres::Postgres::start();
     let site = Site::on(&server.url());
     let mut command = site.leanburn("submit --recurrences 6 --parallel 2 --job job --gpu sim --target 1 --batch-size 32 --wait --comment");
     let script = format!(
@@ -86,8 +84,9 @@ fn an_array_spreads_over_both_nodes_and_shares_one_server() {
 }
 
 #[test]
+#[ignore = "needs Slurm"]
 fn cancelling_or_requeueing_a_task_restores_its_gpu_and_blames_no_size() {
-    let Some(_turn) = own_slurm() else { return };
+    let _turn = own_slurm();
     for stop in [&["scancel"][..], &["scontrol", "requeuehold"]] {
         let machine = super::stand_ins::Machine::new(2);
         let mut command = machine.command(env!("CARGO_BIN_EXE_leanburn"));
@@ -115,8 +114,9 @@ fn cancelling_or_requeueing_a_task_restores_its_gpu_and_blames_no_size() {
 }
 
 #[test]
+#[ignore = "needs Slurm"]
 fn a_typed_option_beats_a_variable_and_a_requeued_task_resumes_its_own_run_after_its_signal() {
-    let Some(_turn) = own_slurm() else { return };
+    let _turn = own_slurm();
     let site = Site::new();
     site.write(
         "train.py",

@@ -6,8 +6,6 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use super::site::left_out;
-
 pub const PASSWORD: &str = "s3cr3t";
 /// PostgreSQL will not run as root.
 const NOBODY: u32 = 65534;
@@ -24,21 +22,17 @@ pub fn is_root() -> bool {
 }
 
 impl Postgres {
-    /// `None`, with a word on standard error, if PostgreSQL is not installed.
-    pub fn start() -> Option<Postgres> {
+    pub fn start() -> Postgres {
         let debian = fs::read_dir("/usr/lib/postgresql")
             .into_iter()
             .flatten()
             .flatten()
             .map(|version| version.path().join("bin"));
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let Some(programs) = debian
+        let programs = debian
             .chain(std::env::split_paths(&path))
             .find(|folder| folder.join("initdb").exists())
-        else {
-            left_out("PostgreSQL");
-            return None;
-        };
+            .expect("PostgreSQL is not installed");
         let server = Postgres {
             dir: tempfile::tempdir_in("/tmp").unwrap(),
             programs,
@@ -56,7 +50,7 @@ impl Postgres {
                  -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
         ));
         server.resume();
-        Some(server)
+        server
     }
 
     pub fn url(&self) -> String {

@@ -1,7 +1,6 @@
 //! A folder in which the `leanburn` command runs, as a user's would.
 
 use std::fs;
-use std::io::Write;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -149,15 +148,4 @@ pub fn wait_for(mut has_happened: impl FnMut() -> bool) {
         assert!(began.elapsed() < Duration::from_secs(120), "it never happened");
         std::thread::sleep(Duration::from_millis(10));
     }
-}
-
-/// Says that a test is left out, past the harness's capture. CI names what may not be.
-pub fn left_out(missing: &str) {
-    let test = std::thread::current().name().unwrap_or("a test").to_owned();
-    assert!(
-        !std::env::var("TESTS_REQUIRE").is_ok_and(|required| required.contains(missing)),
-        "{test} needs {missing}"
-    );
-    let line = format!("LEFT OUT: {test} needs {missing}; see docs/architecture.md\n");
-    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rand::{RngExt, SeedableRng};
 
 use super::common::postgres::is_root;
-use super::common::site::{TOY, left_out, wait_for};
+use super::common::site::{TOY, wait_for};
 use super::common::{assert_says, table};
 use super::*;
 
@@ -35,18 +35,15 @@ pub fn helper(machine: &Machine, flags: &[&str]) -> Running {
     running
 }
 
-/// One on which every user may work, and only root may set a limit. `None` if the tests are not root's.
-pub fn cluster_node() -> Option<Machine> {
-    if !is_root() {
-        left_out("root");
-        return None;
-    }
+/// One on which every user may work, and only root may set a limit.
+pub fn cluster_node() -> Machine {
+    assert!(is_root(), "run this as root");
     let machine = Machine::new(1).with(0, "NEEDS_ROOT", 1.0);
     fs::write(machine.path("processes-0"), "").unwrap();
     for (name, mode) in [("", 0o1777), ("gpus", 0o666), ("processes-0", 0o666)] {
         fs::set_permissions(machine.path(name), Permissions::from_mode(mode)).unwrap();
     }
-    Some(machine)
+    machine
 }
 
 fn as_nobody(machine: &Machine, line: &str) -> Command {
@@ -91,8 +88,9 @@ impl Caller {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_user_without_root_tunes_through_it_down_to_its_lowest_limit() {
-    let Some(machine) = cluster_node() else { return };
+    let machine = cluster_node();
     assert_says(
         run(as_nobody(&machine, "doctor").env_remove("LEANBURN_HELPER")).1,
         &["`leanburn helper`"],
@@ -115,9 +113,10 @@ fn a_user_without_root_tunes_through_it_down_to_its_lowest_limit() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn training_goes_on_with_one_warning_on_another_users_gpu_outside_the_group_and_after_a_kill() {
     for_each(["another user", "its group", "does not answer"], |cause| {
-        let Some(machine) = cluster_node() else { return };
+        let machine = cluster_node();
         let running = helper(&machine, if cause == "its group" { &["--group=root"] } else { &[] });
         if cause == "another user" {
             // It runs no kernel, so the tuner does not mind it.
@@ -261,8 +260,9 @@ fn it_finds_a_driver_that_comes_late_and_does_not_hold_it_while_idle() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn root_in_a_container_uses_a_socket_that_is_mounted() {
-    let Some(machine) = cluster_node() else { return };
+    let machine = cluster_node();
     let _helper = helper(&machine, &[]);
     let script = format!(
         "mount -t tmpfs none /run && mkdir /run/leanburn-helper && ln -s \"$PWD/helper.sock\" /run/leanburn-helper/socket && \

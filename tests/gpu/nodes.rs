@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use super::common::site::{left_out, wait_for};
+use super::common::site::wait_for;
 use super::common::{assert_close, assert_says, column, free_port, table};
 use super::helper::{AS_NOBODY, Running, cluster_node, helper};
 use super::*;
@@ -11,23 +11,20 @@ use super::*;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// For `sh`, on the machine whose folder is in `$NODE`.
-fn rank() -> Option<String> {
-    let Ok(python) = std::env::var("TORCH_PYTHON") else {
-        left_out("PyTorch");
-        return None;
-    };
+fn rank() -> String {
+    let python = std::env::var("TORCH_PYTHON").unwrap();
     let folder = Path::new(env!("CARGO_BIN_EXE_leanburn")).parent().unwrap().display();
-    Some(format!(
+    format!(
         "env -C $NODE STAND_IN_DIR=$NODE LD_LIBRARY_PATH=$NODE TMPDIR=$NODE PATH={folder}:$PATH PYTHONPATH={ROOT}/python \
          GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1 MASTER_ADDR=127.0.0.1 MASTER_PORT={} {python} -B {ROOT}/tests/scripts/nodes.py",
         free_port()
-    ))
+    )
 }
 
 /// As torchrun would, with one on each node.
-fn start(machines: &[Machine; 2]) -> Option<[Running; 2]> {
-    let line = format!("exec {} 2> errors", rank()?);
-    Some([0, 1].map(|node| {
+fn start(machines: &[Machine; 2]) -> [Running; 2] {
+    let line = format!("exec {} 2> errors", rank());
+    [0, 1].map(|node| {
         let mut command = machines[node].command("sh");
         command.args(["-c", &line]).env("NODE", machines[node].path("")).env("WORLD_SIZE", "2");
         Running(
@@ -36,17 +33,14 @@ fn start(machines: &[Machine; 2]) -> Option<[Running; 2]> {
                 .spawn()
                 .unwrap(),
         )
-    }))
+    })
 }
 
 #[test]
+#[ignore = "needs Slurm, root and PyTorch"]
 fn two_slurm_nodes_are_tuned_alike_without_root_and_their_energy_is_summed() {
-    if std::env::var_os("TEST_SLURM").is_none() {
-        return left_out("Slurm");
-    }
-    let (Some(rank), Some(first), Some(second)) = (rank(), cluster_node(), cluster_node()) else {
-        return;
-    };
+    std::env::var("TEST_SLURM").expect("run this under .ci/with-slurm");
+    let (rank, first, second) = (rank(), cluster_node(), cluster_node());
     let machines = [first, second.with(0, "DEMAND", 140.0)];
     let _helpers = machines.each_ref().map(|machine| helper(machine, &[]));
     let [first, second] = machines.each_ref().map(|machine| machine.path("").display().to_string());
@@ -81,9 +75,10 @@ fn two_slurm_nodes_are_tuned_alike_without_root_and_their_energy_is_summed() {
 }
 
 #[test]
+#[ignore = "needs PyTorch"]
 fn if_one_node_cannot_set_its_limit_none_does() {
     let machines = [Machine::new(1), Machine::new(1).with(0, "SET_ERROR", 4.0)];
-    let Some(ranks) = start(&machines) else { return };
+    let ranks = start(&machines);
     let have_ended_well = ranks.map(|mut rank| rank.0.wait().unwrap().success());
     let errors =
         machines.each_ref().map(|machine| fs::read_to_string(machine.path("errors")).unwrap());
@@ -112,9 +107,10 @@ fn a_node_accepts_any_limit_if_the_gpu_is_simulated() {
 }
 
 #[test]
+#[ignore = "needs PyTorch"]
 fn a_lost_node_leaves_no_limit_and_hangs_nobody() {
     let machines = [Machine::new(1), Machine::new(1)];
-    let Some([mut first, second]) = start(&machines) else { return };
+    let [mut first, second] = start(&machines);
     wait_for(|| machines[1].get(0, "LIMIT") < 260.0);
     drop(second);
     wait_for(|| first.0.try_wait().unwrap().is_some());
@@ -123,15 +119,17 @@ fn a_lost_node_leaves_no_limit_and_hangs_nobody() {
 }
 
 #[test]
+#[ignore = "needs PyTorch"]
 fn running_out_of_memory_on_another_node_is_blamed_on_the_batch_size() {
     let machines = [Machine::new(1), Machine::new(1)];
     fs::write(machines[1].path("crowded"), "").unwrap();
-    let Some(ranks) = start(&machines) else { return };
+    let ranks = start(&machines);
     assert_eq!(ranks.map(|mut rank| rank.0.wait().unwrap().success()), [false; 2]);
     assert_eq!(table(machines[0].path("results"), "runs")[0].text("outcome"), "out_of_memory");
 }
 
 #[test]
+#[ignore = "needs PyTorch"]
 fn one_command_on_each_node_is_one_tuned_run() {
     const UNEDITED: &str = "
 import os, time, torch
@@ -142,7 +140,7 @@ optimizer = torch.optim.SGD(model.parameters(), 0.01)
 for batch in torch.utils.data.DataLoader(torch.ones(4000, 4), 8):
     model(batch).sum().backward(); time.sleep(0.02); optimizer.step()
 time.sleep(1)";
-    let Ok(python) = std::env::var("TORCH_PYTHON") else { return left_out("PyTorch") };
+    let python = std::env::var("TORCH_PYTHON").unwrap();
     for_each(["Kubeflow", "torchrun"], |scheduler| {
         let (machines, port) = ([Machine::new(1), Machine::new(1)], free_port().to_string());
         for_each(0..2, |node: usize| {

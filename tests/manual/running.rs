@@ -8,7 +8,7 @@ use std::process::Command;
 use rayon::prelude::*;
 
 use super::common::postgres::Postgres;
-use super::common::site::{Runs, Site, left_out};
+use super::common::site::{Runs, Site};
 use super::{ROOT, blocks, pages, read};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_leanburn");
@@ -46,17 +46,6 @@ fn shell(site: &Site, script: &str) -> Command {
     command
 }
 
-/// What the page needs and this machine lacks.
-fn lacking(text: &str) -> Option<&'static str> {
-    let needs = [
-        ("examples/pytorch", "TORCH_PYTHON", "PyTorch"),
-        ("leanburn submit", "TEST_SLURM", "Slurm"),
-    ];
-    let lacks =
-        |need: &(&str, &str, _)| text.contains(need.0) && std::env::var_os(need.1).is_none();
-    needs.into_iter().find(lacks).map(|need| need.2)
-}
-
 /// The words before the first figure or colon. The rest differs from one machine to the next.
 fn label(line: &str) -> String {
     let start = line.split(|letter: char| letter.is_ascii_digit() || letter == ':').next().unwrap();
@@ -67,15 +56,8 @@ fn label(line: &str) -> String {
 fn run_commands(page: &Path) {
     let consoles = blocks(page).into_iter().filter(|block| block.0 == "console");
     let text: String = consoles.map(|block| block.1.replace("\\\n", "")).collect();
-    if let Some(missing) = lacking(&text) {
-        return left_out(missing);
-    }
     let (site, mut exports) = (clone(), String::new());
-    let Some(server) =
-        (if text.contains("postgresql:") { Postgres::start().map(Some) } else { Some(None) })
-    else {
-        return;
-    };
+    let server = text.contains("postgresql:").then(Postgres::start);
     if text.contains("sft.py") {
         // A folder of that name stands in for the hub's model.
         let stand_in = "mkdir HuggingFaceTB; mv tiny HuggingFaceTB/SmolLM2-135M";
@@ -95,6 +77,7 @@ fn run_commands(page: &Path) {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL, Slurm and PyTorch"]
 fn every_command_works_and_prints_the_lines_that_are_shown() {
     pages()
         .par_iter()
@@ -103,10 +86,8 @@ fn every_command_works_and_prints_the_lines_that_are_shown() {
 }
 
 #[test]
+#[ignore = "needs PyTorch"]
 fn every_python_block_trains_under_the_tuner() {
-    if std::env::var_os("TORCH_PYTHON").is_none() {
-        return left_out("PyTorch");
-    }
     let all = pages().into_iter().flat_map(|page| blocks(&page));
     let (launched, alone): (Vec<_>, Vec<_>) = all
         .filter_map(|(language, text)| (language == "python").then_some(text))

@@ -82,9 +82,10 @@ fn each_format_opens_from_sqlite() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
 fn each_format_opens_from_postgresql_with_what_waited_on_disk() {
     for folder in folders() {
-        let Some(server) = Postgres::start() else { return };
+        let server = Postgres::start();
         server
             .client()
             .batch_execute(&fs::read_to_string(folder.join("postgresql.sql")).unwrap())
@@ -146,8 +147,9 @@ fn a_migration_of_sqlite_that_is_killed_half_way_changes_nothing() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
 fn a_migration_of_postgresql_needs_the_owner_and_survives_a_kill() {
-    let Some(server) = Postgres::start() else { return };
+    let server = Postgres::start();
     let mut blocker = server.client();
     blocker
         .batch_execute(&fs::read_to_string(folder_of(1).join("postgresql.sql")).unwrap())

@@ -17,10 +17,10 @@ macro_rules! on_each_store {
 
         mod postgresql {
             $(#[test]
+            #[ignore = "needs PostgreSQL"]
             fn $test() {
-                if let Some(server) = crate::common::postgres::Postgres::start() {
-                    crate::suite::$test(&crate::common::site::Site::on(&server.url()));
-                }
+                let server = crate::common::postgres::Postgres::start();
+                crate::suite::$test(&crate::common::site::Site::on(&server.url()));
             })+
         }
     };

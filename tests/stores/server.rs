@@ -32,8 +32,9 @@ fn unsent(site: &Site) -> Vec<std::path::PathBuf> {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
 fn a_variable_that_is_refused_stops_only_a_job_with_a_goal_and_no_record_is_lost() {
-    let Some(server) = Postgres::start() else { return };
+    let server = Postgres::start();
     let site = Site::on(&server.url());
     let faults = [
         ("PGSERVICE", "other"),
@@ -53,8 +54,9 @@ fn a_variable_that_is_refused_stops_only_a_job_with_a_goal_and_no_record_is_lost
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
 fn a_restart_in_the_middle_of_a_run_loses_nothing() {
-    let Some(server) = Postgres::start() else { return };
+    let server = Postgres::start();
     let site = Site::on(&server.url());
     let launcher = running(&site, "12", "0.0005");
     server.stop();
@@ -74,8 +76,9 @@ fn a_restart_in_the_middle_of_a_run_loses_nothing() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
 fn runs_that_end_while_it_is_away_wait_on_disk_and_arrive_once() {
-    let Some(server) = Postgres::start() else { return };
+    let server = Postgres::start();
     let (site, elsewhere) = (Site::on(&server.url()), Site::on(&server.url()));
     let launcher = paused(&site, "--recurrences 3");
     server.stop();
@@ -113,8 +116,9 @@ fn runs_that_end_while_it_is_away_wait_on_disk_and_arrive_once() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
 fn a_task_of_an_array_waits_for_the_server_and_not_for_a_password() {
-    let Some(server) = Postgres::start() else { return };
+    let server = Postgres::start();
     let task = |site: &Site| site.toy(FLAGS).env("SLURM_ARRAY_TASK_ID", "1").spawn().unwrap();
     assert_eq!(task(&Site::on(&server.url().replace(PASSWORD, "wrong"))).ran().code, 1);
     server.stop();
@@ -129,8 +133,9 @@ fn a_task_of_an_array_waits_for_the_server_and_not_for_a_password() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
 fn a_kill_while_it_is_away_keeps_the_finished_epochs() {
-    let Some(server) = Postgres::start() else { return };
+    let server = Postgres::start();
     let site = Site::on(&server.url());
     let launcher = running(&site, "90", "0.0002");
     server.stop();
@@ -146,8 +151,9 @@ fn a_kill_while_it_is_away_keeps_the_finished_epochs() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
 fn a_server_that_hangs_does_not_hold_up_the_epochs() {
-    let Some(server) = Postgres::start() else { return };
+    let server = Postgres::start();
     let site = Site::on(&server.url());
     let launcher = paused(&site, "");
     let mut blocker = server.client();
@@ -160,8 +166,9 @@ fn a_server_that_hangs_does_not_hold_up_the_epochs() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
 fn a_run_on_another_machine_is_dead_only_after_a_long_silence() {
-    let Some(server) = Postgres::start() else { return };
+    let server = Postgres::start();
     let (site, elsewhere) = (Site::on(&server.url()), Site::on(&server.url()));
     let launcher = paused(&site, "");
     assert_says(elsewhere.leanburn("history").ok().output, &["running"]);
@@ -181,8 +188,9 @@ fn a_run_on_another_machine_is_dead_only_after_a_long_silence() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
 fn tls_encrypts_and_verifies_and_no_error_shows_the_password() {
-    let Some(server) = Postgres::start() else { return };
+    let server = Postgres::start();
     fs::write(server.path("data/pg_hba.conf"), "hostssl all all 127.0.0.1/32 scram-sha-256\n")
         .unwrap();
     server.stop();
@@ -216,8 +224,9 @@ fn tls_encrypts_and_verifies_and_no_error_shows_the_password() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
 fn a_newer_format_is_refused() {
-    let Some(server) = Postgres::start() else { return };
+    let server = Postgres::start();
     let site = Site::on(&server.url());
     site.leanburn("history").ok();
     server.client().batch_execute("UPDATE format SET version = 99").unwrap();
@@ -226,8 +235,9 @@ fn a_newer_format_is_refused() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
 fn libpqs_variables_and_password_file_fill_in_what_the_url_leaves_out() {
-    let Some(server) = Postgres::start() else { return };
+    let server = Postgres::start();
     let port = server.url().rsplit_once(':').unwrap().1.replace("/postgres", "");
     let history = |url: &str, variables: &[(&str, &str)]| {
         let site = Site::on(url);

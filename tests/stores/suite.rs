@@ -58,6 +58,9 @@ pub fn what_is_stored_is_read_back_and_learnt_from(site: &Site) {
 #[test]
 #[ignore = "another test runs it"]
 fn rust_program() {
+    if !std::env::args().any(|argument| argument == "--ignored") {
+        return;
+    }
     let tuner = Tuner::open("results", Job::new("job").start_at(64).max_epochs(5)).unwrap();
     let trained = tuner.gpu(SimulatedGpu::v100()).resume().train(|run| {
         let is_resumed = run.epochs_done() > 0;
