@@ -9,8 +9,6 @@ use crate::decisions::seeds::Random;
 
 /// The gap after a control block is drawn from this range of the planned one, so that no rhythm of the job meets it.
 const GAP_FACTORS: std::ops::Range<f64> = 0.6..1.4;
-/// From this many windows on, a visit varies in their number, since their own lengths average out.
-const FEWEST_VARIED: usize = 6;
 
 /// Consecutive windows in one configuration.
 #[derive(Clone, Copy, Debug)]
@@ -43,10 +41,6 @@ impl Blocks {
     /// Opens a block with a visit to each point, in random order.
     pub fn begin(&mut self, mut points: Vec<Point>, windows: usize) {
         self.number += 1;
-        let windows = match windows {
-            FEWEST_VARIED.. => self.random.random_range(windows * 5 / 6..=windows * 7 / 6),
-            _ => windows,
-        };
         let first = self.random.random_range(0..points.len());
         points.rotate_left(first);
         points.into_iter().for_each(|point| self.add(point, windows));
@@ -107,7 +101,6 @@ mod tests {
             blocks.begin(PAIR.into(), 12);
             let [a, b] = [(); 2].map(|()| blocks.queue.pop_front().unwrap());
             assert!(a.point != b.point && (a.block, a.windows) == (number, b.windows));
-            assert!((10..=14).contains(&a.windows));
             own_first += usize::from(a.point == Point::OWN);
         }
         assert!((75..=125).contains(&own_first), "{own_first}");

@@ -46,7 +46,6 @@ pub const GUESS_SD: f64 = 0.9;
 pub const APART_SD: f64 = 0.22;
 /// Two settings' joint effect has this times the product of their variances.
 pub const INTERACTION: f64 = 1.0;
-pub const QUIRK_SD: f64 = 0.02;
 /// The log draw has this share of the log time's sd.
 pub const DRAW_SPREAD: f64 = 0.5;
 /// With this chance, a new configuration is off its prior by this further sd, as at a cliff.
@@ -86,8 +85,6 @@ pub const PRICE_SD: f64 = 0.6;
 /// A job may still be speeding up in this many of its first steps, which adds this sd to a visit there.
 pub const EARLY: (usize, f64) = (8, 0.06);
 
-/// While the noise is high, steps outside blocks are cut into windows too, up to this many in all.
-pub const SURVEY_WINDOWS: usize = 256;
 /// Steps at other values than the user's are timed after each further share of the run.
 pub const SURVEY_SHARE: f64 = 0.08;
 
@@ -102,7 +99,7 @@ pub const LONGEST_BLOCK_SHARE: f64 = 0.2;
 /// Control blocks are frequent enough to give the saving this sd.
 pub const WANTED_SD: f64 = 0.021;
 /// They are at most this share of the steps so far apart, and at most this long.
-pub const LONGEST_GAP_SHARE: f64 = 0.25;
+pub const LONGEST_GAP_SHARE: f64 = 0.4;
 pub const LONGEST_GAP: Seconds = Seconds(900.0);
 /// Where visits are long, that time gives way, so that they fade to this share of the steps.
 pub const LEAST_CONTROL_SHARE: f64 = 0.005;
@@ -115,8 +112,8 @@ pub const MOST_UNCONFIRMED: f64 = 0.15;
 /// A gain is plain by as much as it passes this many sd.
 pub const PLAIN_SDS: f64 = 2.5;
 /// A setting stays at the user's value unless another gains this share of the cost, and this many sd.
-pub const LEAST_GAIN: ByKind = ByKind { limit: 0.003, values: 0.005 };
-pub const CAUTION_SDS: f64 = 0.5;
+pub const LEAST_GAIN: ByKind = ByKind { limit: 0.001, values: 0.005 };
+pub const CAUTION_SDS: f64 = 0.25;
 /// A new limit is at most this far, in logs, below the lowest one tried or the draw.
 /// A new value is at most this many places from one that has been tried.
 pub const LONGEST_STRIDE: ByKind = ByKind { limit: 0.3, values: 2.01 };
@@ -125,7 +122,7 @@ pub const CHAIN_SDS: f64 = 2.0;
 /// Other values are compared again, in case the job has changed, only if they cost less than this.
 pub const RIVALS_COST: f64 = 1.1;
 /// Exploring is valued by what this many more blocks would teach.
-pub const LOOKAHEAD_BLOCKS: f64 = 3.0;
+pub const LOOKAHEAD_BLOCKS: f64 = 6.0;
 /// It ends when that is worth less than this share of the cost.
 pub const LEAST_IMPROVEMENT: ByKind = ByKind { limit: 0.0005, values: 0.002 };
 /// What waiting for the device at its edges is taken to add to a window's cost.

@@ -9,7 +9,7 @@ use super::constants::{
 use super::effect::Effect;
 use super::lowest;
 use super::objective::{self, Objective};
-use super::slowdown::{Allowance, DUTIES};
+use super::slowdown::Allowance;
 use super::space::{Point, Space};
 use super::starts::Starts;
 use super::surface::Surface;
@@ -48,8 +48,6 @@ pub struct Design<'a> {
     pub gap: f64,
     /// The part of that which only spares a plain gain.
     pub least_gap: f64,
-    /// The share of the steps in the user's own configuration that the noise calls for.
-    pub wanted_share: f64,
     /// The variance of a comparison times the steps of a visit. Over the steps in the user's own
     /// configuration, it gives the variance of the log saving.
     variance_steps: f64,
@@ -85,8 +83,8 @@ impl<'a> Design<'a> {
             wanted_share(windows)
                 .max(sizing.visit(windows) / (longest_gap + 2.0 * sizing.visit(windows)))
         };
-        let lengths = || VISIT_WINDOWS.into_iter().filter(fits);
-        let visit_windows = lowest(lengths(), share).unwrap_or(sizing.fewest_windows);
+        let visit_windows =
+            lowest(VISIT_WINDOWS.into_iter().filter(fits), share).unwrap_or(sizing.fewest_windows);
         let most_share = CONTROL_COST / gain_of_values(outlook, unbounded, PLAIN_SDS).max(1e-9);
         let mut design = Design {
             outlook,
@@ -95,17 +93,10 @@ impl<'a> Design<'a> {
             visit_windows,
             gap: 0.0,
             least_gap: 0.0,
-            wanted_share: 0.0,
             variance_steps: variance_steps(visit_windows),
             control_share: share(visit_windows).min(0.5).min(most_share),
         };
         design.choose_leader();
-        // Where the bound calls for more control steps than that, they may as well be the most exact.
-        if design.duty < 1.0 - design.control_share - 1.0 / DUTIES as f64 {
-            design.visit_windows = lowest(lengths(), variance_steps).unwrap_or(visit_windows);
-            design.variance_steps = variance_steps(design.visit_windows);
-            design.choose_leader();
-        }
         let (duty, visit) = (design.duty, design.visit());
         let own_visit = outlook.own_sizing.visit(design.visit_windows).min(visit);
         design.least_gap = (own_visit / most_share - 2.0 * visit).max(0.0);
@@ -114,7 +105,7 @@ impl<'a> Design<'a> {
             Point::OWN => 2.0 * LONGEST_GAP_SHARE * steps * runs + 4.0 * visit,
             _ => (own_visit / duty.min(1.0 - duty).max(1e-6) - 2.0 * visit).max(0.0),
         };
-        Design { wanted_share: wanted_share(design.visit_windows), ..design }
+        design
     }
 
     pub fn visit(&self) -> f64 {

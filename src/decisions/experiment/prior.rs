@@ -7,8 +7,7 @@ use nalgebra::DMatrix;
 
 use super::constants::{
     APART_SD, BEND_SD, BURST_SD, DEAR_LOG_TIME, DRAW_SLOPE, DRAW_SPREAD, GUESS_SD, HEADROOM,
-    INTERACTION, KINK_SD, LIMITS_ALIKE, ORDER_KINK_SD, ORDER_SLOPE_SD, QUIRK_SD, TIME_CURVATURE,
-    TIME_SLOPE,
+    INTERACTION, KINK_SD, LIMITS_ALIKE, ORDER_KINK_SD, ORDER_SLOPE_SD, TIME_CURVATURE, TIME_SLOPE,
 };
 use super::space::{Point, Space};
 use crate::types::setting::{Candidate, Declaration, Levels};
@@ -99,15 +98,14 @@ impl Prior {
         }
     }
 
-    /// Each setting has an effect by itself, each pair has one more, and each whole has a quirk of its own.
+    /// Each setting has an effect by itself, and each pair has one more.
     fn of_values(&self, a: Point, b: Point) -> f64 {
         let (mut single, mut pairs) = (0.0, 0.0);
         for (setting, (_, covariances)) in self.settings.iter().enumerate() {
             let own = covariances[(a.levels[setting].into(), b.levels[setting].into())];
             (single, pairs) = (single + own, pairs + single * own);
         }
-        let is_same = a.levels == b.levels && !a.has_own_values();
-        single + INTERACTION * pairs + QUIRK_SD.powi(2) * f64::from(is_same)
+        single + INTERACTION * pairs
     }
 }
 

@@ -3,7 +3,7 @@
 use super::blocks::Visit;
 use super::constants::{
     BELIEVED, CHAIN_SDS, GAINS_AT_RISK, LEAST_SHIFT, LOSS_BUDGET, MOST_UNCONFIRMED, PRICE_AT_RISK,
-    REFUTING_SDS, RISK_SDS, SURVEY_SHARE, SURVEY_WINDOWS,
+    REFUTING_SDS, RISK_SDS, SURVEY_SHARE,
 };
 use super::design::{self, Design, Outlook};
 use super::space::Point;
@@ -254,16 +254,10 @@ impl Experiment {
         stage(self.rest_or_survey(design, resting, rest))
     }
 
-    /// Windows in the resting configuration show the noise, the pauses among the steps, and a change of pace.
+    /// Windows in the resting configuration show the pauses among the steps, and a change of pace.
     fn rest_or_survey(&self, design: &Design, resting: Point, rest: f64) -> Move {
         let sizing = design.outlook.sizing;
-        let (windows, longest) = ((rest / sizing.visit(1)) as usize, design.visit_windows.max(8));
-        if design.wanted_share > 0.25
-            && self.evidence.windows.len() < SURVEY_WINDOWS
-            && windows >= sizing.fewest_windows
-        {
-            return Move::Block(vec![resting], windows.min(longest));
-        }
+        let windows = (rest / sizing.visit(1)) as usize;
         let last_timed = self.blocks.last_timed(resting);
         match last_timed.map_or(0.0, |last| last * (1.0 + SURVEY_SHARE) - self.steps()) {
             _ if resting.has_own_values() => Move::Rest(Some(rest)),

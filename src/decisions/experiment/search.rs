@@ -15,19 +15,9 @@ use crate::types::setting::Candidate;
 /// the budget for losses that a trial would risk. A large one counts against it, since it may end the search.
 ///
 /// It looks one or two settings away from the leader, since a value may pay only together with
-/// another. From the best of those it looks one setting further.
+/// another.
 pub fn challenger(design: &Design, stake: impl Fn(Point) -> f64) -> Option<Point> {
     let (Outlook { surface, space, .. }, leader) = (design.outlook, design.leader);
-    let best_of = |points: &mut dyn Iterator<Item = Point>| {
-        let open = points
-            .filter(|&point| point != leader && space.allows(point) && is_near(design, point));
-        let valued = open.map(|point| (point, net_value(design, point))).filter(|one| one.1 > 0.0);
-        let power = |point| STAKE_POWER.between(point, leader);
-        let staked = valued
-            .map(|(point, value)| (point, value, 1.0 - stake(point)))
-            .filter(|one| one.2 > 0.0);
-        lowest(staked, |(point, value, left)| -value * left.powf(power(point))).map(|one| one.0)
-    };
     let one_or_two_away = space.neighbours(leader, 0).flat_map(|(setting, point)| {
         [point].into_iter().chain(space.neighbours(point, setting + 1).map(|(_, further)| further))
     });
@@ -36,13 +26,17 @@ pub fn challenger(design: &Design, stake: impl Fn(Point) -> f64) -> Option<Point
         .tried
         .iter()
         .filter(|point| point.levels != leader.levels && !point.has_own_values());
-    let best = best_of(
-        &mut limits.chain(one_or_two_away).chain(tried.map(|point| point.at_limit(leader.limit))),
-    )?;
-    if best.levels == leader.levels {
-        return Some(best);
-    }
-    best_of(&mut [best].into_iter().chain(space.neighbours(best, 0).map(|(_, further)| further)))
+    let points =
+        limits.chain(one_or_two_away).chain(tried.map(|point| point.at_limit(leader.limit)));
+    let open =
+        points.filter(|&point| point != leader && space.allows(point) && is_near(design, point));
+    let valued = open.map(|point| (point, net_value(design, point))).filter(|one| one.1 > 0.0);
+    let staked =
+        valued.map(|(point, value)| (point, value, 1.0 - stake(point))).filter(|one| one.2 > 0.0);
+    let score = |(point, value, left): (Point, f64, f64)| {
+        -value * left.powf(STAKE_POWER.between(point, leader))
+    };
+    lowest(staked, score).map(|one| one.0)
 }
 
 /// The cheapest point that differs from the user's own in effect, to see now and then whether the job has changed.

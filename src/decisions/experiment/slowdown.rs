@@ -8,7 +8,7 @@ const BOUND_SDS: f64 = 1.645;
 /// A change of the job that is not seen yet may pass the bound by at most this.
 const UNSEEN_SLOWDOWN: f64 = 0.005;
 /// The shares of the steps that a slower configuration is planned among.
-pub const DUTIES: usize = 40;
+const DUTIES: usize = 40;
 
 /// All times are in untuned steps.
 #[derive(Clone, Copy)]
