@@ -1,4 +1,4 @@
-//! Fuzzes the parser that `PARSER` names. docs/architecture.md has the command.
+//! Fuzzes the parser that `PARSER` names. CONTRIBUTING.md has the command.
 #![no_main]
 
 #[path = "../../tests/parsers/targets.rs"]

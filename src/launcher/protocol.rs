@@ -1,4 +1,4 @@
-//! The lines that a script sends to the launcher. `docs/launcher.md` describes them.
+//! The lines that a script sends to the launcher. `docs/protocol.md` describes them.
 
 use std::num::{NonZeroU32, NonZeroU64};
 
@@ -306,7 +306,7 @@ pub fn parse(line: &[u8]) -> Result<Line, String> {
     let malformed = |cause: &str| {
         let cause: String = printable(cause).chars().take(200).collect();
         format!(
-            "a line is malformed: {cause}. Send one JSON object on each line, as docs/launcher.md \
+            "a line is malformed: {cause}. Send one JSON object on each line, as docs/protocol.md \
              shows"
         )
     };

@@ -1,4 +1,4 @@
-//! The rules of `docs/architecture.md` on what each folder of `src` may use.
+//! The rules of `CONTRIBUTING.md` on what each folder of `src` may use.
 
 use std::collections::BTreeMap;
 use std::path::Path;

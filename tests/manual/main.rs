@@ -12,6 +12,13 @@ use common::site::{Runs, Site};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
+const BESIDE_THE_CODE: [&str; 4] = [
+    "src/decisions/batch_size",
+    "src/decisions/experiment",
+    "src/device/nvidia",
+    "src/device/simulated",
+];
+
 fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(Path::new(ROOT).join(path)).unwrap()
 }
@@ -22,7 +29,10 @@ fn files(folder: &str) -> impl Iterator<Item = PathBuf> {
 }
 
 fn pages() -> Vec<PathBuf> {
-    let all = files("docs").chain(files("docs/guides")).chain([Path::new(ROOT).join("README.md")]);
+    let all = files("docs")
+        .chain(files("docs/guides"))
+        .chain(files(""))
+        .chain(BESIDE_THE_CODE.into_iter().flat_map(files));
     all.filter(|path| path.extension().is_some_and(|ending| ending == "md")).collect()
 }
 

@@ -1,4 +1,4 @@
-"""The rules of docs/architecture.md for the Python package."""
+"""The rules of CONTRIBUTING.md for the Python package."""
 
 import ast
 import graphlib

@@ -1,4 +1,4 @@
-"""The connection to the `leanburn` command. docs/launcher.md describes its protocol.
+"""The connection to the `leanburn` command. docs/protocol.md describes its protocol.
 
 Every wait is counted in slices, so that a suspension of the whole job does not use up its patience.
 """

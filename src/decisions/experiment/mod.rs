@@ -1,4 +1,4 @@
-//! One run's randomised experiment on all of its settings. `docs/method.md` explains it.
+//! One run's randomised experiment on all of its settings. `README.md` beside this file explains it.
 //!
 //! A *visit* is consecutive windows in one configuration. A *block* is two visits in random order, and
 //! gives one comparison. In a *control* block, one of the two is the user's own. Where differences are

@@ -1,4 +1,4 @@
-//! The physics of the simulated GPU. `docs/simulated-gpu.md` gives the equations.
+//! The physics of the simulated GPU. `README.md` beside this file gives the equations.
 
 use crate::types::error::{Error, Result};
 use crate::types::units::{Seconds, Usage, Watts};
