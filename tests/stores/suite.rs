@@ -58,7 +58,7 @@ pub fn what_is_stored_is_read_back_and_learnt_from(site: &Site) {
 #[test]
 #[ignore = "another test runs it"]
 fn rust_program() {
-    if !std::env::args().any(|argument| argument == "--ignored") {
+    if std::env::var_os("STARTED_BY_A_TEST").is_none() {
         return;
     }
     let tuner = Tuner::open("results", Job::new("job").start_at(64).max_epochs(5)).unwrap();
@@ -78,7 +78,7 @@ fn rust_program() {
 pub fn a_rust_program_is_resumed_after_a_kill(site: &Site) {
     let program = || {
         site.program(std::env::current_exe().unwrap())
-            .args(["--ignored", "rust_program"])
+            .args(["--exact", "suite::rust_program", "--ignored"])
             .env("STARTED_BY_A_TEST", "1")
             .ran()
     };
