@@ -10,7 +10,7 @@ use crate::decisions::seeds::{self, Purpose};
 use crate::device::training_device::Location;
 use crate::os::mutex::lock;
 use crate::tuner::run::StepKind;
-use crate::tuner::settings::micro_batch_size::{BATCH_NORM, OTHER_LOSS};
+use crate::tuner::settings::micro_batch_size::{BATCH_NORM, OTHER_LOSS, RECHECKED_SHARE};
 use crate::types::setting::MICRO_BATCH_SIZE;
 use crate::{BoxError, Run};
 
@@ -18,8 +18,6 @@ use crate::{BoxError, Run};
 const ROUNDING: [f64; 3] = [1e-4, 5e-3, 3e-2];
 /// A gradient may cancel to nearly nothing, so it counts as at least this share of the median parameter's.
 const LEAST_GRADIENT: f64 = 0.03;
-/// This share of the steps is compared at random.
-const RECHECKED_SHARE: f64 = 0.01;
 
 const RANDOM: &str = "the loss draws random numbers, as dropout does, so two splits cannot be compared. If you know \
                       that they give the same model, split the batch yourself in `Run::with_micro_batch_size`.";

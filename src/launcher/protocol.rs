@@ -1,5 +1,6 @@
 //! The lines that a script sends to the launcher. `docs/protocol.md` describes them.
 
+use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
 
 use serde::Deserialize;
@@ -82,6 +83,9 @@ pub enum Request {
         /// The total so far in the run.
         #[serde(default)]
         work: u64,
+        /// How often the loop has read each of these settings since the last edge.
+        #[serde(default)]
+        reads: BTreeMap<String, u32>,
     },
     BeginAside {
         step: u32,

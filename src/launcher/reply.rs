@@ -98,6 +98,10 @@ pub struct RunSettings {
     pub goal: Option<Goal>,
     /// Where the script counts its steps.
     pub tally: Option<[String; 2]>,
+    /// For the Python package, which times fetches and compares sizes as a loop in Rust does.
+    pub brief_step_s: f64,
+    pub fetch_stride: usize,
+    pub rechecked_share: f64,
 }
 
 /// Enough for a script that has lost the launcher to stop at its target, and to drop a worse model.

@@ -7,9 +7,9 @@ use crate::types::units::Seconds;
 use crate::types::warning::{Warning, WarningKind};
 
 /// Beside a step that is briefer than this, timing each fetch would show. One in `STRIDE` is timed there.
-const BRIEF_STEP: Duration = Duration::from_micros(100);
+pub const BRIEF_STEP: Duration = Duration::from_micros(100);
 /// It is prime, so that it does not fall into step with a loader's workers.
-const STRIDE: usize = 47;
+pub const STRIDE: usize = 47;
 /// Less than this says too little.
 const LEAST_TIME: Duration = Duration::from_millis(500);
 const LEAST_STEPS: usize = 10;

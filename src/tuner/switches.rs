@@ -16,8 +16,13 @@ impl Switches {
     /// The index of the setting's value for this step. Reading it confirms that the loop applies it.
     #[inline]
     pub fn read(&self, setting: usize) -> usize {
-        self.reads[setting].fetch_add(1, Relaxed);
+        self.add_reads(setting, 1);
         self.levels[setting].load(Relaxed)
+    }
+
+    #[inline]
+    pub fn add_reads(&self, setting: usize, count: usize) {
+        self.reads[setting].fetch_add(count, Relaxed);
     }
 
     pub fn levels(&self) -> Levels {

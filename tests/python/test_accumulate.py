@@ -7,6 +7,7 @@ import random
 import leanburn
 import pytest
 from helpers import DEVICE, FLAGS, choices, forced, on_two_ranks, same, torch, weights
+from leanburn._client.plan import Plan
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -116,7 +117,8 @@ def test_a_term_that_starts_late_is_caught_in_its_first_step():
 
 
 def test_a_term_that_grows_from_nothing_is_found_at_random(monkeypatch):
-    monkeypatch.setattr("leanburn._accumulate.accumulator._RECHECKED_SHARE", 1.0)
+    of_answer = Plan.of_answer
+    monkeypatch.setattr(Plan, "of_answer", lambda answer: of_answer({**answer, "rechecked_share": 1.0}))
     seen = same(training(lambda logits, step: logits - 0.1 * max(0, step - LATE) * logits.mean(0)))
     seen.expect_kept("micro_batch_size", "depends on its batch")
 

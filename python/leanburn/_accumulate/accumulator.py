@@ -21,8 +21,8 @@ from .gradients import Gradients
 
 # This many batches in a row must have another size than the job's, since an epoch's last may be short.
 _ODD_BATCHES = 3
-# This share of the steps is compared at random. Beside those, at most this many kinds of step are.
-_RECHECKED_SHARE, _MOST_KINDS = 0.01, 32
+# Beside the steps that are compared at random, at most this many kinds of step are.
+_MOST_KINDS = 32
 # The form of a loss is its last operations, up to this many.
 _LAST_OPERATIONS = 12
 _WATCHED_STEPS = 2
@@ -112,7 +112,7 @@ class Accumulator:
             return taken
         kind = (size, frozenset(self._step_forms), len(set(self._weights)) > 1, 0 in self._weights)
         is_new = kind not in self._compared and len(self._compared) < _MOST_KINDS
-        if not is_new and self._random.random() >= _RECHECKED_SHARE:
+        if not is_new and self._random.random() >= self._loop.plan.rechecked_share:
             return taken
         with self._loop.set_aside(is_overhead=True):
             cause = self._comparison.obstacle(

@@ -364,7 +364,7 @@ class Loop:
             self.settings.keep(MICRO_BATCH_SIZE, cause=DETERMINISM)
         self.watch()
         tally = open_tally(self.plan.tally if self._session.ranks.rank == 0 else None)
-        return Steps(self._session, self.settings, self.epoch, length, before, self.work, tally, self.look)
+        return Steps(self._session, self.settings, self.plan, self.epoch, length, before, self.work, tally, self.look)
 
     def _count_saves(self, change: int) -> None:
         if not self._session.is_ours():

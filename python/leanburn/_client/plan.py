@@ -47,6 +47,11 @@ class Plan:
     steps_done: int = 0
     goal: Goal | None = None
     tally: list[str] | None = None
+    brief_step_s: float = 0.0
+    fetch_stride: int = 1
+    """Where steps are briefer than `brief_step_s`, only one fetch in so many is timed."""
+    rechecked_share: float = 1.0
+    """The share of the steps that `accumulate` compares at random."""
 
     @staticmethod
     def of_answer(answer: Answer) -> Plan:

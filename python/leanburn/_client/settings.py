@@ -14,8 +14,6 @@ from .session import Session
 MICRO_BATCH_SIZE, CHECKPOINTING, PADDING = "micro_batch_size", "checkpointing", "padding"
 LAYOUT, ATTENTION, COMPILE = "layout", "attention", "compile"
 DETERMINISM = "you have asked for determinism, and another value would round differently. Turn that off to tune it."
-# Whether a loop reads a value is judged over at least this many steps, since it may skip a batch.
-_STEPS_JUDGED = 4
 
 
 class Settings:
@@ -36,7 +34,6 @@ class Settings:
         self._labels: dict[str, str] = {}
         self._fetcher, self._channel = get_ident(), ""
         self._reads: collections.Counter[str] = collections.Counter()
-        self._judged_at = 0
         self.applied_by_us = {CHECKPOINTING, PADDING}
         """Those that the user's loop need not read."""
 
@@ -90,16 +87,10 @@ class Settings:
         """Outside the steps, the values are the user's own."""
         self._levels = dict.fromkeys(self._levels, 0)
 
-    def check_reads(self, steps_in_run: int, step: int) -> None:
-        """In rank 0, at an edge, keeps each setting that the loop does not read, since it would not be applied."""
-        self.hear_ranks()
-        unjudged = steps_in_run - self._judged_at
-        if unjudged >= _STEPS_JUDGED:
-            reads, self._reads, self._judged_at = self._reads, collections.Counter(), steps_in_run
-            for name in [
-                name for name in self._levels if name not in self.applied_by_us and 2 * reads[name] < unjudged
-            ]:
-                self._session.lead("rule_out", obstacle="unread", setting=name, step=step)
+    def take_reads(self) -> dict[str, int]:
+        """How often the loop has read each setting since the last call. Those that it need not read are left out."""
+        reads, self._reads = self._reads, collections.Counter()
+        return {name: reads[name] for name in self._levels if name not in self.applied_by_us}
 
     def decide(self, ask: Callable[[], Answer | None]) -> Answer:
         """Takes the values from the answer to a request of rank 0's. Other ranks follow only while they must."""

@@ -10,14 +10,10 @@ from typing import Any, TypeVar
 
 from .errors import is_out_of_memory, watch_unwinding
 from .link import Answer
+from .plan import Plan
 from .session import Session
 from .settings import Settings
 from .work import Work
-
-# Beside a step of fewer seconds than this, timing each fetch would show. One in `_STRIDE` is timed there.
-_BRIEF_STEP = 5e-4
-# It is prime, so that it does not fall into step with workers.
-_STRIDE = 47
 
 Batch_co = TypeVar("Batch_co", covariant=True)
 
@@ -33,6 +29,7 @@ class Steps:
         self,
         session: Session,
         settings: Settings,
+        plan: Plan,
         number: int,
         length: int | None,
         before: int,
@@ -42,6 +39,7 @@ class Steps:
     ) -> None:
         self._session, self._settings, self._length, self._before = session, settings, length, before
         self._work, self.tally, self._look = work, tally, look
+        self._brief_step_s, self._stride = plan.brief_step_s, plan.fetch_stride
         # A rank may have more steps than rank 0, or fewer. So each epoch's decisions have their own channel.
         self._channel = f"steps/{number}"
         self.done = 0
@@ -95,8 +93,8 @@ class Steps:
                     self._decide(self._tell_of_edge)
         is_timed = self.done == self._next_timed
         if is_timed:
-            self._next_timed += _STRIDE if perf_counter() - self._began_at < _BRIEF_STEP * self.done else 1
-            if self._before + self.done <= 2 * _STRIDE:
+            self._next_timed += self._stride if perf_counter() - self._began_at < self._brief_step_s * self.done else 1
+            if self._before + self.done <= 2 * self._stride:
                 self._look()
         return min(self._edge, self._next_timed), perf_counter() if is_timed else 0.0
 
@@ -173,8 +171,9 @@ class Steps:
                 self._session.lead(kind, step=self._told, overhead=is_overhead)
 
     def _tell_of_edge(self) -> Answer | None:
-        self._settings.check_reads(self._before + self.done, self.done)
-        return self._session.lead("edge", step=self.done, work=self._work.total(may_wait=True))
+        self._settings.hear_ranks()
+        work, reads = self._work.total(may_wait=True), self._settings.take_reads()
+        return self._session.lead("edge", step=self.done, work=work, reads=reads)
 
     def _decide(self, ask: Callable[[], Answer | None]) -> None:
         """Takes the next edge, and the values until then, from the command."""

@@ -7,6 +7,8 @@ use crate::launcher::ending::CutOff;
 use crate::launcher::protocol::{NextRun, VERSION};
 use crate::launcher::reply::{Goal, Reply, RunSettings};
 use crate::launcher::tally::Tally;
+use crate::tuner::data_wait;
+use crate::tuner::settings::micro_batch_size::RECHECKED_SHARE;
 use crate::types::job::Job;
 use crate::types::record::RunRecord;
 use crate::types::warning::{Warning, WarningKind};
@@ -80,6 +82,9 @@ impl Conversation<'_> {
             steps_done: self.resumed_at.1,
             goal: self.active(|driver| goal(driver.record()?)).flatten(),
             tally: self.tally.as_ref().map(Tally::address),
+            brief_step_s: data_wait::BRIEF_STEP.as_secs_f64(),
+            fetch_stride: data_wait::STRIDE,
+            rechecked_share: RECHECKED_SHARE,
         }
     }
 

@@ -57,12 +57,13 @@ impl Conversation<'_> {
                 let next_edge = edge.map_or(NO_EDGE, |edge| self.next_visit(edge, 0));
                 Steps { next_edge, last_edge: 0, is_aside: false, is_measured: edge.is_some() }
             }
-            (Request::Edge { step, work }, State::InSteps(steps))
+            (Request::Edge { step, work, reads }, State::InSteps(steps))
                 if step as usize == steps.next_edge =>
             {
                 self.turn_at(step, work);
                 let at = Position { work, ..self.position(step) };
-                let edge = self.active(|driver| driver.edge(at)).unwrap_or(NO_EDGE);
+                let edge =
+                    self.active(|driver| driver.edge_of_script(at, &reads)).unwrap_or(NO_EDGE);
                 if self.ending.is_attached && self.active(Driver::is_given_up) == Some(true) {
                     self.active(|driver| {
                         driver.end_steps(at, false, None);

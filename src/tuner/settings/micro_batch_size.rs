@@ -6,6 +6,9 @@ use crate::types::setting::{Candidate, Declaration, MICRO_BATCH_SIZE, MOST_VALUE
 
 /// Each part has an overhead. So x doublings are expected to change the log time by this times 2^(-x/2) - 1.
 const OVERHEAD: f64 = 0.45;
+/// `accumulate` compares this share of the steps with the user's own size, at random.
+#[cfg(any(feature = "burn", feature = "cli"))]
+pub const RECHECKED_SHARE: f64 = 0.01;
 
 /// A cause for keeping the size.
 pub const BATCH_NORM: &str = "the model has batch normalisation, which depends on the split. Freeze it, or use \

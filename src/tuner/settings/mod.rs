@@ -5,6 +5,8 @@ pub mod own;
 mod retry;
 mod workers;
 
+use std::collections::BTreeMap;
+
 use super::driver::Driver;
 use super::run::Run;
 use crate::types::reading::Position;
@@ -90,20 +92,34 @@ impl Driver {
         }
     }
 
-    /// Takes an edge of a loop in this process. A setting that it has not been reading would not be applied, so it is
-    /// kept.
+    /// Takes an edge of a loop in this process.
     pub(super) fn edge_of_loop(&mut self, at: Position) -> usize {
-        let steps = self.machine.training(|run, _| run.steps_with(at.step)).unwrap_or(0);
+        self.keep_unread(at.step, |_| true);
+        self.edge(at)
+    }
+
+    /// Takes an edge of a script, with how often it has read some of the settings since its last one.
+    pub fn edge_of_script(&mut self, at: Position, reads: &BTreeMap<String, u32>) -> usize {
+        for (setting, one) in self.values().iter().enumerate() {
+            self.switches
+                .add_reads(setting, reads.get(&one.name).map_or(0, |&count| count as usize));
+        }
+        self.keep_unread(at.step, |name| reads.contains_key(name));
+        self.edge(at)
+    }
+
+    /// Keeps each setting that the loop has to read and has not been reading, since it would not be applied.
+    fn keep_unread(&mut self, step: usize, must_be_read: impl Fn(&str) -> bool) {
+        let steps = self.machine.training(|run, _| run.steps_with(step)).unwrap_or(0);
         let unjudged = steps.saturating_sub(self.reads_judged_at);
         if unjudged >= STEPS_JUDGED {
             self.reads_judged_at = steps;
             for (setting, InForce { name, .. }) in self.values().into_iter().enumerate() {
-                if 2 * self.switches.take_reads(setting) < unjudged {
-                    self.keep(&name, &unread(&name), at.step);
+                if 2 * self.switches.take_reads(setting) < unjudged && must_be_read(&name) {
+                    self.keep(&name, &unread(&name), step);
                 }
             }
         }
-        self.edge(at)
     }
 
     /// Warns of a name to keep that is no setting's, since the one that was meant is then tuned.
