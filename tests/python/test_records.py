@@ -114,19 +114,30 @@ def test_a_preempted_and_resumed_trainer_is_one_model():
     assert [(one["models"], one["runs"]) for one in reports()] == [(1, 2)]
 
 
-def test_a_plain_loop_that_loads_its_optimizer_goes_on_with_the_interrupted_model():
-    resumable = """
-model, optimizer = new(kind=torch.optim.Adam)
+RESUMABLE = """
+model, optimizer = new(kind=KIND)
 if is_resumed := os.path.exists("state.pt"): optimizer.load_state_dict(torch.load("state.pt"))
 for _ in range(30): model(torch.ones(2)).backward(); optimizer.step()
 torch.save(optimizer.state_dict(), "state.pt")
 if not is_resumed: os.kill(os.getpid(), 15)
 """
+
+
+def test_a_plain_loop_that_loads_its_optimizer_goes_on_with_the_interrupted_model():
     for code in (-15, 0, 0):
-        launched(PYTHON, script(HEAD + resumable), code=code)
+        launched(PYTHON, script(HEAD + RESUMABLE.replace("KIND", "torch.optim.Adam")), code=code)
     os.remove("state.pt")
     launched(PYTHON, "train.py", code=-15)
     assert fields("recurrence", "steps") == [("1", "30")] * 3 + [("2", "30")]
+
+
+def test_sgd_shows_a_checkpoint_by_its_momentum():
+    script(HEAD + RESUMABLE.replace("KIND", "lambda *given: torch.optim.SGD(*given, momentum=0.9)"))
+    launched(PYTHON, "train.py", code=-15)
+    os.remove("state.pt")
+    for code in (-15, 0):
+        launched(PYTHON, "train.py", code=code)
+    assert fields("recurrence", "outcome") == [("1", "abandoned"), ("2", "abandoned"), ("2", "completed")]
 
 
 def test_brief_folds_share_a_run_only_as_whole_ones():

@@ -31,6 +31,13 @@ class OptimizerSteps:
         self._training: _Training | None = None
         self._place: tuple[int, int] | None = None
         self._is_over, self._trainings, self._began_at = False, 0, perf_counter()
+        self._resumption: dict[str, object] = {}
+
+    def before_step(self, optimizer: Any) -> None:
+        """What the process's first optimizer has learnt before its first update comes from a checkpoint."""
+        if not (self._trainings or self._is_over):
+            with Contained():
+                self._resumption = {} if watchers.is_capturing() else _resumption(optimizer)
 
     def after_step(self, optimizer: Any) -> None:
         """No fault in here reaches the script."""
@@ -59,7 +66,7 @@ class OptimizerSteps:
         if self._training is None:
             self._begin()
         if self._training is not None:
-            self._training.count(optimizer, may_be_resumed=self._trainings == 1)
+            self._training.count(optimizer)
 
     def _may_begin_again(self) -> bool:
         """Ranks could disagree on the moment, so they keep their run."""
@@ -76,12 +83,12 @@ class OptimizerSteps:
             self._is_over = True
             return
         loop = loop or stack.enter_context(launcher.attached(frameworks, self.give_way, is_alone=True))
-        self._training = _Training(loop, stack)
+        self._training = _Training(loop, stack, self._resumption if self._trainings == 1 else {})
 
 
 class _Training:
-    def __init__(self, loop: Loop, stack: contextlib.ExitStack) -> None:
-        self._loop, self.stack = loop, stack
+    def __init__(self, loop: Loop, stack: contextlib.ExitStack, facts: dict[str, object]) -> None:
+        self._loop, self.stack, self._facts = loop, stack, dict(facts)
         self._steps: Iterator[bool] = iter(())
         self._signs: PauseSigns | None = None
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -89,7 +96,6 @@ class _Training:
         self._stepped: set[int] = set()
         # The optimizer of other parameters that has had all updates since its first, and their number.
         self._newcomer: tuple[int, int] | None = None
-        self._facts: dict[str, object] = {}
         # The dataset and the size of each batch that has been fetched for the first whole step.
         self._batches: list[tuple[int, int | None]] = []
         self._first_step = stack.enter_context(contextlib.ExitStack())
@@ -110,16 +116,14 @@ class _Training:
         self._newcomer = None if is_replaced else self._newcomer
         return is_replaced
 
-    def count(self, optimizer: Any, *, may_be_resumed: bool) -> None:
+    def count(self, optimizer: Any) -> None:
         has_taken_over = bool(self._stepped) and not self._optimizers
         if optimizer not in self._optimizers:
             self._optimizers.add(optimizer)
             parameters = frameworks.trained_parameters([optimizer])
             self._trained.update({id(one): one for one in parameters})
-            if not self._facts:
-                done = _earlier_steps(optimizer) if may_be_resumed else 0
-                task = frameworks.task(optimizer, parameters)
-                self._facts = {"task": task, "resumed": done > 0, "checkpoint_step": done or None}
+            if "task" not in self._facts:
+                self._facts["task"] = frameworks.task(optimizer, parameters)
         is_next_step = id(optimizer) in self._stepped or has_taken_over
         if is_next_step and self._signs is None:
             self._describe()
@@ -150,10 +154,11 @@ class _Training:
             next(self._steps, False)
 
 
-def _earlier_steps(optimizer: Any) -> int:
-    """The updates that its state has counted before the one just made, which come from a checkpoint."""
-    state: Any = next(iter(optimizer.state.values()), None)
-    return max(0, int(state.get("step", 0)) - 1) if isinstance(state, dict) else 0
+def _resumption(optimizer: Any) -> dict[str, object]:
+    """What a state tells of earlier updates. Adam counts them, and SGD has only its momentum."""
+    state: Any = next(iter(optimizer.state.values()), {})
+    steps, momentum = int(state.get("step", 0)), state.get("momentum_buffer")
+    return {"resumed": steps > 0 or (momentum is not None and bool(momentum.any())), "checkpoint_step": steps or None}
 
 
 PLAIN_LOOP = OptimizerSteps()

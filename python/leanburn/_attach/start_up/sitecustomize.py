@@ -28,13 +28,17 @@ def _watch_optimizers(module):  # type: (Any) -> None
     # The hook must not fail in a torch that is older than 2.3.
     is_compiling = module.compiler.is_compiling
 
-    def after_step(optimizer, *_):  # type: (Any, Any) -> None
-        # A compiled step must stay one graph.
-        steps = None if is_compiling() else _ours("_attach.optimizer_steps")
-        if steps:
-            steps.PLAIN_LOOP.after_step(optimizer)
+    def hook(method):  # type: (str) -> Any
+        def tell(optimizer, *_):  # type: (Any, Any) -> None
+            # A compiled step must stay one graph.
+            steps = None if is_compiling() else _ours("_attach.optimizer_steps")
+            if steps:
+                getattr(steps.PLAIN_LOOP, method)(optimizer)
 
-    sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(after_step)
+        return tell
+
+    sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(hook("before_step"))
+    sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(hook("after_step"))
 
 
 def _tell(owner, function, trainers):  # type: (Any, str, str) -> None
