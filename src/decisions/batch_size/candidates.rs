@@ -80,9 +80,7 @@ impl<'a> Candidates<'a> {
         let trial = |run| {
             let trial = Trial::of(run, context.cost_model, unit)?;
             let epoch_cost = trial.epoch_cost.filter(|_| !(has_run_alone && is_shared(run)));
-            let fall =
-                if trial.state == TrialState::Stopped { pace.of_whole(trial.epochs) } else { 1.0 };
-            Some(Trial { epoch_cost: epoch_cost.map(|cost| cost * fall), ..trial })
+            Some(Trial { epoch_cost, ..trial })
         };
         let trials: Vec<Trial> = runs.iter().filter_map(trial).collect();
         let is_fallback = |trial: &Trial| {

@@ -64,8 +64,6 @@ pub const SAFE_LOSS: f64 = 0.35;
 pub const LEAST_SAVING: f64 = 0.03;
 /// A trial with this share of the earlier models' samples has ended, since sizes round their steps differently.
 pub const WHOLE_SCHEDULE: f64 = 0.995;
-/// The share of its schedule that a trial which fails has taken.
-pub const FAILED_SHARE: f64 = 0.7;
 /// A trial that is behind makes up this share of what the starting size still has to gain.
 pub const CATCH_UP: f64 = 0.4;
 /// The relative sd of what it makes up.
@@ -94,8 +92,7 @@ pub const COST_WALK_SD: f64 = 0.05;
 /// The sd of a log cost that is measured by epochs, and by a probe of a second.
 pub const EPOCH_NOISE_SD: f64 = 0.015;
 pub const PROBE_NOISE_SD: f64 = 0.04;
-/// The same by the first epoch of a run that was stopped, and by a larger size's windows with micro-batches.
-pub const STOPPED_COST_SD: f64 = 0.15;
+/// The same by a larger size's windows with micro-batches.
 pub const WINDOW_COST_SD: f64 = 0.12;
 /// An epoch's log cost less a probe's, until both are known of a size. Probes run at the limit found.
 pub const USUAL_PROBE_BIAS: f64 = -0.05;
@@ -149,8 +146,6 @@ pub const CENSORED_BY_LUCK: f64 = 0.15;
 pub const CLIFF_MEMORY: f64 = 200.0;
 /// The variance that a run's log epochs gain with each later run, since the data may be changing.
 pub const AGEING_VARIANCE: f64 = 5e-5;
-/// Before this many epochs all learning curves look alike.
-pub const FEWEST_TELLING_EPOCHS: f64 = 2.0;
 /// A size is judged by this many of its latest runs, and a job by this many. They bound the time.
 pub const RUNS_PER_SIZE: usize = 16;
 pub const RUNS_REMEMBERED: usize = 400;
@@ -182,8 +177,6 @@ pub const LEAST_NET_GAIN: f64 = 0.05;
 pub const TRUST_IN_A_RETRY: f64 = 0.5;
 /// Nothing can stop the first run early, so it leaves the starting size only to save this share.
 pub const LEAST_FIRST_SAVING: f64 = 0.1;
-/// Until a run has ended, a probe is priced against a run of at most this many epochs.
-pub const SHORT_RUN_EPOCHS: f64 = 15.0;
 /// The share of the sd of a size's cost that a probe saves, by steering a trial.
 pub const PROBE_SAVES: f64 = 0.5;
 /// The distance in log size to keep from a size that missed: nearly a doubling.

@@ -1,6 +1,7 @@
 //! How the cost of an epoch changes as a run goes on, so that the start of one is not taken for its whole.
 
 use super::unit::Unit;
+use crate::decisions::gaussian::mean;
 use crate::types::record::RunRecord;
 
 /// The first epochs are taken to cost at most this many times the later ones.
@@ -27,23 +28,13 @@ impl Pace {
 
     /// The cost of the epochs after this many, over that of the latest.
     pub fn of_rest(&self, epochs: f64) -> f64 {
-        let (done, rest) = self.split(epochs);
-        fall(&done[done.len().saturating_sub(2)..], rest)
+        let reports = ((epochs / self.length).ceil() as usize).min(self.times.len());
+        let mean = |times: &[f64]| mean(times.iter().copied());
+        let (latest, rest) =
+            (&self.times[reports.saturating_sub(2)..reports], &self.times[reports..]);
+        let ratio = mean(rest).zip(mean(latest)).map(|(rest, latest)| rest / latest);
+        ratio
+            .filter(|ratio| ratio.is_normal())
+            .map_or(1.0, |ratio| ratio.clamp(1.0 / MOST_FALL, 1.0))
     }
-
-    /// The cost of a whole run's epochs, over that of its first ones.
-    pub fn of_whole(&self, epochs: f64) -> f64 {
-        fall(self.split(epochs).0, &self.times)
-    }
-
-    fn split(&self, epochs: f64) -> (&[f64], &[f64]) {
-        self.times.split_at(((epochs / self.length).ceil() as usize).min(self.times.len()))
-    }
-}
-
-fn fall(from: &[f64], to: &[f64]) -> f64 {
-    let mean = |times: &[f64]| times.iter().sum::<f64>() / times.len() as f64;
-    Some(mean(to) / mean(from))
-        .filter(|ratio| ratio.is_normal())
-        .map_or(1.0, |ratio| ratio.clamp(1.0 / MOST_FALL, 1.0))
 }

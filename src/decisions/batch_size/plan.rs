@@ -35,8 +35,6 @@ pub struct StopRule {
     pub outlook: Option<(Outlook, Payoff)>,
     /// For a run at the best size. An epoch that costs more shows that the job has grown, and a new run would gain nothing.
     pub dearest_epoch: Option<f64>,
-    /// The mean epoch of a whole run at this size, if there has been one.
-    pub usual_epoch: Option<f64>,
     pub unit: Unit,
     pub pace: Pace,
     pub precedent: Precedent,
@@ -92,7 +90,7 @@ impl StopRule {
             let now = Standing {
                 epochs,
                 curve: self.unit.curve(run),
-                epoch_cost: (doubt * next_epoch / length).min(self.usual_epoch.unwrap_or(f64::MAX)),
+                epoch_cost: doubt * next_epoch / length,
             };
             match outlook {
                 Outlook::Target(optimal) => optimal.is_hopeless(&now, *payoff),

@@ -8,12 +8,10 @@ use crate::decisions::batch_size::constants::{
 use crate::decisions::batch_size::trial::{Trial, TrialState};
 
 /// The trials since the latest change in the epochs that a size needs.
-///
-/// Outliers that are too few to show a change are left out. Their size then keeps its place until
-/// one more run shows whether they were stalls.
-pub fn since_last<'a>(trials: &[&'a Trial<'a>]) -> Vec<&'a Trial<'a>> {
-    let is_off = |positions: &[usize], count: usize| {
-        let (before, latest) = positions.split_at(positions.len().saturating_sub(count));
+pub fn since_last<'a, 'b>(trials: &'b [&'a Trial<'a>]) -> &'b [&'a Trial<'a>] {
+    let is_off = |positions: &[usize]| {
+        let (before, latest) =
+            positions.split_at(positions.len().saturating_sub(OUTLIERS_IN_A_ROW));
         let before = before.iter().rev().map(|&position| trials[position]).take(REFERENCE_RUNS);
         let baseline: Vec<f64> = before.filter(|trial| trial.reached()).map(log_epochs).collect();
         baseline.len() >= OUTLIERS_IN_A_ROW
@@ -34,25 +32,14 @@ pub fn since_last<'a>(trials: &[&'a Trial<'a>]) -> Vec<&'a Trial<'a>> {
             .take_while(|&&position| trials[position].reached());
         let has_broken = trial.state == TrialState::OutOfEpochs
             && clean.take(REFERENCE_RUNS).count() == REFERENCE_RUNS;
-        if (trial.reached() || has_broken) && is_off(positions, OUTLIERS_IN_A_ROW) {
+        if (trial.reached() || has_broken) && is_off(positions) {
             start = positions[positions.len() - OUTLIERS_IN_A_ROW];
             by_size
                 .values_mut()
                 .for_each(|positions| positions.retain(|&position| position >= start));
         }
     }
-    let mut suspect = Vec::new();
-    for positions in by_size.values() {
-        let streak = (1..=REFERENCE_RUNS).take_while(|&count| is_off(positions, count)).count();
-        let was_stopped =
-            positions.last().is_some_and(|&last| trials[last].state == TrialState::Stopped);
-        let count = if streak < OUTLIERS_IN_A_ROW || was_stopped { streak } else { 0 };
-        suspect.extend_from_slice(&positions[positions.len() - count..]);
-    }
-    (start..trials.len())
-        .filter(|position| !suspect.contains(position))
-        .map(|position| trials[position])
-        .collect()
+    &trials[start..]
 }
 
 fn has_moved<'a>(

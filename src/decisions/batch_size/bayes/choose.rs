@@ -5,8 +5,8 @@ use super::stopping::{OptimalStopping, Payoff};
 use crate::decisions::batch_size::candidates::{Candidates, Probing};
 use crate::decisions::batch_size::constants::{
     HORIZON_PER_RUN, HORIZON_RANGE, LEAST_FIRST_SAVING, LEAST_NET_GAIN, OTHER_TASK_COST,
-    PROBE_SAVES, REST_AFTER_A_FAILURE, RUNS_REMEMBERED, SHORT_RUN_EPOCHS, STRIDE_AFTER_A_MISS,
-    TRUST_IN_A_RETRY, TRUST_IN_ONE_RUN,
+    PROBE_SAVES, REST_AFTER_A_FAILURE, RUNS_REMEMBERED, STRIDE_AFTER_A_MISS, TRUST_IN_A_RETRY,
+    TRUST_IN_ONE_RUN,
 };
 use crate::decisions::batch_size::plan::{Outlook, Plan, StopRule};
 use crate::decisions::batch_size::schedule::Schedule;
@@ -96,13 +96,7 @@ fn worth_probing(
     if !model.epoch_cost.is_measured.contains(&true) {
         return is_unknown(best).then(|| probe(best, Reason::FirstProbe));
     }
-    let epochs = model.epochs.curve.mean(best).exp();
-    let epochs = if model.tries.iter().any(|&tries| tries > 0) {
-        epochs
-    } else {
-        epochs.min(SHORT_RUN_EPOCHS)
-    };
-    let run_cost = epochs * model.epoch_cost.curve.mean(best).exp();
+    let run_cost = (model.epochs.curve.mean(best) + model.epoch_cost.curve.mean(best)).exp();
     let worth = |(index, prospect): &(usize, Prospect)| {
         let deviation = model.epoch_cost.curve.deviation_between(*index, best);
         // What it may save is a share of the trial, which is cheap if the size is.
@@ -213,15 +207,13 @@ fn stop_rule(
             &model.epochs.curve,
             index,
             model.epochs.run_variance[index],
-            model.max_epochs(index),
+            ((candidates.max_epochs as f64 * model.report_epochs[index]) as usize).max(1),
             model.forecaster.clone(),
         ))),
     };
     let payoff = Payoff { fresh_run, overhead: model.overhead, later_runs };
-    let is_whole = |trial: &Trial| trial.reached() && trial.batch_size == model.axis.sizes[index];
     let epoch = model.epoch_cost.curve.mean(index).exp();
     StopRule {
-        usual_epoch: candidates.trials.iter().any(is_whole).then_some(epoch),
         cost_ceiling: Some((fresh_run + model.overhead) * candidates.job.beta - model.overhead),
         outlook: outlook.map(|outlook| (outlook, payoff)),
         dearest_epoch: (index == best).then_some(OTHER_TASK_COST * epoch),

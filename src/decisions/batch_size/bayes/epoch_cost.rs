@@ -4,8 +4,7 @@ use super::axis::Axis;
 use super::mixture::{Mixture, brownian_kernel};
 use crate::decisions::batch_size::constants::{
     COST_LEVEL_SD, COST_SHAPE_SD, COST_SHAPES, COST_WALK_SD, CROWDED_CHANCE, DRIFT_SD_PER_MOVE,
-    EPOCH_NOISE_SD, HALF_OVERHEAD, PROBE_NOISE_SD, STOPPED_COST_SD, USUAL_PROBE_BIAS,
-    WINDOW_COST_SD,
+    EPOCH_NOISE_SD, HALF_OVERHEAD, PROBE_NOISE_SD, USUAL_PROBE_BIAS, WINDOW_COST_SD,
 };
 use crate::decisions::batch_size::trial::{Trial, TrialState};
 use crate::decisions::gaussian::Gaussian;
@@ -74,17 +73,6 @@ fn observations(axis: &Axis, trials: &[Trial]) -> Vec<Option<(f64, f64)>> {
         };
         if trial.state == TrialState::Probed {
             probes[index] = Some((cost, drift, PROBE_NOISE_SD));
-            continue;
-        }
-        // The first epochs of a run may well cost more than its mean.
-        if trial.state == TrialState::Stopped && trial.run.epochs > 0 {
-            let is_known = epochs[index]
-                .is_some_and(|known| known.2 == EPOCH_NOISE_SD && last_trained != Some(index));
-            if !is_known {
-                let sd = STOPPED_COST_SD / (trial.run.epochs as f64).sqrt();
-                epochs[index] = Some((cost, drift, sd.hypot(EPOCH_NOISE_SD)));
-            }
-            last_trained = None;
             continue;
         }
         for (window, &size) in windows.iter_mut().zip(&axis.sizes) {

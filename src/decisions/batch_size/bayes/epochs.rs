@@ -7,9 +7,8 @@ use crate::decisions::batch_size::candidates::Candidates;
 use crate::decisions::batch_size::constants::{
     AGEING_VARIANCE, CENSORED_BY_LUCK, CLIFF_CHANCE, CLIFF_MEMORY, CRITICAL_STEPS,
     CRITICAL_STEPS_FLOOR, CRITICAL_STEPS_SD, EPOCHS_ALLOWED_PER_NEEDED, EPOCHS_LEVEL_SD,
-    FEWEST_TELLING_EPOCHS, LARGE_KNEES, LONE_STALL_LOG_EPOCHS, ROUGHNESS, RUNS_PER_SIZE,
-    SMALL_KNEES, STALL_CHANCE, STALL_LOG_EPOCHS, STEEPNESS, STEEPNESS_SD, USUAL_RUN_SD,
-    USUAL_RUN_SD_WEIGHT,
+    LARGE_KNEES, LONE_STALL_LOG_EPOCHS, ROUGHNESS, RUNS_PER_SIZE, SMALL_KNEES, STALL_CHANCE,
+    STALL_LOG_EPOCHS, STEEPNESS, STEEPNESS_SD, USUAL_RUN_SD, USUAL_RUN_SD_WEIGHT,
 };
 use crate::decisions::batch_size::trial::{Trial, TrialState};
 use crate::decisions::gaussian::Gaussian;
@@ -215,9 +214,8 @@ fn gather(
                 let forecast = forecaster
                     .and_then(|forecaster| forecaster.forecast(&candidates.unit.curve(trial.run)));
                 // Two forecasts at one size share their error, so only the latest is used.
-                let is_telling = |forecast: &(f64, f64)| {
-                    forecast.0 > bound && epochs >= FEWEST_TELLING_EPOCHS && one.censored.is_empty()
-                };
+                let is_telling =
+                    |forecast: &(f64, f64)| forecast.0 > bound && one.censored.is_empty();
                 one.censored.push((bound, forecast.filter(is_telling)));
             }
         }

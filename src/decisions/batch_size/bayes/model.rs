@@ -8,8 +8,8 @@ use super::forecast::Forecaster;
 use super::loss::Loss;
 use crate::decisions::batch_size::candidates::Candidates;
 use crate::decisions::batch_size::constants::{
-    FAILED_SHARE, LEAST_SAVING, NEGLIGIBLE_PAIR_WEIGHT, PRICE_OF_THE_EDGE, RISK, RUNS_REMEMBERED,
-    SAFE_LOSS, STOPPED_SHARE, WASTE_OF_A_DEAR_SIZE, WASTE_OF_A_STOP,
+    LEAST_SAVING, NEGLIGIBLE_PAIR_WEIGHT, PRICE_OF_THE_EDGE, RISK, RUNS_REMEMBERED, SAFE_LOSS,
+    STOPPED_SHARE, WASTE_OF_A_DEAR_SIZE, WASTE_OF_A_STOP,
 };
 use crate::decisions::batch_size::schedule::Schedule;
 use crate::decisions::batch_size::trial::{Trial, TrialState};
@@ -22,9 +22,8 @@ pub struct Model {
     pub forecaster: Option<Forecaster>,
     /// On a fixed schedule.
     loss: Option<Loss>,
-    /// By size: the epochs between two reports, and the most that a run may take.
-    report_epochs: Vec<f64>,
-    max_epochs: Vec<f64>,
+    /// The epochs between two reports, by size.
+    pub report_epochs: Vec<f64>,
     /// What any run costs apart from its epochs.
     pub overhead: f64,
     /// Runs that have ended since the job last changed, by size.
@@ -48,7 +47,7 @@ impl Model {
             .iter()
             .filter(|trial| !matches!(trial.state, TrialState::Running | TrialState::Probed))
             .collect();
-        let ended = &change::since_last(&ended);
+        let ended = change::since_last(&ended);
         let forecaster =
             candidates.job.target.and_then(|target| Forecaster::of(target, ended, candidates.unit));
         let at_size = |size: usize| ended.iter().filter(move |trial| trial.batch_size == size);
@@ -60,7 +59,6 @@ impl Model {
             None => at_size(size).any(|trial| trial.reached()),
         };
         let sizes = || axis.sizes.iter().copied();
-        let most = |size| candidates.max_epochs as f64 * candidates.unit.expected_at(size);
         Model {
             epoch_cost: EpochCost::fit(&axis, trials),
             epochs: match schedule {
@@ -71,19 +69,12 @@ impl Model {
             },
             forecaster,
             report_epochs: sizes().map(|size| candidates.unit.expected_at(size)).collect(),
-            max_epochs: sizes()
-                .map(|size| if loss.is_some() { f64::MAX } else { most(size) })
-                .collect(),
             overhead: candidates.overhead(),
             tries: sizes().map(|size| at_size(size).count()).collect(),
             is_proven: axis.sizes.iter().enumerate().map(is_proven).collect(),
             loss,
             axis,
         }
-    }
-
-    pub fn max_epochs(&self, index: usize) -> usize {
-        (self.max_epochs[index] as usize).max(1)
     }
 
     /// Of the proven sizes, the one with the lowest expected cost.
@@ -96,14 +87,9 @@ impl Model {
         sizes.iter().filter_map(|&size| self.axis.index_of(size)).collect()
     }
 
-    /// The log of the epochs spent for each model, with the runs that fall short of the target.
+    /// The log of a run's mean epochs.
     fn log_epochs(&self, posterior: &Gaussian, index: usize) -> f64 {
-        let (mean, run_variance) = (posterior.mean(index), self.epochs.run_variance[index]);
-        let reaches = normal_below(
-            ((self.max_epochs[index] + 0.5).ln() - mean)
-                / (posterior.variance(index) + run_variance).sqrt(),
-        );
-        mean + run_variance / 2.0 - reaches.max(0.1).ln()
+        posterior.mean(index) + self.epochs.run_variance[index] / 2.0
     }
 
     /// The expected cost of the epochs alone.
@@ -173,7 +159,7 @@ impl Model {
             Some(loss) => (
                 1.0 - loss.chance_within(index),
                 1.0 - loss.chance_below(index, SAFE_LOSS, 0.0),
-                FAILED_SHARE * (1.0 + prospect.loss_now),
+                1.0 + prospect.loss_now,
             ),
             None => {
                 let chance = self.epochs.chance_past_a_cliff(&self.axis, index, best);
