@@ -98,6 +98,8 @@ pub const VISIT_WINDOWS: [usize; 10] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32];
 pub const LONGEST_BLOCK_SHARE: f64 = 0.2;
 /// Control blocks are frequent enough to give the saving this sd.
 pub const WANTED_SD: f64 = 0.021;
+/// The user's own configuration gets at most this share of the steps for that, since early visits are short and noisy.
+pub const MOST_CONTROL_SHARE: f64 = 0.25;
 /// They are at most this share of the steps so far apart, and at most this long.
 pub const LONGEST_GAP_SHARE: f64 = 0.4;
 pub const LONGEST_GAP: Seconds = Seconds(900.0);

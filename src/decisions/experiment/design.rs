@@ -4,7 +4,7 @@
 use super::account::Estimate;
 use super::constants::{
     CAUTION_SDS, CONTROL_COST, LEAST_CONTROL_SHARE, LONGEST_BLOCK_SHARE, LONGEST_GAP,
-    LONGEST_GAP_SHARE, PLAIN_SDS, UNSEEN_LOSS, VISIT_WINDOWS, WANTED_SD,
+    LONGEST_GAP_SHARE, MOST_CONTROL_SHARE, PLAIN_SDS, UNSEEN_LOSS, VISIT_WINDOWS, WANTED_SD,
 };
 use super::effect::Effect;
 use super::lowest;
@@ -94,7 +94,7 @@ impl<'a> Design<'a> {
             gap: 0.0,
             least_gap: 0.0,
             variance_steps: variance_steps(visit_windows),
-            control_share: share(visit_windows).min(0.5).min(most_share),
+            control_share: share(visit_windows).min(MOST_CONTROL_SHARE).min(most_share),
         };
         design.choose_leader();
         let (duty, visit) = (design.duty, design.visit());
@@ -165,7 +165,7 @@ impl<'a> Design<'a> {
         else {
             return most;
         };
-        let ahead = steps_ahead.min(steps / 2.0).max(steps / 20.0).max(10.0 * sizing.visit(2));
+        let ahead = steps_ahead.min(2.0 * steps).max(steps / 20.0).max(10.0 * sizing.visit(2));
         let allowance = self.allowance(point, log_time, 0.0);
         allowance.map_or(most, |left| left.duty(log_time, ahead, self.variance_steps, most))
     }
