@@ -1,5 +1,5 @@
-use leanburn::unstable::exact_step;
-use leanburn::{Gpu, PowerControl, Seconds, Watts};
+use leanburn::unstable::{Machine, Past, drive, exact_step};
+use leanburn::{Gpu, Joules, PowerControl, Seconds, Watts};
 
 use super::common::{assert_close, column, table};
 use super::*;
@@ -185,4 +185,44 @@ fn with_no_gpu_energy_is_empty_and_cost_is_time() {
     }
     let run = &table(&results, "runs")[0];
     assert!(run.number("time_s") > 0.0 && run.number("cost") == run.number("time_s"));
+}
+
+/// It waits 0.4 s for each batch until step `change`, and from then on for none. A limit stretches its kernels.
+struct QuickerInput {
+    change: usize,
+    steps: usize,
+    seconds: f64,
+    joules: f64,
+}
+
+impl Machine for QuickerInput {
+    fn limits(&self) -> (Watts, Watts) {
+        (Watts(100.0), Watts(400.0))
+    }
+
+    fn step(&mut self, limit: Watts) {
+        let busy = 0.1 * (400.0 / limit.0).powf(0.9);
+        let time = if self.steps < self.change { busy.max(0.4) } else { busy };
+        self.joules += 0.97 * limit.0 * busy + 30.0 * (time - busy);
+        (self.steps, self.seconds) = (self.steps + 1, self.seconds + time);
+    }
+
+    fn validate(&mut self, _: Watts) {}
+
+    fn read(&mut self) -> (Seconds, Joules) {
+        (Seconds(self.seconds), Joules(self.joules))
+    }
+}
+
+#[test]
+fn a_limit_that_has_become_too_slow_to_compare_again_is_not_the_one_reported() {
+    for change in [1500, 2200, 3000] {
+        let mut machine = QuickerInput { change, steps: 0, seconds: 0.0, joules: 0.0 };
+        let job = Job::new("job").start_at(1).max_epochs(1).max_slowdown(1.05);
+        let summary = drive(job, 6000, &mut machine, &mut Past::default()).unwrap().unwrap();
+        let limit = summary.power_limit().unwrap();
+        // The best is 100 W before the change. After it, the bound may leave room for few trials.
+        assert!(limit >= Watts(350.0), "{limit:?} after a change at {change}");
+        assert!(machine.seconds < 1.05 * (0.3 * change as f64 + 600.0), "{}", machine.seconds);
+    }
 }

@@ -128,18 +128,20 @@ impl SavingAccount {
             (comparison.other, std::mem::take(&mut self.shift) > LEAST_SHIFT);
         let (noise, variances) =
             (surface.noise.of_comparison(&comparison), surface.variances(point, Point::OWN));
-        let halve = |value: &mut f64, expected: f64, variance: f64| {
-            let (jump, variance) =
-                (*value - expected, variance + harmless_sd(surface, point).powi(2));
-            let is_change = surface.tried.contains(&point) && jump.powi(2) > 16.0 * variance;
-            *value -= if is_change { jump / 2.0 } else { 0.0 };
-            if is_change { jump.powi(2) / 12.0 } else { 0.0 }
+        let has_changed = |value: f64, expected: f64, variance: f64| {
+            let variance = variance + harmless_sd(surface, point).powi(2);
+            surface.tried.contains(&point) && (value - expected).powi(2) > 16.0 * variance
         };
         let (expected, measured) = (surface.effect(point), comparison.log_time);
-        let mut change_variances = (
-            halve(&mut comparison.log_time, expected.log_time, noise.0 + variances.0),
-            halve(&mut comparison.log_draw, expected.log_draw, noise.1 + variances.1),
-        );
+        let mut change_variances = (0.0, 0.0);
+        if has_changed(measured, expected.log_time, noise.0 + variances.0) {
+            (comparison.log_time, change_variances.0) = between(expected.log_time, measured);
+        }
+        if has_changed(comparison.log_draw, expected.log_draw, noise.1 + variances.1) {
+            let jump = comparison.log_draw - expected.log_draw;
+            (comparison.log_draw, change_variances.1) =
+                (expected.log_draw + jump / 2.0, jump.powi(2) / 12.0);
+        }
         let changed = self.open.iter().filter(|one| !one.0.has_own_values()).map(|one| one.1.tally);
         let (time, work) = changed
             .clone()
@@ -315,6 +317,13 @@ impl<'a> Conversion<'a> {
         }
         self.sum
     }
+}
+
+/// The log time of a stretch in which that went from one log to another at a uniform moment, and its variance.
+fn between(before: f64, after: f64) -> (f64, f64) {
+    let [before, after] = [before, after].map(|log| (-log).exp());
+    let untuned = f64::midpoint(before, after);
+    (-untuned.ln(), ((after - before) / untuned).powi(2) / 12.0)
 }
 
 /// The idle time that explains why a span drew less than the steps do:

@@ -105,7 +105,9 @@ impl Experiment {
                 self.lose_control();
             }
             if latest.base == Point::OWN {
-                let has_shifted = self.account.shift > LEAST_SHIFT;
+                // A pause can only slow the user's own steps, so quicker ones are no passing outlier.
+                let has_quickened = (surface.own_pace / latest.pace).ln() > noise::LEAST_PAUSE;
+                let has_shifted = has_quickened || self.account.shift > LEAST_SHIFT;
                 self.account.close(latest, &surface);
                 self.blocks.end_control(self.steps());
                 let residual = residual(&latest, &surface);
