@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use leanburn::BoxError;
 
 pub const SIDE: usize = 32;
-pub const PLANE: usize = SIDE * SIDE;
+pub(crate) const PLANE: usize = SIDE * SIDE;
 /// The official files are up to 154 MB.
 const MOST_MEGABYTES: u64 = 1024;
 const MOST_NAME_BYTES: u64 = 65_536;

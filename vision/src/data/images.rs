@@ -89,7 +89,7 @@ impl Batch {
 /// Each channel's mean and standard deviation, for pixels from 0 to 1.
 pub type Normalisation = [(f32, f32); 3];
 
-pub fn collate(samples: &[Sample], side: usize, buffers: &Buffers) -> HostBatch {
+pub(crate) fn collate(samples: &[Sample], side: usize, buffers: &Buffers) -> HostBatch {
     let pixels = buffers.lend(samples.len() * side * side * 3, |pixels| {
         samples.iter().for_each(|sample| pixels.extend_from_slice(&sample.pixels));
     });
@@ -101,7 +101,7 @@ pub fn collate(samples: &[Sample], side: usize, buffers: &Buffers) -> HostBatch 
 }
 
 /// Takes batches of bytes to one device, and normalises them there.
-pub struct Uploader {
+pub(crate) struct Uploader {
     device: Device,
     /// For a whole row of pixels, so that the arithmetic runs along contiguous memory.
     scale: Tensor<3>,
@@ -134,6 +134,6 @@ impl Uploader {
     }
 }
 
-pub fn mirror(pixels: &mut [u8], side: usize) {
+pub(crate) fn mirror(pixels: &mut [u8], side: usize) {
     pixels.as_chunks_mut::<3>().0.chunks_exact_mut(side).for_each(<[_]>::reverse);
 }

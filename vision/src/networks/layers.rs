@@ -67,6 +67,6 @@ pub fn padding(pixels: usize) -> PaddingConfig2d {
 }
 
 /// Averages each channel over the image, and classifies that.
-pub fn pool_and_classify(classifier: &Linear, features: Tensor<4>) -> Tensor<2> {
+pub(crate) fn pool_and_classify(classifier: &Linear, features: Tensor<4>) -> Tensor<2> {
     classifier.forward(features.cast(FloatDType::F32).flatten::<3>(2, 3).mean_dim(2).flatten(1, 2))
 }

@@ -1,6 +1,8 @@
 //! Image classifiers.
 
+#[doc(hidden)]
 pub mod batch_norm;
+#[doc(hidden)]
 pub mod cpu;
 pub mod layers;
 pub mod network;

@@ -124,7 +124,7 @@ impl Trained {
     }
 }
 
-pub fn validation_batches(
+pub(crate) fn validation_batches(
     pipeline: &Pipeline<Feed>,
 ) -> impl Iterator<Item = Result<Batch, BoxError>> {
     let batches =

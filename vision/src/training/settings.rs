@@ -100,7 +100,7 @@ impl Settings {
         }
     }
 
-    pub fn new_optimizer(&self) -> ModuleOptimizer {
+    pub(crate) fn new_optimizer(&self) -> ModuleOptimizer {
         let momentum = self.momentum.unwrap_or_default();
         let (penalty, beta) = (self.weight_decay.unwrap_or_default() as f32, momentum as f32);
         let decay = (penalty > 0.0).then(|| WeightDecayConfig::new(penalty));
@@ -130,7 +130,7 @@ impl Settings {
 
     /// The optimiser and the precision for the job's name, since these change what a step costs and how many epochs it
     /// takes.
-    pub fn suffix(&self) -> String {
+    pub(crate) fn suffix(&self) -> String {
         let optimizer =
             (self.optimizer != Optimizer::Sgd).then(|| format!("-{:?}", self.optimizer));
         let precision =
@@ -139,7 +139,7 @@ impl Settings {
     }
 
     /// The flags that give these settings beside `--batch-size size`, where the rate is for a batch of `start`.
-    pub fn flags_at(&self, size: usize, start: usize) -> String {
+    pub(crate) fn flags_at(&self, size: usize, start: usize) -> String {
         let factor = self.lr_scaling.factor(size as f64 / start as f64);
         format!(
             "--batch-size {size} {}",
@@ -162,7 +162,7 @@ impl Settings {
 }
 
 impl Precision {
-    pub fn dtype(self) -> FloatDType {
+    pub(crate) fn dtype(self) -> FloatDType {
         match self {
             Precision::F32 => FloatDType::F32,
             Precision::Bf16 => FloatDType::BF16,

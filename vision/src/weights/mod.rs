@@ -1,4 +1,4 @@
 //! Model files, in burn's format and in torch's.
 
 pub mod model_file;
-pub mod torch_weights;
+mod torch_weights;

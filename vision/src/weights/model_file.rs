@@ -43,7 +43,7 @@ pub fn save(path: &Path, model: &Network, card: &ModelCard, score: Score) -> Res
     write().map_err(|error: BoxError| unwritable(path, error))
 }
 
-pub fn unwritable(path: &Path, error: impl std::fmt::Display) -> BoxError {
+pub(crate) fn unwritable(path: &Path, error: impl std::fmt::Display) -> BoxError {
     let remedy = "Free some space or mend the permissions, and carry on with --resume";
     format!("cannot write {}: {error}. {remedy}.", path.display()).into()
 }
