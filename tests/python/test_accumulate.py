@@ -254,6 +254,25 @@ def test_the_size_goes_below_the_users_only_after_memory_has_run_out():
     torch.testing.assert_close(*updates, rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.parametrize("reduce", [torch.mean, torch.sum])
+def test_plain_tensors_and_inputs_get_their_gradient_once_however_often_a_step_is_taken(reduce):
+    model, scale = nn.Linear(4, 1).double(), torch.ones(1, dtype=torch.float64, requires_grad=True)
+
+    def loss_of(part):
+        sizes.append(len(part))
+        # This leaf is new in each call, as the one that PEFT makes for checkpointing is.
+        return reduce((model(part + torch.zeros_like(part, requires_grad=True)) * scale).square())
+
+    sizes.clear()
+    with forced() as seen, leanburn.tune("job", batch_size=8, micro_batch_size=2, **FLAGS) as run:
+        for inputs in run.batches([torch.randn(8, 4, dtype=torch.float64, requires_grad=True) for _ in range(STEPS)]):
+            parts = [reduce((model(part) * scale).square()) / 4 for part in inputs.split(2)]
+            wanted, scale.grad = torch.autograd.grad(sum(parts), [scale, inputs]), None
+            run.accumulate(model, inputs, loss_of)
+            torch.testing.assert_close([scale.grad, inputs.grad], list(wanted), rtol=1e-5, atol=1e-8)
+    assert 8 in sizes and ("micro_batch_size" in seen.kept) == (reduce is torch.sum)
+
+
 def test_a_parameter_outside_the_model_gets_its_own_gradient():
     def train(is_tuned):
         scale = nn.Parameter(torch.ones(()))

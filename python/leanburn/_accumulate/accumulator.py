@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import random
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -47,10 +48,14 @@ class Accumulator:
         self._is_sharded |= not all(map(internals.can_drive, self._wrappers))
         self._comparison, self._random = Comparison(model), random.Random(loop.plan.seed)
         self._compared: set[Any] = set()
-        # The forms that the loss has had, those of this step, and the parameters that it trains outside the model.
+        # The forms that the loss has had, and those of this step.
         self._forms: set[Any] = set()
         self._step_forms: set[Any] = set()
-        self._outside: list[Any] = []
+        # The leaves outside the model that the loss has reached, and whether any has outlived its step.
+        self._outside: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._has_outside = False
+        # For a step above the user's size, how it is split and whether it was drawn to be compared.
+        self._split: tuple[Any, bool] | None = None
         self._steps = self._odd_batches = 0
         self._most, self._divisor = sys.maxsize, 1
         with contextlib.suppress(KeyError, AttributeError):
@@ -76,6 +81,7 @@ class Accumulator:
         with gradients.past_wrappers(self._wrappers):
             loss, found = self._within_memory()
         gradients.hand_over(loss, found, self._wrappers)
+        self._has_outside |= bool(self._outside)
         return loss
 
     def _within_memory(self) -> tuple[Any, Gradients]:
@@ -92,8 +98,12 @@ class Accumulator:
 
     def _step(self, size: int) -> tuple[Any, Gradients]:
         size, own = min(size, self._most), min(self._loop.micro_batch_size.own(), self._most)
+        self._split = None
         if not self._settings.is_tuned(MICRO_BATCH_SIZE):
             return self._take(own, 1.0)
+        if min(size, len(self._weights)) > own:
+            split = (size, len(set(self._weights)) > 1, 0 in self._weights)
+            self._split = split, self._random.random() < self._loop.plan.rechecked_share
         buffers = dict(self._model.named_buffers())
         # A write through `.data` leaves a buffer's version as it is.
         copies = {name: one.clone() for name, one in buffers.items()} if self._steps <= _WATCHED_STEPS else {}
@@ -108,11 +118,7 @@ class Accumulator:
                 )
         if collectives != internals.collectives():
             self._keep(_COLLECTIVE)
-        if min(size, len(self._weights)) <= own or not self._settings.is_tuned(MICRO_BATCH_SIZE):
-            return taken
-        kind = (size, frozenset(self._step_forms), len(set(self._weights)) > 1, 0 in self._weights)
-        is_new = kind not in self._compared and len(self._compared) < _MOST_KINDS
-        if not is_new and self._random.random() >= self._loop.plan.rechecked_share:
+        if (kind := self._kind_to_compare()) is None or not self._settings.is_tuned(MICRO_BATCH_SIZE):
             return taken
         with self._loop.set_aside(is_overhead=True):
             cause = self._comparison.obstacle(
@@ -126,8 +132,15 @@ class Accumulator:
         del taken
         return self._take(own, 1.0)
 
+    def _kind_to_compare(self) -> Any:
+        """The kind of this step, if it is a new one or the step was drawn. Otherwise it is None."""
+        if self._split is None:
+            return None
+        kind, is_drawn = (self._split[0], frozenset(self._step_forms)), self._split[1]
+        return kind if is_drawn or (kind not in self._compared and len(self._compared) < _MOST_KINDS) else None
+
     def _take(self, size: int, factor: float) -> tuple[Any, Gradients]:
-        with gradients.set_aside([*self._model.parameters(), *self._outside]) as (found, include):
+        with gradients.set_aside(list(self._model.parameters())) as (found, include):
             loss = self._parts(size, factor, include)
         return loss, found
 
@@ -145,14 +158,17 @@ class Accumulator:
         return sum(losses)
 
     def _note_form(self, loss: Any, include: Callable[[Any], None]) -> None:
-        """A new term changes a loss's form, and may bring parameters that the model does not have."""
+        """Sets aside the gradients of leaves outside the model too, since the step may be taken again.
+
+        Walking the graph takes time, so it is done only for a new form, a comparison, or a loss that has such leaves.
+        """
         form = tuple(type(node) for _, node in zip(range(_LAST_OPERATIONS), internals.nodes(loss)))
         self._step_forms.add(form)
-        if form not in self._forms:
+        if form not in self._forms or self._has_outside or self._kind_to_compare():
             self._forms.add(form)
             leaves = {node.variable for node in internals.nodes(loss) if hasattr(node, "variable")}
-            for leaf in leaves - {*self._model.parameters(), *self._outside}:
-                self._outside += [leaf] * isinstance(leaf, torch.nn.Parameter)
+            for leaf in leaves.difference(self._model.parameters()):
+                self._outside[id(leaf)] = leaf
                 include(leaf)
 
     def _checked(self, batch: Any, weights: Any) -> list[float]:

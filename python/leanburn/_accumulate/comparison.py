@@ -77,8 +77,12 @@ def _folded(loss: Any, gradients: Gradients) -> tuple[Any, Gradients]:
 
 
 def _gaps(reference: Gradients, other: Gradients) -> dict[Any, float]:
-    """Each as a share of the larger gradient. One that only one side has counts whole."""
-    pairs = {name: (reference.get(name), other.get(name)) for name in {*reference, *other}}
+    """Each as a share of the larger gradient. A parameter that only one side has counts whole.
+
+    Any other such leaf was made within its own pass, as for a penalty on an input's gradient.
+    """
+    parameters = {name for name in (*reference, *other) if isinstance(name, torch.nn.Parameter)}
+    pairs = {name: (reference.get(name), other.get(name)) for name in parameters | (reference.keys() & other.keys())}
     return {
         name: 1.0 if own is None or ours is None else float((ours - own).norm() / max(own.norm(), ours.norm(), 1e-300))
         for name, (own, ours) in pairs.items()
