@@ -7,7 +7,7 @@ use super::breakdown::Breakdown;
 use super::{recipe, wording};
 use crate::decisions::savings::findings::Findings;
 use crate::types::framework::{Precision, Trainer};
-use crate::types::setting::Choice;
+use crate::types::setting::{CHECKPOINTING, Choice, MICRO_BATCH_SIZE, PADDING};
 use crate::types::text::amounts;
 use crate::types::units::{Seconds, Usage};
 use crate::types::warning::WarningKind;
@@ -153,8 +153,10 @@ fn setting(choice: &Choice, run: &Breakdown) -> Option<Advice> {
     let untuned = run.run.untuned?.plus(run.run.wrap_up());
     let rest = run.run.spent().less(run.run.in_steps?);
     let share = (1.0 - time) * (untuned.less(rest).time / untuned.time);
+    let takes_memory = [MICRO_BATCH_SIZE, CHECKPOINTING, PADDING].contains(&choice.name.as_str());
+    let condition = if takes_memory { ", if its longest batches then fit" } else { "" };
     let text = format!(
-        "To save up to {:.0}% with no tuning, put this in the recipe, if its longest batches then fit: {}",
+        "To save up to {:.0}% with no tuning, put this in the recipe{condition}: {}",
         100.0 * share,
         recipe::words(run.run, choice)?
     );

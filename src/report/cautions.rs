@@ -116,8 +116,8 @@ const KINDS: [Kind; 12] = [
         warnings: &[WarningKind::NeverConnected],
         shows_in: |_, _| false,
         title: "The script did not connect",
-        remedy: "It was measured as a whole, and nothing was tuned. Only a PyTorch training is tuned as it is. In \
-                 another script, call `leanburn.connect()` and loop over `run.epochs()`.",
+        remedy: "It was measured as a whole, and nothing was tuned. Only a PyTorch training whose optimizer step is not \
+                 compiled is tuned as it is. In another script, call `leanburn.connect()` and loop over `run.epochs()`.",
     },
 ];
 

@@ -62,7 +62,8 @@ pub fn of(findings: &Findings, rates: Rates) -> Verdict {
 
     // A script that was given no batch size has the size 1.
     let has_size = findings.runs.iter().any(|run| run.batch_size > 1);
-    let [tuned, untuned] = [&summary.tuned, &summary.untuned].map(|one| recipe(one, has_size));
+    let [tuned, untuned] = [[&summary.tuned, &summary.untuned], [&summary.untuned, &summary.tuned]]
+        .map(|[one, other]| recipe(one, other, has_size));
     let headline = match tuned == untuned {
         true => format!("Chosen: {tuned}, the same as without tuning."),
         false => format!("Chosen: {tuned}, in place of {untuned}."),
@@ -266,12 +267,16 @@ pub fn figures(findings: &Findings, rates: Rates) -> Vec<Figures> {
     lines
 }
 
-fn recipe(one: &Recipe, has_size: bool) -> String {
+/// Settings that `other` has at the same value are left out, since each has a line of its own.
+fn recipe(one: &Recipe, other: &Recipe, has_size: bool) -> String {
     let parts = one
         .values
         .micro_batch_size()
         .map_or(String::new(), |size| format!(" in micro-batches of {size}"));
-    let others = one.values.iter().filter(|(name, _)| *name != MICRO_BATCH_SIZE);
+    let others = one
+        .values
+        .iter()
+        .filter(|&(name, label)| name != MICRO_BATCH_SIZE && other.values.get(name) != Some(label));
     let others = Vec::from_iter(others.map(|(name, label)| printable(&format!("{name} {label}"))))
         .join(", ");
     let with = if others.is_empty() { String::new() } else { format!(" with {others}") };

@@ -187,6 +187,15 @@ fn with_no_gpu_energy_is_empty_and_cost_is_time() {
     assert!(run.number("time_s") > 0.0 && run.number("cost") == run.number("time_s"));
 }
 
+#[test]
+fn a_bound_that_leaves_no_room_is_given_as_the_reason_in_every_run() {
+    let results = results();
+    let mut tuner = simulated(&results, power_job(12).max_slowdown(1.0));
+    (0..2).for_each(|_| _ = train_steps(&mut tuner, 500));
+    let runs = table(&results, "runs");
+    assert!(runs.len() == 2 && runs.iter().all(|run| run.text("choices").contains("too_slow")));
+}
+
 /// It waits 0.4 s for each batch until step `change`, and from then on for none. A limit stretches its kernels.
 struct QuickerInput {
     change: usize,

@@ -118,16 +118,17 @@ impl Experiment {
             Some(Tried { value: label(limit)?, cost, ..Tried::default() })
         };
         let values = Vec::from_iter((0..self.space.limits.len()).rev().filter_map(tried));
+        let has_tried = self.evidence.surface.as_ref().is_some_and(|one| one.deepest_limit() > 0);
         let why = match self.mode {
             _ if chosen.limit > 0 => Why::Cheapest,
             PowerControl::Observe | PowerControl::Off => Why::Asked,
             _ if self.objective.eta == 0.0 => Why::NoGain,
             _ if !self.space.has_control => Why::NoControl,
+            _ if !has_tried && self.objective.max_slowdown == Some(1.0) => Why::TooSlow,
+            _ if !has_tried => Why::TooShort,
             _ if self.evidence.is_guess && unbounded.limit > 0 => Why::TooShort,
-            _ if self.evidence.is_guess => Why::NoGain,
             _ if unbounded.limit > 0 => Why::TooSlow,
-            _ if values.len() > 1 => Why::NoGain,
-            _ => Why::TooShort,
+            _ => Why::NoGain,
         };
         Some(Choice {
             name: POWER_LIMIT.into(),
