@@ -222,16 +222,19 @@ fn a_script_that_is_killed_at_any_moment_leaves_no_process_folder_or_model() {
         let source =
             "import leanburn, time\nwith leanburn.tune('job', gpu='sim') as run: time.sleep(60)";
         let mut script = alone(&site, source).spawn().unwrap();
-        let mut started = Vec::new();
+        // A wrapper around Python has children too, and a child has no arguments until it has started.
+        let is_command = |id: &i32| {
+            fs::read_to_string(format!("/proc/{id}/cmdline"))
+                .is_ok_and(|it| it.contains("--parent="))
+        };
+        let mut command = None;
         wait_for(|| {
-            started = children_of(script.id().cast_signed());
-            !started.is_empty()
+            command = children_of(script.id().cast_signed()).into_iter().find(is_command);
+            command.is_some()
         });
         std::thread::sleep(std::time::Duration::from_millis(delay));
         script.kill().and_then(|()| script.wait()).unwrap();
-        wait_for(|| {
-            fs::read(format!("/proc/{}/cmdline", started[0])).unwrap_or_default().is_empty()
-        });
+        wait_for(|| !command.iter().any(is_command));
         let listed = site.leanburn("history").ran().output;
         assert!(
             ["running", "interrupted", "completed"].iter().all(|word| !listed.contains(word)),
