@@ -206,6 +206,6 @@ fn the_estimates_and_the_json_agree_on_the_choice() {
 
 #[test]
 fn a_saving_with_no_change_of_setting_is_explained() {
-    let site = after(&["--batch-size 128 --max-epochs 3 --max-slowdown 1.02"]);
+    let site = after(&["--batch-size 64 --max-epochs 10 --max-slowdown 1.02"]);
     assert_says(report(&site), &["the same as without tuning", "spent at other settings"]);
 }
