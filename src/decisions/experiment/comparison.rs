@@ -1,5 +1,7 @@
 //! From windows to comparisons of two configurations.
 
+use std::collections::BTreeMap;
+
 use super::constants::EARLY;
 use super::space::{Point, Space};
 use super::work::WorkModel;
@@ -16,6 +18,8 @@ pub struct Observation<'a> {
     /// The samples of usual steps that it amounts to, and the variance of the log of that.
     pub amount: f64,
     pub amount_variance: f64,
+    /// Under a rhythm, the squared log of its pace over that of the last window at its point. A loop can lose its rhythm.
+    pub misfit: f64,
 }
 
 impl Observation<'_> {
@@ -36,12 +40,16 @@ pub fn observe<'a>(
     space: &Space,
     work: &WorkModel,
 ) -> Vec<Observation<'a>> {
+    let mut paces = BTreeMap::new();
     let observation = |(window, point): (&'a WindowRecord, Point)| {
         let unmetered = (window.energy_source == EnergySource::None).then_some(Watts(1.0));
         let draw = window.usage.power().or(unmetered).filter(|draw| draw.0 > 0.0)?;
         let (amount, amount_variance) =
-            (work.amount(point, window.done()), work.variance(point, window.done()));
-        Some(Observation { window, point, draw, amount, amount_variance })
+            (work.amount_of(point, window), work.variance(point, window.done()));
+        let pace = window.usage.time.0 / amount;
+        let last = paces.insert((window.run, point), pace).filter(|_| work.rhythm.is_some());
+        let misfit = last.map_or(0.0, |last| (pace / last).ln().powi(2));
+        Some(Observation { window, point, draw, amount, amount_variance, misfit })
     };
     placed(windows, space).into_iter().filter_map(observation).collect()
 }
@@ -64,7 +72,7 @@ pub struct Comparison {
     pub pace: Seconds,
     /// The harmonic mean of the two visits' steps.
     pub steps: f64,
-    /// The mean square of the log time ratios of neighbouring windows within the visits.
+    /// The mean square of the log time ratios of neighbouring windows within the visits, or their worst misfit.
     pub roughness: f64,
     /// What unusual work, or the start of a run, adds to the variance of the log time.
     pub of_oddness: f64,
@@ -98,6 +106,7 @@ fn compare(mut visits: [&[Observation]; 2]) -> Option<Comparison> {
         visits.map(|visit| visit.iter().map(|one| one.window.profile_steps as f64).sum::<f64>());
     let (pace, draw) = (visits.map(mean_pace), visits.map(|visit| mean_draw(visit.iter())));
     let jumps = Vec::from_iter(visits.into_iter().flat_map(squared_jumps));
+    let misfits = visits.into_iter().flatten().map(|one| one.misfit);
     let of_oddness = |visit: &[Observation]| {
         let is_early = visit[0].window.epoch <= 1 && visit[0].window.first_step < EARLY.0;
         visit.iter().map(|one| one.amount_variance).sum::<f64>() / visit.len() as f64
@@ -112,7 +121,7 @@ fn compare(mut visits: [&[Observation]; 2]) -> Option<Comparison> {
         draw: draw[0],
         pace: pace[0],
         steps: (2.0 / (1.0 / steps[0] + 1.0 / steps[1])).max(1.0),
-        roughness: jumps.iter().sum::<f64>() / jumps.len().max(1) as f64,
+        roughness: misfits.fold(jumps.iter().sum::<f64>() / jumps.len().max(1) as f64, f64::max),
         // At the same values the exponent is the same, and its error is part of the noise.
         of_oddness: if base.levels == other.levels {
             0.0

@@ -28,7 +28,7 @@ impl Experiment {
         let amount = |window: &WindowRecord| {
             self.evidence
                 .work()
-                .amount(self.space.point(&window.configuration).unwrap_or_default(), window.done())
+                .amount_of(self.space.point(&window.configuration).unwrap_or_default(), window)
         };
         let pauses = noise::set_aside_pauses(&self.evidence.windows, visit, amount);
         let (counted, time) = (
@@ -118,7 +118,12 @@ impl Experiment {
                 }
             }
         }
+        let without_rhythm = self.evidence.surface.clone().filter(|one| one.work.rhythm.is_none());
         self.evidence.fit(&self.space);
+        // The comparisons so far had the rhythm in them, so the lesser noise from now on is not theirs.
+        if let Some(surface) = without_rhythm.filter(|_| self.evidence.work().rhythm.is_some()) {
+            self.account.settle_all(&surface);
+        }
     }
 
     /// Whether the card drew well over the limit, and no less than at the limit found. Some cards

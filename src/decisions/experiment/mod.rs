@@ -24,6 +24,7 @@ mod noise;
 pub mod objective;
 mod pace;
 mod prior;
+mod rhythm;
 mod schedule;
 mod search;
 mod slowdown;

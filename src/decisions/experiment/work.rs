@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::constants::{EXPONENT, EXPONENT_SPREAD, LEAST_SCATTER};
+use super::rhythm::{Rhythm, Steps};
 use super::space::Point;
 use crate::types::reading::Position;
 use crate::types::record::WindowRecord;
@@ -18,14 +19,29 @@ pub struct WorkModel {
     /// The exponent and its variance, for any values and for those that have windows of their own.
     pooled: (f64, f64),
     exponents: BTreeMap<Levels, (f64, f64)>,
+    /// Of what the work leaves unexplained.
+    pub rhythm: Option<Rhythm>,
 }
 
 impl WorkModel {
     pub const UNCOUNTED: WorkModel =
-        WorkModel { usual: None, pooled: (0.0, 0.0), exponents: BTreeMap::new() };
+        WorkModel { usual: None, pooled: (0.0, 0.0), exponents: BTreeMap::new(), rhythm: None };
 
     /// Fits the model by regressing each window on the one before it in the same configuration.
     pub fn fit(windows: &[(&WindowRecord, Point)]) -> WorkModel {
+        let model = WorkModel::of_work(windows);
+        let mut before = BTreeMap::new();
+        let pairs = Vec::from_iter(windows.iter().filter_map(|&(window, point)| {
+            let timing =
+                (profiled(window), window.usage.time.0 / model.amount(point, window.done()));
+            Some([before.insert((window.run, point), timing)?, timing])
+        }));
+        let epochs = windows.chunk_by(|a, b| (a.0.run, a.0.epoch) == (b.0.run, b.0.epoch));
+        let ends = epochs.filter_map(|epoch| Some(epoch.last()?.0.end_step()));
+        WorkModel { rhythm: Rhythm::fit(&pairs, ends.fold(0, usize::saturating_add)), ..model }
+    }
+
+    fn of_work(windows: &[(&WindowRecord, Point)]) -> WorkModel {
         if windows.last().is_none_or(|last| last.0.work.is_none()) {
             return WorkModel::UNCOUNTED;
         }
@@ -55,7 +71,12 @@ impl WorkModel {
         let exponents = before
             .keys()
             .map(|(_, point)| (point.levels, regress(Some(point.levels), pooled, scatter)));
-        WorkModel { usual: Some(totals.0 / totals.1), pooled, exponents: exponents.collect() }
+        WorkModel {
+            usual: Some(totals.0 / totals.1),
+            pooled,
+            exponents: exponents.collect(),
+            rhythm: None,
+        }
     }
 
     /// The usual steps that those `done` amount to. With no count of work, it is their samples.
@@ -64,6 +85,12 @@ impl WorkModel {
             Some(log_ratio) => done.samples as f64 * (self.exponent(point).0 * log_ratio).exp(),
             None => done.samples as f64,
         }
+    }
+
+    /// The same for a window, whose place in the loop's rhythm is known.
+    pub fn amount_of(&self, point: Point, window: &WindowRecord) -> f64 {
+        let factor = self.rhythm.map_or(1.0, |rhythm| rhythm.factor(profiled(window)));
+        self.amount(point, window.done()) * factor
     }
 
     /// The variance of the log of that, for not knowing the exponent.
@@ -79,4 +106,8 @@ impl WorkModel {
         let usual = self.usual.filter(|_| done.work > 0 && done.step > 0)?;
         Some((done.work as f64 / done.step as f64 / usual).ln())
     }
+}
+
+fn profiled(window: &WindowRecord) -> Steps {
+    (window.end_step().saturating_sub(window.profile_steps), window.end_step())
 }
