@@ -10,7 +10,7 @@ use super::lowest;
 
 /// It is fitted to this many pairs of windows, and tested on the third as many that follow.
 const FITTED_PAIRS: usize = 72;
-/// The steps in a group, and the groups that must have passed, so that no slow start passes for one.
+/// The steps in a group, and the groups that an epoch must have shown. With fewer, the jump could be put anywhere.
 const PERIODS: std::ops::RangeInclusive<usize> = 4..=512;
 const FEWEST_GROUPS: usize = 3;
 /// A group's start is looked for in at most this many places, since a loop may count its steps from any of them.
@@ -36,7 +36,7 @@ pub struct Rhythm {
 }
 
 impl Rhythm {
-    /// The rhythm that best explains how the windows of each pair differ, in so many `steps`. There is none unless it
+    /// The rhythm that best explains how the windows of each pair differ, in epochs of so many `steps`. There is none unless it
     /// also foretells the latest pairs, to which it was not fitted.
     pub fn fit(pairs: &[Pair], steps: usize) -> Option<Rhythm> {
         let (earlier, latest) =

@@ -36,9 +36,8 @@ impl WorkModel {
                 (profiled(window), window.usage.time.0 / model.amount(point, window.done()));
             Some([before.insert((window.run, point), timing)?, timing])
         }));
-        let epochs = windows.chunk_by(|a, b| (a.0.run, a.0.epoch) == (b.0.run, b.0.epoch));
-        let ends = epochs.filter_map(|epoch| Some(epoch.last()?.0.end_step()));
-        WorkModel { rhythm: Rhythm::fit(&pairs, ends.fold(0, usize::saturating_add)), ..model }
+        let steps = windows.iter().map(|one| one.0.end_step()).max().unwrap_or(0);
+        WorkModel { rhythm: Rhythm::fit(&pairs, steps), ..model }
     }
 
     fn of_work(windows: &[(&WindowRecord, Point)]) -> WorkModel {
