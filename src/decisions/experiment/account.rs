@@ -294,7 +294,7 @@ impl<'a> Conversion<'a> {
                     PAUSE_MODEL_SD * idle[part].min(busy) * (factors(of_limit)[part] - 1.0).abs()
                         + share_sd
                             * [whole[0], busy_draw.0 * whole[0]][part]
-                            * (factors(effect)[part] - 1.0).abs();
+                            * (factors(effect)[part] - factors(on_other)[part]).abs();
                 self.of_pauses[part] += other * other_sd + misjudged;
             }
         }

@@ -1,6 +1,7 @@
 //! How much of a configuration's time has been steps, and whether their pace has changed.
 //!
 //! An evaluation among the steps takes as long with any values, so no saving may be claimed on it.
+//! It may also load the card more than steps that wait for their input, and so lose more time to a limit.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +10,9 @@ use super::constants::{SHIFT_JUMPS, UNSEEN_PAUSES};
 use super::space::Point;
 use super::surface::Surface;
 use crate::types::units::Seconds;
+
+/// A limit's log times on the steps and on other work are alike up to this difference.
+const LEAST_DIFFERENCE: f64 = 0.05;
 
 /// The spans of steps in one configuration, beside what its visits say that those steps take.
 #[derive(Clone, Copy, Default)]
@@ -53,9 +57,12 @@ impl Tally {
         (self.unvisited, self.first_pace) = (0.0, self.first_pace.or(Some(pace)));
     }
 
-    /// The share of the time that was steps, and its sd. `None` at the user's own values, where it hardly matters.
+    /// The share of the time that was steps, and its sd. `None` where it hardly matters: at the user's own values,
+    /// under a limit that slows other work about as much as the steps.
     pub fn steps_share(&self, surface: &Surface, point: Point) -> Option<(f64, f64)> {
-        if point.has_own_values() {
+        let (steps, (other, _)) =
+            (surface.effect_of_limit(point), surface.effect_on_other_work(point));
+        if point.has_own_values() && other.log_time - steps.log_time < LEAST_DIFFERENCE {
             return None;
         }
         let Some(pace) = self.last_pace.filter(|_| self.time.0 > 0.0) else {
