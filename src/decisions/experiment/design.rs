@@ -100,11 +100,13 @@ impl<'a> Design<'a> {
         let (duty, visit) = (design.duty, design.visit());
         let own_visit = outlook.own_sizing.visit(design.visit_windows).min(visit);
         design.least_gap = (own_visit / most_share - 2.0 * visit).max(0.0);
-        design.gap = match design.leader {
+        let gap = match design.leader {
             // There is no saving to measure, but the job may change.
             Point::OWN => 2.0 * LONGEST_GAP_SHARE * steps * runs + 4.0 * visit,
             _ => (own_visit / duty.min(1.0 - duty).max(1e-6) - 2.0 * visit).max(0.0),
         };
+        // Back to back, the windows also show the noise over longer spans.
+        design.gap = if gap < visit { 0.0 } else { gap };
         design
     }
 
@@ -155,6 +157,17 @@ impl<'a> Design<'a> {
         let log_time = self.outlook.surface.effect_at_full_load(point).log_time;
         let allowance = self.allowance(point, log_time, self.price(point));
         allowance.map_or(f64::INFINITY, |left| left.unverified_steps(log_time))
+    }
+
+    /// The steps that the run may rest at `point`, by both.
+    pub fn room_to_rest(&self, point: Point) -> f64 {
+        self.room(point).min(self.unverified_room(point))
+    }
+
+    /// Whether the bound leaves room for a visit to each.
+    pub fn has_room_for(&self, [base, other]: [Point; 2]) -> bool {
+        self.room(base).min(self.room(other))
+            >= self.visit() * (1.0 + f64::from(base != Point::OWN))
     }
 
     /// The largest share of the steps ahead at `point` that keeps the account within the bound.

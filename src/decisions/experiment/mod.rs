@@ -7,6 +7,9 @@
 //! [`Experiment`] joins small machines, each with its own state. [`search`] says what to try, [`blocks`] when to
 //! compare, [`slowdown`] how much of the bound is left, and [`budget`] how much may be lost. [`evidence`] holds what
 //! is known, and [`change`] and [`disturbance`] say when it does not count.
+//!
+//! Each visit goes round one loop. [`design`] finds the leader, [`pairing`] two points, and [`schedule`] a block or a
+//! rest. [`learning`] then takes the windows, fits the [`surface`] anew, and enters the saving in the [`account`].
 
 mod account;
 mod blocks;
@@ -23,6 +26,7 @@ mod learning;
 mod noise;
 pub mod objective;
 mod pace;
+mod pairing;
 mod prior;
 mod rhythm;
 mod schedule;

@@ -1,16 +1,13 @@
-//! What the steps that come next are for, within the budget for losses and the bound on the slowdown.
+//! What the steps that come next are for: a block and its shape, or a rest within the bound on the slowdown.
 
 use super::blocks::Visit;
-use super::constants::{
-    BELIEVED, CHAIN_SDS, GAINS_AT_RISK, LEAST_SHIFT, LOSS_BUDGET, MOST_UNCONFIRMED, PRICE_AT_RISK,
-    REFUTING_SDS, RISK_SDS, SURVEY_SHARE,
-};
-use super::design::{self, Design, Outlook};
+use super::constants::{BELIEVED, CHAIN_SDS, REFUTING_SDS, SURVEY_SHARE};
+use super::design::{Design, Outlook};
+use super::pairing::Pairing;
 use super::space::Point;
-use super::{Experiment, noise, search};
+use super::{Experiment, noise};
 use crate::decisions::action::Actions;
 use crate::decisions::windows::Sizing;
-use crate::types::options::PowerControl;
 use crate::types::units::Seconds;
 
 /// Under a bound, the account is looked at after this long, or after a tenth of the run if that is longer.
@@ -164,94 +161,76 @@ impl Experiment {
     }
 
     fn stage_of(&self, design: &Design, place: Place) -> Stage {
-        let (&Design { leader, duty, visit_windows, .. }, visit) = (design, design.visit());
-        let (steps, surface, held) = (self.steps(), design.outlook.surface, self.held(leader));
-        let wanted = if duty >= 0.5 { held } else { Point::OWN };
-        // Back to back, the windows also show the noise over longer spans.
-        let gap = if design.gap < visit { 0.0 } else { design.gap };
-        let (since_control, until_control) =
-            (self.blocks.since_control(steps), self.blocks.until_control(steps, gap));
-        let unverified = design.unverified_room(wanted);
-        let has_shifted =
-            self.account.shift > LEAST_SHIFT && since_control.is_none_or(|since| since > gap / 3.0);
-
-        let mut limits = (1..self.space.limits.len()).map(|limit| leader.at_limit(limit));
-        let untried = limits.find(|point| {
-            self.tries_every_limit && self.space.allows(*point) && !surface.tried.contains(point)
-        });
-        let stake = self.stakes(design);
-        let challenger = search::challenger(design, &stake);
-        let is_unconfirmed = surface.unconfirmed(held)
-            > MOST_UNCONFIRMED + 2.0 * surface.noise.at(visit).0.sqrt()
-            && (challenger.is_none() || since_control.unwrap_or(steps) > gap / 3.0);
-        let is_due = (self.mode == PowerControl::Tune || held != Point::OWN)
-            && (until_control <= 0.0
-                || self.change.is_suspicious()
-                || unverified < visit
-                || has_shifted
-                || is_unconfirmed);
-        let is_control_cheap = is_due && design.least_gap == 0.0 && (gap == 0.0 || duty < 0.75);
-        let pair = match (untried, challenger) {
-            (Some(point), _) => Some([point.at_found(), point]),
-            _ if self.evidence.is_guess && held != Point::OWN => Some([Point::OWN, held]),
-            (_, Some(point)) if is_control_cheap || leader == Point::OWN => {
-                Some([Point::OWN, point])
-            }
-            _ if is_due && held != Point::OWN => Some([Point::OWN, held]),
-            (_, Some(point)) if duty >= 0.75 || held != leader || !leader.has_own_values() => {
-                Some([leader, point])
-            }
-            _ if is_due => search::best_rival(design)
-                .filter(|&point| stake(point) < 1.0)
-                .map(|point| [Point::OWN, point]),
-            _ => None,
+        let Pairing { pair, challenger, is_exploring } = self.pairing(design);
+        let has_room = pair.is_none_or(|pair| design.has_room_for(pair));
+        let resting = self.point_to_rest_in(design, has_room);
+        let plan = match pair {
+            Some(pair) if has_room => self.comparison(design, place, pair, challenger),
+            Some(_) => self.rest(design, resting, design.visit()),
+            None => match self.blocks.until_control(self.steps(), design.gap) {
+                until if until > 0.0 => self.rest(design, resting, until),
+                _ => self.rest(design, resting, design.gap.max(self.steps() / 4.0)),
+            },
         };
-        let rest_allowed = design.room(wanted).min(unverified);
-        let is_affordable = pair.is_none_or(|[a, b]| {
-            design.room(a).min(design.room(b)) >= visit * (1.0 + f64::from(a != Point::OWN))
-        });
-        let may_rest = rest_allowed >= place.sizing.visit(1)
-            && (is_affordable || rest_allowed == f64::INFINITY);
-        let fallback = Some(wanted.at_found()).filter(|&point| design.room(point) == f64::INFINITY);
-        let resting = if may_rest { wanted } else { fallback.unwrap_or(Point::OWN) };
-        let resting = if self.evidence.is_guess { Point::OWN } else { resting };
-        let stage = |plan| Stage { plan, resting, is_exploring: challenger.or(untried).is_some() };
+        Stage { plan, resting, is_exploring }
+    }
 
-        let rest = match pair {
-            _ if !is_affordable => visit,
-            Some([_, point])
-                if Some(point) == challenger
-                    && self.may_chain(design, point)
-                    && !place.must_wait(visit) =>
-            {
-                return stage(Move::Chain(point));
-            }
-            Some(_) if place.must_wait(2.0 * visit) => return stage(Move::Rest(None)),
-            Some(pair) if Some(pair[1]) == challenger && is_plain(design, pair[1], pair[0]) => {
-                return stage(Move::Lopsided(pair, visit_windows));
-            }
-            Some(pair) if self.evidence.is_guess && !pair[1].has_own_values() => {
-                let noise = surface.noise.at(BRIEF_SHARE * place.own_sizing.profiled(1)).0.sqrt();
-                let is_clear = pair[1].limit == 0
-                    && -surface.effect(pair[1]).log_time > 2.0 * REFUTING_SDS * noise;
-                return stage(if is_clear {
-                    Move::Brief(pair)
-                } else {
-                    Move::Lopsided(pair, visit_windows)
-                });
-            }
-            Some(pair) => return stage(Move::Block(pair.into(), visit_windows)),
-            None if until_control > 0.0 => until_control,
-            None => gap.max(steps / 4.0),
-        };
-        let rest = match self.objective.max_slowdown {
-            Some(_) if resting != wanted => rest.min(visit),
+    /// The shortest way to compare the two that will do.
+    fn comparison(
+        &self,
+        design: &Design,
+        place: Place,
+        pair @ [base, point]: [Point; 2],
+        challenger: Option<Point>,
+    ) -> Move {
+        let (is_trial, visit, windows) =
+            (challenger == Some(point), design.visit(), design.visit_windows);
+        let is_plain_beside = |other| is_trial && is_plain(design, point, other);
+        let last = self.blocks.just_visited(self.steps()).filter(|&last| last != point);
+        let is_guess = self.evidence.is_guess && !point.has_own_values();
+        if last.is_some_and(is_plain_beside) && !place.must_wait(visit) {
+            Move::Chain(point)
+        } else if place.must_wait(2.0 * visit) {
+            Move::Rest(None)
+        } else if is_plain_beside(base) {
+            Move::Lopsided(pair, windows)
+        } else if is_guess && is_large_gain(design, point) {
+            Move::Brief(pair)
+        } else if is_guess {
+            Move::Lopsided(pair, windows)
+        } else {
+            Move::Block(pair.into(), windows)
+        }
+    }
+
+    /// The wanted point, unless it is a guess, or the bound has no room for it beside the next block.
+    fn point_to_rest_in(&self, design: &Design, has_room_for_block: bool) -> Point {
+        let wanted = self.wanted(design);
+        let room = design.room_to_rest(wanted);
+        if self.evidence.is_guess {
+            Point::OWN
+        } else if room == f64::INFINITY
+            || (has_room_for_block && room >= design.outlook.sizing.visit(1))
+        {
+            wanted
+        } else if design.room(wanted.at_found()) == f64::INFINITY {
+            wanted.at_found()
+        } else {
+            Point::OWN
+        }
+    }
+
+    /// Up to `most` steps at `resting`. The plan is made anew when the run has doubled, and sooner under a bound.
+    fn rest(&self, design: &Design, resting: Point, most: f64) -> Move {
+        let (steps, check_steps) = (self.steps(), CHECK_PERIOD / design.outlook.step_time);
+        let until_next_plan = match self.objective.max_slowdown {
+            Some(_) if resting != self.wanted(design) => design.visit(),
             Some(_) if resting != Point::OWN => {
-                rest.min(rest_allowed).min((CHECK_PERIOD / place.step_time).max(steps / 10.0))
+                design.room_to_rest(resting).min(check_steps.max(steps / 10.0))
             }
-            _ => rest.min(steps.max(visit)),
+            _ => steps.max(design.visit()),
         };
-        stage(self.rest_or_survey(design, resting, rest))
+        self.rest_or_survey(design, resting, most.min(until_next_plan))
     }
 
     /// Windows in the resting configuration show the pauses among the steps, and a change of pace.
@@ -268,33 +247,6 @@ impl Experiment {
             ),
         }
     }
-
-    /// Whether the visit that has just ended serves to compare other values with the leader's.
-    fn may_chain(&self, design: &Design, point: Point) -> bool {
-        self.blocks
-            .just_visited(self.steps())
-            .is_some_and(|last| last != point && is_plain(design, point, last))
-    }
-
-    /// Gives the share of what is left of the budget for losses that a visit to a point would risk.
-    fn stakes(&self, design: &Design) -> impl Fn(Point) -> f64 {
-        let (outlook @ Outlook { surface, steps, steps_ahead, .. }, leader) =
-            (design.outlook, design.leader);
-        let cost = move |point| self.objective.cost(surface, surface.effect(point));
-        let (losses, gains) = self.budget.losses_and_gains(outlook.step_time, cost);
-        let gains = gains + outlook.steps_to_repay * design::gain_of_values(outlook, leader, 1.0);
-        let has_windows_left = self.budget.has_windows_left(outlook.sizing.visit(1));
-        move |point| {
-            let deviation = self.objective.deviation(surface, point, Point::OWN);
-            let excess = cost(point) * (RISK_SDS.between(point, leader) * deviation).exp() - 1.0;
-            let risk = (design.visit() + self.starts.steps_due(&self.space, point) as f64)
-                * excess.max(0.0)
-                + PRICE_AT_RISK / outlook.runs.sqrt() * design.price(point);
-            let budget = LOSS_BUDGET.between(point, leader) * (steps + steps_ahead)
-                + GAINS_AT_RISK.between(point, leader) * gains;
-            if has_windows_left { risk / (budget - losses).max(1e-9) } else { f64::INFINITY }
-        }
-    }
 }
 
 /// Whether one window at `point`, beside a visit to `other`, settles much of how it differs from the leader.
@@ -303,4 +255,11 @@ fn is_plain(design: &Design, point: Point, other: Point) -> bool {
     let noise = surface.noise.at(sizing.profiled(1)).0 + surface.variances(other, design.leader).0;
     point.levels != design.leader.levels
         && surface.variances(point, design.leader).0 > CHAIN_SDS.powi(2) * noise
+}
+
+/// Whether a brief window is enough to tell the expected gain of the values at `point` from none.
+fn is_large_gain(design: &Design, point: Point) -> bool {
+    let Outlook { surface, own_sizing, .. } = design.outlook;
+    let noise = surface.noise.at(BRIEF_SHARE * own_sizing.profiled(1)).0.sqrt();
+    point.limit == 0 && -surface.effect(point).log_time > 2.0 * REFUTING_SDS * noise
 }
