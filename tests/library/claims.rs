@@ -149,3 +149,101 @@ fn a_saving_is_not_overstated_where_only_the_users_own_steps_are_uneven() {
         assert!(overstated <= 0.04 && held >= 0.8 && shown >= 0.9, "{overstated}, {held}, {shown}");
     }
 }
+
+/// A card of 300 W, and what its work has taken there with leanburn and without.
+#[derive(Default)]
+struct Card {
+    tuned: [f64; 2],
+    untuned: [f64; 2],
+}
+
+impl Card {
+    const LIMITS: (Watts, Watts) = (Watts(100.0), Watts(300.0));
+
+    /// The seconds and joules of kernels that overlap the wait for their input.
+    fn usage(limit: Watts, kernels: f64, input: f64) -> [f64; 2] {
+        let fall = (Card::LIMITS.1 / limit).ln();
+        let busy = kernels * (0.15 * fall + 0.5 * fall * fall).exp();
+        [busy.max(input), 0.97 * limit.0 * busy + 50.0 * (input - busy).max(0.0)]
+    }
+
+    fn work(&mut self, limit: Watts, kernels: f64, input: f64) {
+        for (sums, limit) in [(&mut self.tuned, limit), (&mut self.untuned, Card::LIMITS.1)] {
+            sums.iter_mut()
+                .zip(Card::usage(limit, kernels, input))
+                .for_each(|(sum, one)| *sum += one);
+        }
+    }
+}
+
+/// A loop of 6,000 steps, which `step` carries out by their number.
+struct Loop<Step>(Card, usize, Step);
+
+impl<Step: FnMut(&mut Card, Watts, usize)> Machine for Loop<Step> {
+    fn limits(&self) -> (Watts, Watts) {
+        Card::LIMITS
+    }
+
+    fn step(&mut self, limit: Watts) {
+        self.2(&mut self.0, limit, self.1);
+        self.1 += 1;
+    }
+
+    fn validate(&mut self, _: Watts) {}
+
+    fn read(&mut self) -> (Seconds, Joules) {
+        (Seconds(self.0.tuned[0]), Joules(self.0.tuned[1]))
+    }
+}
+
+/// The true change of the energy, and the interval and the truth of the time's.
+fn of_loop(seed: u64, step: impl FnMut(&mut Card, Watts, usize)) -> (f64, [f64; 3]) {
+    let mut machine = Loop(Card::default(), 0, step);
+    let job = Job::new("job").start_at(8).max_epochs(1).eta(1.0).seed(seed);
+    let summary = drive(job, 6000, &mut machine, &mut Past::default()).unwrap().unwrap();
+    let [time, energy] = [0, 1].map(|part| machine.0.tuned[part] / machine.0.untuned[part] - 1.0);
+    let claim = summary.net_time_change().unwrap();
+    (energy, [claim.low(), claim.high(), time])
+}
+
+/// Each batch is as long as its longest text. A pass over the data that ends within a group breaks the rhythm.
+#[test]
+fn batches_that_are_sorted_by_length_save_nearly_as_much_as_even_ones() {
+    let sorted = |seed: u64, pass: usize| {
+        let (mut random, mut group) = (Xoshiro256PlusPlus::seed_from_u64(seed), Vec::new());
+        let size = random.random_range(20..80);
+        of_loop(seed, |card, limit, step| {
+            if group.is_empty() || step % pass == 0 {
+                let length = |_| (0.5 * random.sample::<f64, _>(StandardNormal)).exp();
+                let mut lengths = Vec::from_iter((0..32 * size).map(length));
+                lengths.sort_by(f64::total_cmp);
+                group = lengths.chunks(32).map(|batch| batch[31]).collect();
+            }
+            card.work(limit, 0.1 * group.pop().unwrap(), 0.0);
+        })
+    };
+    let (even, _) = of_loop(0, |card, limit, _| card.work(limit, 0.1, 0.0));
+    for (pass, least_share) in [(6000, 0.93), (1013, 0.78)] {
+        let runs: Vec<_> =
+            (50_000..50_060).into_par_iter().map(|seed| sorted(seed, pass)).collect();
+        let share = mean(runs.iter().map(|run| run.0 / even));
+        let held =
+            mean(runs.iter().map(|(_, [low, high, truth])| (low..=high).contains(&truth).into()));
+        assert!(
+            share >= least_share && held >= 0.88,
+            "{pass}: {share} of the saving, and {held} hold"
+        );
+    }
+}
+
+#[test]
+fn the_slowdown_of_rare_evaluations_among_steps_that_wait_for_input_is_not_denied() {
+    let runs = (50_000..50_020).map(|seed| {
+        of_loop(seed, |card, limit, step| {
+            card.work(limit, 0.05, 0.2);
+            card.work(limit, if step % 1000 == 999 { 60.0 } else { 0.0 }, 0.0);
+        })
+    });
+    let claims = Vec::from_iter(runs.map(|run| run.1));
+    assert!(claims.iter().all(|[_, high, truth]| truth <= high), "{claims:.3?}");
+}

@@ -14,6 +14,8 @@ use crate::types::warning::Notice;
 
 /// The latest visit is among this many windows.
 const LONGEST_VISIT: usize = 32;
+/// A window has missed the rhythm if it is this many sd off.
+const MISFIT_SDS: f64 = 3.0;
 
 impl Experiment {
     /// Takes a visit's windows, and marks those that are set aside. `step_time` is that of an untuned step.
@@ -84,6 +86,7 @@ impl Experiment {
     fn end_block(&mut self, actions: &mut Actions) {
         let observations = self.evidence.observe(&self.space, usize::MAX);
         let block = comparison::blocks(&observations).next_back().unwrap_or_default();
+        let misfit = block.iter().map(|one| one.misfit).fold(0.0, f64::max);
         let is_whole = block.iter().all(|one| one.window.weight >= 1.0);
         let latest = comparison::comparisons(&observations)
             .pop()
@@ -104,7 +107,9 @@ impl Experiment {
                 actions.extend([Action::Warn(Notice::LimitIgnored), Action::GiveUpControl]);
                 self.lose_control();
             }
-            if latest.base == Point::OWN {
+            // A control block that has missed the rhythm is taken again.
+            if latest.base == Point::OWN && misfit <= MISFIT_SDS.powi(2) * surface.noise.of_window()
+            {
                 // A pause can only slow the user's own steps, so quicker ones are no passing outlier.
                 let has_quickened = (surface.own_pace / latest.pace).ln() > noise::LEAST_PAUSE;
                 let has_shifted = has_quickened || self.account.shift > LEAST_SHIFT;
@@ -118,10 +123,13 @@ impl Experiment {
                 }
             }
         }
-        let without_rhythm = self.evidence.surface.clone().filter(|one| one.work.rhythm.is_none());
+        let (before, had_rhythm) =
+            (self.evidence.surface.clone(), self.evidence.work().rhythm.is_some());
         self.evidence.fit(&self.space);
-        // The comparisons so far had the rhythm in them, so the lesser noise from now on is not theirs.
-        if let Some(surface) = without_rhythm.filter(|_| self.evidence.work().rhythm.is_some()) {
+        // The comparisons so far keep the noise of their time, since a rhythm changes it manyfold.
+        if let Some(surface) =
+            before.filter(|_| had_rhythm != self.evidence.work().rhythm.is_some())
+        {
             self.account.settle_all(&surface);
         }
     }

@@ -3,7 +3,7 @@
 //! A step's time is then a smooth function of its place in its group, with a jump where the next group begins.
 //! Allowing for that leaves far less noise in a comparison.
 
-use nalgebra::{Matrix3, Vector3};
+use nalgebra::{Matrix4, Vector4};
 
 use super::constants::LEAST_SCATTER;
 use super::lowest;
@@ -31,8 +31,8 @@ pub type Pair = [(Steps, f64); 2];
 pub struct Rhythm {
     period: usize,
     offset: usize,
-    /// The weights of three polynomials in a step's place in its group.
-    shape: Vector3<f64>,
+    /// The weights of a slope, a bend, and a peak at either end of a group, where its longest samples are.
+    shape: Vector4<f64>,
 }
 
 impl Rhythm {
@@ -63,7 +63,7 @@ impl Rhythm {
     }
 
     fn flat(period: usize, offset: usize) -> Rhythm {
-        Rhythm { period, offset, shape: Vector3::zeros() }
+        Rhythm { period, offset, shape: Vector4::zeros() }
     }
 
     /// The sum of the squared log ratios that it leaves between the windows of each pair.
@@ -72,12 +72,12 @@ impl Rhythm {
         pairs.iter().map(|pair| left(pair).ln().powi(2)).sum()
     }
 
-    /// The means of the first three Legendre polynomials over these steps. Over a whole group they are 0.
-    fn means(&self, (first, end): Steps) -> Vector3<f64> {
+    /// The means of those four curves over these steps, from their integrals. Over a whole group they are 0.
+    fn means(&self, (first, end): Steps) -> Vector4<f64> {
         let integrals = |step: usize| {
             let place = (step.wrapping_add(self.offset) % self.period) as f64 / self.period as f64;
-            let arch = place * (place - 1.0);
-            Vector3::new(1.0, 2.0 * place - 1.0, 5.0 * arch + 1.0) * arch
+            let (rest, arch) = (1.0 - place, place * (1.0 - place));
+            Vector4::new(arch, arch * (rest - place), place.sqrt() - place, rest.sqrt() - rest)
         };
         (integrals(end) - integrals(first)) * (self.period as f64 / (end - first).max(1) as f64)
     }
@@ -86,7 +86,7 @@ impl Rhythm {
 /// Solves `pace(a) * factor(b) = pace(b) * factor(a)` by least squares for each period and offset, and takes the best.
 fn best_of(pairs: &[Pair], groups: impl Iterator<Item = Rhythm>) -> Option<Rhythm> {
     let fits = groups.filter_map(|flat| {
-        let (mut normal, mut moments) = (Matrix3::identity() * RIDGE, Vector3::zeros());
+        let (mut normal, mut moments) = (Matrix4::identity() * RIDGE, Vector4::zeros());
         for [a, b] in pairs {
             let share = a.1 / (a.1 + b.1);
             let row = flat.means(b.0) * share - flat.means(a.0) * (1.0 - share);
