@@ -131,6 +131,9 @@ pub struct Choices {
     /// The configurations that did not fit in memory.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub too_large: Vec<Values>,
+    /// The share of the run that is taken to be other work than steps, if there was a limit to choose.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub other_work: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -247,3 +247,21 @@ fn the_slowdown_of_rare_evaluations_among_steps_that_wait_for_input_is_not_denie
     let claims = Vec::from_iter(runs.map(|run| run.1));
     assert!(claims.iter().all(|[_, high, truth]| truth <= high), "{claims:.3?}");
 }
+
+#[test]
+fn a_later_run_expects_the_evaluation_that_ended_the_last_one() {
+    let mut past = Past::default();
+    let slowdowns = [(); 12].map(|()| {
+        let mut machine = Loop(Card::default(), 0, |card: &mut Card, limit, step| {
+            card.work(limit, 0.05, 0.2);
+            card.work(limit, if step == 999 { 100.0 } else { 0.0 }, 0.0);
+        });
+        let job = Job::new("job").start_at(8).max_epochs(1).max_slowdown(1.05);
+        drive(job, 1000, &mut machine, &mut past).unwrap();
+        machine.0.tuned[0] / machine.0.untuned[0]
+    });
+    assert!(
+        slowdowns[0] > 1.2 && slowdowns[1..].iter().all(|&later| later < 1.06),
+        "{slowdowns:.3?}"
+    );
+}

@@ -31,6 +31,8 @@ pub struct SavingAccount {
     in_windows: (Seconds, Seconds),
     /// How far the log pace at any values has moved since the last control block.
     pub shift: f64,
+    /// The share of the job's last run that was other work. This run's may be yet to come.
+    pub earlier_other_share: f64,
 }
 
 type Stretch = BTreeMap<Point, Spans>;
@@ -56,6 +58,7 @@ pub struct Estimate {
     pub variance: [f64; 2],
     /// The time in which the GPU did other work than steps.
     pub other_work: Seconds,
+    pub earlier_other_share: f64,
     /// How much more of the open stretch would be slowdown if the job had become a full load.
     pub unseen_slowdown: Seconds,
 }
@@ -66,9 +69,9 @@ impl Estimate {
         Saving { amount, variance: self.variance }
     }
 
-    /// The part of the run in which the GPU did other work than steps.
+    /// The part of the run in which the GPU is expected to do other work than steps.
     pub fn other_share(&self) -> f64 {
-        (self.other_work.0 / self.actual[0].max(1e-9)).clamp(0.0, 1.0)
+        (self.other_work.0 / self.actual[0].max(1e-9)).clamp(0.0, 1.0).max(self.earlier_other_share)
     }
 }
 
@@ -194,7 +197,7 @@ impl SavingAccount {
             sum.untuned[part] += open.untuned[part];
         }
         sum.other_work += open.other_work;
-        sum
+        Estimate { earlier_other_share: self.earlier_other_share, ..sum }
     }
 
     /// The share of the run's time among the steps at `point` that its values bear on, and its sd.

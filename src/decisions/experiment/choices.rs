@@ -22,6 +22,8 @@ impl Experiment {
                 .iter()
                 .map(values)
                 .collect(),
+            other_work: (self.evidence.surface.as_ref().filter(|_| self.space.limits.len() > 1))
+                .map(|surface| rounded(self.account.estimate(surface).other_share())),
         }
     }
 

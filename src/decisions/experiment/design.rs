@@ -172,7 +172,7 @@ impl<'a> Design<'a> {
 
     /// The largest share of the steps ahead at `point` that keeps the account within the bound.
     fn duty_at(&self, point: Point, shift: f64) -> f64 {
-        let Outlook { objective, steps, steps_ahead, sizing, .. } = self.outlook;
+        let Outlook { surface, objective, steps, steps_ahead, sizing, .. } = self.outlook;
         let most = 1.0 - self.control_share;
         let Some(log_time) = objective.max_slowdown.map(|_| self.effect(point, shift).log_time)
         else {
@@ -180,7 +180,20 @@ impl<'a> Design<'a> {
         };
         let ahead = steps_ahead.min(2.0 * steps).max(steps / 20.0).max(10.0 * sizing.visit(2));
         let allowance = self.allowance(point, log_time, 0.0);
-        allowance.map_or(most, |left| left.duty(log_time, ahead, self.variance_steps, most))
+        let (on_other, sd) = surface.effect_on_other_work(point);
+        let due = self.other_work_due() * f64::from(surface.slows_other_work_more(point));
+        match allowance {
+            Some(left) if left.steps(on_other.log_time + sd, 0.0) < due => 0.0,
+            Some(left) => left.duty(log_time, ahead, self.variance_steps, most),
+            None => most,
+        }
+    }
+
+    /// The other work that the last run had and this one has not had yet. It may all come at once, as at the end.
+    fn other_work_due(&self) -> f64 {
+        let Outlook { account, steps, steps_to_repay, step_time, .. } = self.outlook;
+        let share = account.earlier_other_share;
+        (steps + steps_to_repay) * share / (1.0 - share).max(0.01) - account.other_work / step_time
     }
 
     /// `None` if steps at `point` are free of any bound: the user's own, and quicker values with no `price` to pay.

@@ -59,6 +59,9 @@ use crate::types::record::{Profile, RunRecord};
 use crate::types::setting::{Candidate, Declaration, Obstacle};
 use crate::types::units::Usage;
 
+/// A run near the limit found cannot see other work among its steps. So it keeps this much of the last run's share.
+const FADING: f64 = 0.95;
+
 pub struct Experiment {
     mode: PowerControl,
     objective: Objective,
@@ -143,6 +146,8 @@ impl Experiment {
         self.space.recall(choices);
         self.starts.recall(&self.space, choices);
         self.evidence.recall(&self.space, windows);
+        let other_work = choices.iter().rev().find_map(|one| one.other_work);
+        self.account.earlier_other_share = FADING * other_work.unwrap_or(0.0).clamp(0.0, 1.0);
     }
 
     /// Takes the run's number of devices and its top power anew.

@@ -11,9 +11,6 @@ use super::space::Point;
 use super::surface::Surface;
 use crate::types::units::Seconds;
 
-/// A limit's log times on the steps and on other work are alike up to this difference.
-const LEAST_DIFFERENCE: f64 = 0.05;
-
 /// The spans of steps in one configuration, beside what its visits say that those steps take.
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
@@ -60,9 +57,7 @@ impl Tally {
     /// The share of the time that was steps, and its sd. `None` where it hardly matters: at the user's own values,
     /// under a limit that slows other work about as much as the steps.
     pub fn steps_share(&self, surface: &Surface, point: Point) -> Option<(f64, f64)> {
-        let (steps, (other, _)) =
-            (surface.effect_of_limit(point), surface.effect_on_other_work(point));
-        if point.has_own_values() && other.log_time - steps.log_time < LEAST_DIFFERENCE {
+        if point.has_own_values() && !surface.slows_other_work_more(point) {
             return None;
         }
         let Some(pace) = self.last_pace.filter(|_| self.time.0 > 0.0) else {

@@ -17,6 +17,8 @@ use crate::types::units::{Seconds, Watts};
 
 /// A draw at the limit found is the mean of this many of the latest windows there.
 const LATEST_AT_FOUND: usize = 24;
+/// A limit's log times on the steps and on other work are alike up to this difference.
+const LEAST_DIFFERENCE: f64 = 0.05;
 
 #[derive(Clone, Debug)]
 pub struct Surface {
@@ -173,6 +175,12 @@ impl Surface {
             log_draw: f64::midpoint(steps.log_draw, full.log_draw),
         };
         (between, (full.log_time - steps.log_time) / 2.0 + PAUSE_MODEL_SD * steps.log_time.abs())
+    }
+
+    /// Whether the limit is taken to slow other work clearly more than the steps, as when those wait for their input.
+    pub fn slows_other_work_more(&self, point: Point) -> bool {
+        let (steps, (other, _)) = (self.effect_of_limit(point), self.effect_on_other_work(point));
+        other.log_time - steps.log_time >= LEAST_DIFFERENCE
     }
 
     /// The draw of the steps at a point, and that of an idle card, both summed over the devices.
