@@ -13,8 +13,8 @@ const FITTED_PAIRS: usize = 72;
 /// The steps in a group, and the groups that an epoch must have shown. With fewer, the jump could be put anywhere.
 const PERIODS: std::ops::RangeInclusive<usize> = 4..=512;
 const FEWEST_GROUPS: usize = 3;
-/// A group's start is looked for in at most this many places, since a loop may count its steps from any of them.
-const OFFSETS: usize = 64;
+/// A loop may count its steps from any place in a group. So many are tried for each period, and then for the best ones.
+const OFFSETS: (usize, usize) = (3, 64);
 /// Twice the log likelihood that it must gain in that test.
 const LEAST_GAIN: f64 = 10.0;
 /// It pulls the weights towards 0, for the places in a group that no window has shown.
@@ -47,11 +47,12 @@ impl Rhythm {
             return None;
         }
         let periods = PERIODS.take_while(|&period| FEWEST_GROUPS * period <= steps);
-        let rough = best_of(fitted, periods.map(|period| Rhythm::flat(period, 0)))?.period;
-        let shifted = |period: usize| {
-            (0..period).step_by(period.div_ceil(OFFSETS)).map(move |one| Rhythm::flat(period, one))
+        let shifted = |period: usize, places: usize| {
+            (0..period).step_by(period.div_ceil(places)).map(move |one| Rhythm::flat(period, one))
         };
-        let best = best_of(fitted, (rough - 1..=rough + 1).flat_map(shifted))?;
+        let rough = best_of(fitted, periods.flat_map(|period| shifted(period, OFFSETS.0)))?.period;
+        let near = (rough - 1..=rough + 1).flat_map(|period| shifted(period, OFFSETS.1));
+        let best = best_of(fitted, near)?;
         let gain =
             |pairs: &[Pair]| pairs.len() as f64 * (flat.squares(pairs) / best.squares(pairs)).ln();
         (gain(latest).min(gain(pairs) / 4.0) > LEAST_GAIN).then_some(best)
@@ -121,19 +122,21 @@ mod tests {
 
     #[test]
     fn batches_that_are_sorted_in_groups_show_their_period_from_any_first_step() {
-        for (seed, period, first) in [(1, 50, 0), (2, 37, 2), (3, 100, 61), (4, 24, 11)] {
-            let (mut random, mut times) = (stream(seed, Purpose::Windows, 0), Vec::new());
+        let mut random = stream(1, Purpose::Windows, 0);
+        let is_found = |_: &usize| {
+            let (period, mut times) = (random.random_range(20..110), Vec::new());
             while times.len() < 1200 {
                 let mut lengths = Vec::from_iter((0..16 * period).map(|_| skewed(&mut random)));
                 lengths.sort_by(|a, b| b.total_cmp(a));
                 times.extend(lengths.chunks(16).map(|batch| batch[0]));
             }
-            let pairs = pairs(&times[first..], &mut random);
-            let rhythm = Rhythm::fit(&pairs, times.len()).unwrap();
-            assert_eq!(rhythm.period, period);
-            let share = rhythm.squares(&pairs) / Rhythm::flat(1, 0).squares(&pairs);
-            assert!(share < 0.05, "{period}: {share}");
-        }
+            let pairs = pairs(&times[random.random_range(0..period)..], &mut random);
+            let most_left = 0.05 * Rhythm::flat(1, 0).squares(&pairs);
+            Rhythm::fit(&pairs, times.len())
+                .is_some_and(|one| one.period == period && one.squares(&pairs) < most_left)
+        };
+        let found = (0..100).filter(is_found).count();
+        assert!(found >= 90, "{found}");
     }
 
     #[test]
