@@ -38,6 +38,11 @@ pub trait Machine {
     /// Whatever follows an epoch's steps.
     fn validate(&mut self, limit: Watts);
 
+    /// Whether the loop also validates after the step that it has just taken, and sets that aside.
+    fn validates_now(&self) -> bool {
+        false
+    }
+
     /// The time and energy so far, as its sensors show them.
     fn read(&mut self) -> (Seconds, Joules);
 }
@@ -117,6 +122,12 @@ pub fn drive(
                 });
             }
             driver.machine.step(driver.limit);
+            if driver.machine.validates_now() {
+                let here = at(step + 1, driver.machine);
+                driver.tell(|run, now, actions| run.begin_aside(here, &now, actions));
+                driver.machine.validate(driver.limit);
+                driver.tell(|run, now, actions| run.end_aside(false, &now, actions));
+            }
         }
         let end = at(steps, driver.machine);
         driver.tell(|run, now, actions| run.end_steps(end, true, None, now, actions));

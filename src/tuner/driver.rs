@@ -164,7 +164,7 @@ impl Driver {
         if was_among_steps {
             let at = self.position_at(step);
             let now = self.read(Some(at));
-            self.tell(|run, _| run.begin_aside(at, &now));
+            self.tell(|run, actions| run.begin_aside(at, &now, actions));
         }
         was_among_steps
     }
@@ -173,7 +173,7 @@ impl Driver {
     pub fn end_aside(&mut self, is_overhead: bool) {
         let now = self.read(None);
         self.is_among_steps = true;
-        self.tell(|run, _| run.end_aside(is_overhead, &now));
+        self.tell(|run, actions| run.end_aside(is_overhead, &now, actions));
     }
 
     /// Says what the span up to now has held. Among the steps, only one that is set aside can hold anything else.

@@ -248,8 +248,57 @@ fn the_slowdown_of_rare_evaluations_among_steps_that_wait_for_input_is_not_denie
     assert!(claims.iter().all(|[_, high, truth]| truth <= high), "{claims:.3?}");
 }
 
+/// Its steps wait for their input, and each evaluation loads the card fully for 100 s.
+struct Evaluating {
+    card: Card,
+    steps: usize,
+    every: usize,
+}
+
+impl Machine for Evaluating {
+    fn limits(&self) -> (Watts, Watts) {
+        Card::LIMITS
+    }
+
+    fn step(&mut self, limit: Watts) {
+        self.card.work(limit, 0.05, 0.2);
+        self.steps += 1;
+    }
+
+    fn validates_now(&self) -> bool {
+        self.steps.is_multiple_of(self.every)
+    }
+
+    fn validate(&mut self, limit: Watts) {
+        self.card.work(limit, 100.0, 0.0);
+    }
+
+    fn read(&mut self) -> (Seconds, Joules) {
+        (Seconds(self.card.tuned[0]), Joules(self.card.tuned[1]))
+    }
+}
+
 #[test]
-fn a_later_run_expects_the_evaluation_that_ended_the_last_one() {
+fn an_evaluation_that_the_loop_announces_keeps_the_bound_and_the_steps_keep_their_saving() {
+    let of_step = |limit| Card::usage(limit, 0.05, 0.2)[1];
+    for (epochs, every) in [(1, usize::MAX), (3, usize::MAX), (1, 700), (2, 131)] {
+        let mut past = Past::default();
+        for _ in 0..3 {
+            let mut machine = Evaluating { card: Card::default(), steps: 0, every };
+            let job = Job::new("job").start_at(8).max_epochs(epochs).max_slowdown(1.05);
+            let summary = drive(job, 1000, &mut machine, &mut past).unwrap().unwrap();
+            let Card { tuned, untuned } = machine.card;
+            let most = (of_step(Card::LIMITS.1) - of_step(Watts(130.0))) * machine.steps as f64;
+            let (time, share) = (tuned[0] / untuned[0] - 1.0, (untuned[1] - tuned[1]) / most);
+            let claim = summary.net_time_change().unwrap();
+            assert!(time <= 0.05 && share > 0.7, "{epochs}, {every}: {time} slower, {share}");
+            assert!(time <= claim.high() + 1e-3, "{epochs}, {every}: {time} is above {claim:?}");
+        }
+    }
+}
+
+#[test]
+fn a_later_run_expects_the_hidden_evaluation_that_ended_the_last_one() {
     let mut past = Past::default();
     let slowdowns = [(); 12].map(|()| {
         let mut machine = Loop(Card::default(), 0, |card: &mut Card, limit, step| {

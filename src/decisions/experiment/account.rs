@@ -31,8 +31,6 @@ pub struct SavingAccount {
     in_windows: (Seconds, Seconds),
     /// How far the log pace at any values has moved since the last control block.
     pub shift: f64,
-    /// The share of the job's last run that was other work. This run's may be yet to come.
-    pub earlier_other_share: f64,
 }
 
 type Stretch = BTreeMap<Point, Spans>;
@@ -56,9 +54,9 @@ pub struct Estimate {
     pub actual: [f64; 2],
     pub untuned: [f64; 2],
     pub variance: [f64; 2],
-    /// The time in which the GPU did other work than steps.
-    pub other_work: Seconds,
-    pub earlier_other_share: f64,
+    /// The time in which the GPU did other work: unannounced among the steps, and where the loop had left them.
+    pub hidden_work: Seconds,
+    pub announced_work: Seconds,
     /// How much more of the open stretch would be slowdown if the job had become a full load.
     pub unseen_slowdown: Seconds,
 }
@@ -67,11 +65,6 @@ impl Estimate {
     pub fn saving(&self) -> Saving {
         let amount = [0, 1].map(|part| self.untuned[part] - self.actual[part]);
         Saving { amount, variance: self.variance }
-    }
-
-    /// The part of the run in which the GPU is expected to do other work than steps.
-    pub fn other_share(&self) -> f64 {
-        (self.other_work.0 / self.actual[0].max(1e-9)).clamp(0.0, 1.0).max(self.earlier_other_share)
     }
 }
 
@@ -196,8 +189,9 @@ impl SavingAccount {
             sum.actual[part] += open.actual[part];
             sum.untuned[part] += open.untuned[part];
         }
-        sum.other_work += open.other_work;
-        Estimate { earlier_other_share: self.earlier_other_share, ..sum }
+        sum.hidden_work += open.hidden_work;
+        sum.announced_work += open.announced_work;
+        sum
     }
 
     /// The share of the run's time among the steps at `point` that its values bear on, and its sd.
@@ -284,7 +278,9 @@ impl<'a> Conversion<'a> {
             let (left_over, usual) =
                 (whole[1] - (busy_draw * (usage.time - idle_time)).0, (idle_draw * idle_time).0);
             let idle = [idle_time.0, left_over.max(usual / 2.0).min(2.0 * usual).min(whole[1])];
-            self.sum.other_work += (usage.time - idle_time) * other_share;
+            let other_work =
+                if is_steps { &mut self.sum.hidden_work } else { &mut self.sum.announced_work };
+            *other_work += (usage.time - idle_time) * other_share;
             for part in 0..2 {
                 let busy = whole[part] - idle[part];
                 let steps = busy * (1.0 - other_share) * factors(effect)[part];

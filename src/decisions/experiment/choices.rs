@@ -23,7 +23,7 @@ impl Experiment {
                 .map(values)
                 .collect(),
             other_work: (self.evidence.surface.as_ref().filter(|_| self.space.limits.len() > 1))
-                .map(|surface| rounded(self.account.estimate(surface).other_share())),
+                .map(|surface| rounded(self.other_share(&self.account.estimate(surface)))),
         }
     }
 

@@ -23,6 +23,9 @@ pub struct Outlook<'a> {
     pub space: &'a Space,
     pub starts: &'a Starts,
     pub account: &'a Estimate,
+    /// The share of other work than steps that a limit bears on: as expected of this run, and in the last one.
+    pub other_share: f64,
+    pub earlier_other_share: f64,
     pub objective: Objective,
     pub steps: f64,
     pub steps_ahead: f64,
@@ -59,11 +62,8 @@ impl<'a> Design<'a> {
         let Outlook {
             surface, space, objective, steps, steps_ahead, runs, sizing, step_time, ..
         } = outlook;
-        let unbounded = Objective { max_slowdown: None, ..objective }.best(
-            surface,
-            space,
-            outlook.account.other_share(),
-        );
+        let unbounded =
+            Objective { max_slowdown: None, ..objective }.best(surface, space, outlook.other_share);
         let variance_steps =
             |windows: usize| surface.noise.at(sizing.profiled(windows)).0 * sizing.visit(windows);
         let wanted_share =
@@ -138,8 +138,7 @@ impl<'a> Design<'a> {
     }
 
     fn effect(&self, point: Point, shift: f64) -> Effect {
-        let effect =
-            objective::overall(self.outlook.surface, point, self.outlook.account.other_share());
+        let effect = objective::overall(self.outlook.surface, point, self.outlook.other_share);
         Effect { log_time: effect.log_time + shift, ..effect }
     }
 
@@ -192,8 +191,8 @@ impl<'a> Design<'a> {
     /// The other work that the last run had and this one has not had yet. It may all come at once, as at the end.
     fn other_work_due(&self) -> f64 {
         let Outlook { account, steps, steps_to_repay, step_time, .. } = self.outlook;
-        let share = account.earlier_other_share;
-        (steps + steps_to_repay) * share / (1.0 - share).max(0.01) - account.other_work / step_time
+        let share = self.outlook.earlier_other_share;
+        (steps + steps_to_repay) * share / (1.0 - share).max(0.01) - account.hidden_work / step_time
     }
 
     /// `None` if steps at `point` are free of any bound: the user's own, and quicker values with no `price` to pay.

@@ -19,6 +19,8 @@ pub struct Evidence {
     /// The latest of this generation, with those of earlier runs.
     pub windows: Vec<WindowRecord>,
     pub earlier_runs: usize,
+    /// The share of the job's last run that was other work. This run's may be yet to come.
+    pub earlier_other_share: f64,
     pub surface: Option<Surface>,
     /// Whether the surface rests on other runs, and no control block of this one has borne it out.
     pub is_guess: bool,
@@ -36,9 +38,10 @@ impl Evidence {
     }
 
     /// The last surface stays if there is no new one, as when the energy source has changed, since the account needs it.
-    pub fn fit(&mut self, space: &Space) {
+    /// Returns the one that has been replaced.
+    pub fn fit(&mut self, space: &Space) -> Option<Surface> {
         thin_out(&mut self.windows);
-        self.surface = Surface::fit(space, self.devices, &self.windows).or(self.surface.take());
+        self.surface.replace(Surface::fit(space, self.devices, &self.windows)?)
     }
 
     /// The job has changed. This forgets all but this run's blocks from `first` on.

@@ -123,12 +123,9 @@ impl Experiment {
                 }
             }
         }
-        let (before, had_rhythm) =
-            (self.evidence.surface.clone(), self.evidence.work().rhythm.is_some());
-        self.evidence.fit(&self.space);
         // The comparisons so far keep the noise of their time, since a rhythm changes it manyfold.
-        if let Some(surface) =
-            before.filter(|_| had_rhythm != self.evidence.work().rhythm.is_some())
+        if let Some(surface) = self.evidence.fit(&self.space)
+            && surface.work.rhythm.is_some() != self.evidence.work().rhythm.is_some()
         {
             self.account.settle_all(&surface);
         }

@@ -37,7 +37,7 @@ mod starts;
 pub mod surface;
 mod work;
 
-use account::SavingAccount;
+use account::{Estimate, SavingAccount};
 use blocks::Blocks;
 pub use blocks::Visit;
 use budget::Budget;
@@ -50,6 +50,7 @@ use objective::Objective;
 pub use schedule::{Place, Task};
 use space::{Point, Space};
 use starts::Starts;
+use surface::Surface;
 
 use super::seeds::{self, Purpose, Random};
 use crate::types::job::Job;
@@ -57,7 +58,7 @@ use crate::types::options::{Policy, PowerControl};
 use crate::types::reading::{DeviceState, Position};
 use crate::types::record::{Profile, RunRecord};
 use crate::types::setting::{Candidate, Declaration, Obstacle};
-use crate::types::units::Usage;
+use crate::types::units::{Seconds, Usage};
 
 /// A run near the limit found cannot see other work among its steps. So it keeps this much of the last run's share.
 const FADING: f64 = 0.95;
@@ -147,7 +148,7 @@ impl Experiment {
         self.starts.recall(&self.space, choices);
         self.evidence.recall(&self.space, windows);
         let other_work = choices.iter().rev().find_map(|one| one.other_work);
-        self.account.earlier_other_share = FADING * other_work.unwrap_or(0.0).clamp(0.0, 1.0);
+        self.evidence.earlier_other_share = FADING * other_work.unwrap_or(0.0).clamp(0.0, 1.0);
     }
 
     /// Takes the run's number of devices and its top power anew.
@@ -167,6 +168,17 @@ impl Experiment {
     /// The configuration between windows, as last planned.
     pub fn resting(&self) -> Point {
         if self.space.has_control { self.resting } else { self.resting.at_found() }
+    }
+
+    /// The configuration for work that the loop announces, such as an evaluation. Its length is not known, so it runs
+    /// at the limit found if that of `point` could slow it by more than the bound.
+    pub fn for_other_work(&self, point: Point) -> Point {
+        let may_break = |(surface, bound): (&Surface, f64)| {
+            let (effect, sd) = surface.effect_on_other_work(point);
+            effect.log_time + sd > bound.ln()
+        };
+        let known = self.evidence.surface.as_ref().zip(self.objective.max_slowdown);
+        if known.is_some_and(may_break) { point.at_found() } else { point }
     }
 
     /// The configuration that the run is known by: the best one to hold, once that is more than a guess.
@@ -291,9 +303,19 @@ impl Experiment {
         if self.mode == PowerControl::Tune { point } else { point.at_found() }
     }
 
+    /// The part of the run in which a limit is expected to bear on other work than steps.
+    fn other_share(&self, account: &Estimate) -> f64 {
+        let is_spared = self.objective.max_slowdown.is_some();
+        let time =
+            account.hidden_work + if is_spared { Seconds(0.0) } else { account.announced_work };
+        (time.0 / account.actual[0].max(1e-9))
+            .clamp(0.0, 1.0)
+            .max(self.evidence.earlier_other_share)
+    }
+
     fn best(&self, objective: Objective) -> Point {
         let best = |surface| {
-            objective.best(surface, &self.space, self.account.estimate(surface).other_share())
+            objective.best(surface, &self.space, self.other_share(&self.account.estimate(surface)))
         };
         self.evidence.surface.as_ref().map_or(Point::OWN, best)
     }

@@ -17,6 +17,8 @@ const FEWEST_GROUPS: usize = 3;
 const OFFSETS: (usize, usize) = (3, 64);
 /// Twice the log likelihood that it must gain in that test.
 const LEAST_GAIN: f64 = 10.0;
+/// The same over all the pairs, where the choice of a period and an offset gains some by chance.
+const LEAST_WHOLE_GAIN: f64 = 40.0;
 /// It pulls the weights towards 0, for the places in a group that no window has shown.
 const RIDGE: f64 = 0.01;
 /// No window is taken to be quicker than this share of the mean.
@@ -55,7 +57,7 @@ impl Rhythm {
         let best = best_of(fitted, near)?;
         let gain =
             |pairs: &[Pair]| pairs.len() as f64 * (flat.squares(pairs) / best.squares(pairs)).ln();
-        (gain(latest).min(gain(pairs) / 4.0) > LEAST_GAIN).then_some(best)
+        (gain(latest) > LEAST_GAIN && gain(pairs) > LEAST_WHOLE_GAIN).then_some(best)
     }
 
     /// The time of these steps, over that of as many mean ones.

@@ -141,12 +141,15 @@ impl Experiment {
             steps,
             if self.space.has_choice() { BELIEVED.values } else { BELIEVED.limit },
         );
+        let account = self.account.estimate(surface);
         self.stage_of(
             &Design::new(Outlook {
                 surface,
                 space: &self.space,
                 starts: &self.starts,
-                account: &self.account.estimate(surface),
+                account: &account,
+                other_share: self.other_share(&account),
+                earlier_other_share: self.evidence.earlier_other_share,
                 objective: self.objective,
                 steps: steps.max(1.0),
                 steps_ahead: ahead.max(place.shortest_run() - steps),

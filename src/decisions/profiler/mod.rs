@@ -132,6 +132,8 @@ pub struct Profiler {
     last: Option<(Moment, Option<Watts>)>,
     /// The limit that was asked for at an edge, and that edge's step, until the answer comes.
     applying: Option<(Option<Watts>, usize)>,
+    /// The configuration to go back to, while work that is set aside has the limit found.
+    interrupted: Option<Point>,
     unsaved: Vec<WindowRecord>,
 }
 
@@ -162,6 +164,7 @@ impl Profiler {
             visit: None,
             last: None,
             applying: None,
+            interrupted: None,
             unsaved: Vec::new(),
         }
     }
@@ -294,6 +297,23 @@ impl Profiler {
         self.last = Some(((at.unwrap_or(from), now.mark.clone()), now.device.limit));
     }
 
+    /// The loop leaves its steps at `at` for other work.
+    pub fn begin_aside(&mut self, at: Position, now: &Reading, actions: &mut Actions) {
+        self.pass(Span::Steps(at), now);
+        let (point, for_work) = (self.in_force(), self.experiment.for_other_work(self.in_force()));
+        if for_work != point {
+            self.apply(for_work, actions);
+            self.interrupted = Some(point);
+        }
+    }
+
+    pub fn end_aside(&mut self, span: Span, now: &Reading, actions: &mut Actions) {
+        self.pass(span, now);
+        if let Some(point) = self.interrupted {
+            self.apply(point, actions);
+        }
+    }
+
     /// The loop is about to fetch the batch at `at`.
     pub fn edge(&mut self, at: Position, now: Reading, actions: &mut Actions) {
         self.pass(Span::Steps(at), &now);
@@ -352,10 +372,8 @@ impl Profiler {
             .visit
             .as_ref()
             .filter(|visit| is_brief && steps.horizon >= SHORTEST_EPOCH && !visit.is_spoilt);
-        let (next, limit) = (
-            staying.map_or(self.experiment.resting(), |visit| visit.plan.point),
-            self.device.limit,
-        );
+        let between = self.experiment.for_other_work(self.experiment.resting());
+        let (next, limit) = (staying.map_or(between, |visit| visit.plan.point), self.device.limit);
         self.apply(next, actions);
         Some(StepsTaken {
             end: at,
@@ -377,6 +395,7 @@ impl Profiler {
             self.experiment.announce(actions);
         }
         (self.steps, self.phase, self.levels) = (None, Phase::Idle, Point::OWN.levels);
+        self.interrupted = None;
     }
 
     fn apply_at(&mut self, step: usize, point: Point, actions: &mut Actions) {
@@ -389,7 +408,7 @@ impl Profiler {
         let is_possible = self.device.lowest_limit.is_some() && !self.device.is_meter_away;
         let limit =
             self.experiment.space().limits.get(point.limit).copied().filter(|_| is_possible);
-        self.levels = point.levels;
+        (self.levels, self.interrupted) = (point.levels, None);
         actions.push_back(Action::SetLimit(limit.or(self.found_limit)));
     }
 

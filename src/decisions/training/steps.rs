@@ -105,14 +105,15 @@ impl Training {
     }
 
     /// The user sets aside what follows, such as an evaluation among the steps.
-    pub fn begin_aside(&mut self, at: Position, now: &Reading) {
-        self.profiler.pass(Span::Steps(at), now);
+    pub fn begin_aside(&mut self, at: Position, now: &Reading, actions: &mut Actions) {
+        self.profiler.begin_aside(at, now, actions);
         self.activities.close(Activity::Steps, &mut self.record, &now.mark);
     }
 
     /// What `is_overhead` was tuning's own doing, and so counts as spent.
-    pub fn end_aside(&mut self, is_overhead: bool, now: &Reading) {
-        self.profiler.pass(if is_overhead { Span::Overhead } else { Span::Other }, now);
+    pub fn end_aside(&mut self, is_overhead: bool, now: &Reading, actions: &mut Actions) {
+        let span = if is_overhead { Span::Overhead } else { Span::Other };
+        self.profiler.end_aside(span, now, actions);
         let activity = if is_overhead { Activity::Other } else { Activity::Evaluation };
         self.activities.close(activity, &mut self.record, &now.mark);
     }
