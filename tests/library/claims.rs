@@ -248,11 +248,16 @@ fn the_slowdown_of_rare_evaluations_among_steps_that_wait_for_input_is_not_denie
     assert!(claims.iter().all(|[_, high, truth]| truth <= high), "{claims:.3?}");
 }
 
-/// Its steps wait for their input, and each evaluation loads the card fully for 100 s.
+/// Its evaluations load the card fully. They come after `every` so many steps, and after each epoch.
+#[derive(Default)]
 struct Evaluating {
     card: Card,
     steps: usize,
     every: usize,
+    /// The seconds of a step's wait for its input, and of an evaluation.
+    input: f64,
+    evaluation: f64,
+    limits: Vec<Watts>,
 }
 
 impl Machine for Evaluating {
@@ -261,7 +266,8 @@ impl Machine for Evaluating {
     }
 
     fn step(&mut self, limit: Watts) {
-        self.card.work(limit, 0.05, 0.2);
+        self.card.work(limit, 0.05, self.input);
+        self.limits.push(limit);
         self.steps += 1;
     }
 
@@ -270,7 +276,8 @@ impl Machine for Evaluating {
     }
 
     fn validate(&mut self, limit: Watts) {
-        self.card.work(limit, 100.0, 0.0);
+        self.card.work(limit, self.evaluation, 0.0);
+        self.limits.push(limit);
     }
 
     fn read(&mut self) -> (Seconds, Joules) {
@@ -279,12 +286,33 @@ impl Machine for Evaluating {
 }
 
 #[test]
+fn an_aside_in_every_step_does_not_keep_changing_the_limit() {
+    let mut machine = Evaluating { every: 1, input: 0.2, evaluation: 0.002, ..Default::default() };
+    let job = Job::new("job").start_at(8).max_epochs(1).max_slowdown(1.05);
+    drive(job, 2000, &mut machine, &mut Past::default()).unwrap();
+    let low = machine.limits.iter().filter(|&&limit| limit < Watts(150.0)).count();
+    machine.limits.dedup();
+    assert!(low > 2000 && machine.limits.len() < 100, "{low}, {}", machine.limits.len());
+}
+
+#[test]
+fn an_evaluation_after_steps_that_load_the_card_saves_energy_within_the_bound() {
+    let mut machine = Evaluating { every: usize::MAX, evaluation: 100.0, ..Default::default() };
+    let job = Job::new("job").start_at(8).max_epochs(8).max_slowdown(1.1);
+    drive(job, 600, &mut machine, &mut Past::default()).unwrap();
+    let [time, energy] = [0, 1].map(|part| machine.card.tuned[part] / machine.card.untuned[part]);
+    // The steps are under a quarter of the run, so they cannot save this much alone.
+    assert!(time <= 1.1 && energy < 0.88, "{time}, {energy}");
+}
+
+#[test]
 fn an_evaluation_that_the_loop_announces_keeps_the_bound_and_the_steps_keep_their_saving() {
     let of_step = |limit| Card::usage(limit, 0.05, 0.2)[1];
     for (epochs, every) in [(1, usize::MAX), (3, usize::MAX), (1, 700), (2, 131)] {
         let mut past = Past::default();
         for _ in 0..3 {
-            let mut machine = Evaluating { card: Card::default(), steps: 0, every };
+            let mut machine =
+                Evaluating { every, input: 0.2, evaluation: 100.0, ..Default::default() };
             let job = Job::new("job").start_at(8).max_epochs(epochs).max_slowdown(1.05);
             let summary = drive(job, 1000, &mut machine, &mut past).unwrap().unwrap();
             let Card { tuned, untuned } = machine.card;

@@ -23,7 +23,8 @@ pub struct Outlook<'a> {
     pub space: &'a Space,
     pub starts: &'a Starts,
     pub account: &'a Estimate,
-    /// The share of other work than steps that a limit bears on: as expected of this run, and in the last one.
+    /// The time of other work that has had the steps' limit. Then its share, as expected of this run and in the last one.
+    pub other_work: Seconds,
     pub other_share: f64,
     pub earlier_other_share: f64,
     pub objective: Objective,
@@ -190,9 +191,9 @@ impl<'a> Design<'a> {
 
     /// The other work that the last run had and this one has not had yet. It may all come at once, as at the end.
     fn other_work_due(&self) -> f64 {
-        let Outlook { account, steps, steps_to_repay, step_time, .. } = self.outlook;
+        let Outlook { other_work, steps, steps_to_repay, step_time, .. } = self.outlook;
         let share = self.outlook.earlier_other_share;
-        (steps + steps_to_repay) * share / (1.0 - share).max(0.01) - account.hidden_work / step_time
+        (steps + steps_to_repay) * share / (1.0 - share).max(0.01) - other_work / step_time
     }
 
     /// `None` if steps at `point` are free of any bound: the user's own, and quicker values with no `price` to pay.

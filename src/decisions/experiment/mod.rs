@@ -48,9 +48,9 @@ use evidence::Evidence;
 pub use evidence::{WINDOWS_READ, thin_out};
 use objective::Objective;
 pub use schedule::{Place, Task};
+use slowdown::Breaks;
 use space::{Point, Space};
 use starts::Starts;
-use surface::Surface;
 
 use super::seeds::{self, Purpose, Random};
 use crate::types::job::Job;
@@ -75,6 +75,7 @@ pub struct Experiment {
     starts: Starts,
     blocks: Blocks,
     budget: Budget,
+    breaks: Breaks,
     change: ChangeDetector,
     disturbances: Disturbances,
     resting: Point,
@@ -116,6 +117,7 @@ impl Experiment {
             starts: Starts::default(),
             blocks: Blocks::new(random, blocks),
             budget: Budget::default(),
+            breaks: Breaks::default(),
             change: ChangeDetector::default(),
             disturbances: Disturbances::default(),
             resting: Point::OWN,
@@ -170,15 +172,22 @@ impl Experiment {
         if self.space.has_control { self.resting } else { self.resting.at_found() }
     }
 
-    /// The configuration for work that the loop announces, such as an evaluation. Its length is not known, so it runs
-    /// at the limit found if that of `point` could slow it by more than the bound.
-    pub fn for_other_work(&self, point: Point) -> Point {
-        let may_break = |(surface, bound): (&Surface, f64)| {
-            let (effect, sd) = surface.effect_on_other_work(point);
-            effect.log_time + sd > bound.ln()
+    /// The loop leaves its steps at `point`, so long into the run. Returns the configuration for what it does meanwhile.
+    /// The length of that is not known, so it gets a limit at which even a full load keeps the bound.
+    pub fn begin_other_work(&mut self, point: Point, elapsed: Seconds) -> Point {
+        self.breaks.add(elapsed);
+        let Some((surface, bound)) = self.evidence.surface.as_ref().zip(self.bound_on_breaks())
+        else {
+            return point;
         };
-        let known = self.evidence.surface.as_ref().zip(self.objective.max_slowdown);
-        if known.is_some_and(may_break) { point.at_found() } else { point }
+        let keeps_bound = |&point: &Point| {
+            let (effect, sd) = surface.effect_on_other_work(point);
+            effect.log_time + sd <= bound.ln()
+        };
+        // Steps that wait for their input say nothing of what the limits in between do to a full load.
+        let first = if surface.slows_other_work_more(point) { point.limit } else { 0 };
+        let mut points = (first..=point.limit).rev().map(|limit| point.at_limit(limit));
+        points.find(keeps_bound).unwrap_or(point.at_found())
     }
 
     /// The configuration that the run is known by: the best one to hold, once that is more than a guess.
@@ -303,14 +312,21 @@ impl Experiment {
         if self.mode == PowerControl::Tune { point } else { point.at_found() }
     }
 
-    /// The part of the run in which a limit is expected to bear on other work than steps.
+    /// The time in which the steps' limit has borne on other work.
+    fn other_work(&self, account: &Estimate) -> Seconds {
+        account.hidden_work
+            + self.bound_on_breaks().map_or(account.announced_work, |_| Seconds(0.0))
+    }
+
+    /// The part of the run that is expected to be such work.
     fn other_share(&self, account: &Estimate) -> f64 {
-        let is_spared = self.objective.max_slowdown.is_some();
-        let time =
-            account.hidden_work + if is_spared { Seconds(0.0) } else { account.announced_work };
-        (time.0 / account.actual[0].max(1e-9))
-            .clamp(0.0, 1.0)
-            .max(self.evidence.earlier_other_share)
+        let share = self.other_work(account).0 / account.actual[0].max(1e-9);
+        share.clamp(0.0, 1.0).max(self.evidence.earlier_other_share)
+    }
+
+    /// The bound that announced work keeps by a limit of its own, if it gets one.
+    fn bound_on_breaks(&self) -> Option<f64> {
+        self.objective.max_slowdown.filter(|_| !self.breaks.are_frequent)
     }
 
     fn best(&self, objective: Objective) -> Point {

@@ -148,6 +148,7 @@ impl Experiment {
                 space: &self.space,
                 starts: &self.starts,
                 account: &account,
+                other_work: self.other_work(&account),
                 other_share: self.other_share(&account),
                 earlier_other_share: self.evidence.earlier_other_share,
                 objective: self.objective,

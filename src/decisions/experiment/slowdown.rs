@@ -9,6 +9,24 @@ const BOUND_SDS: f64 = 1.645;
 const UNSEEN_SLOWDOWN: f64 = 0.005;
 /// The shares of the steps that a slower configuration is planned among.
 const DUTIES: usize = 40;
+/// A change of the limit takes time. Breaks get their own limit if they come at most this often, but for a few.
+const BREAK_PERIOD: Seconds = Seconds(10.0);
+const FREE_BREAKS: f64 = 3.0;
+
+/// The times that the loop has left its steps for other work, between epochs or in an aside.
+#[derive(Default)]
+pub struct Breaks {
+    count: f64,
+    /// Frequent ones keep the steps' limit. The account soon shows what they take, and the plan leaves room for that.
+    pub are_frequent: bool,
+}
+
+impl Breaks {
+    pub fn add(&mut self, elapsed: Seconds) {
+        self.count += 1.0;
+        self.are_frequent = self.count > FREE_BREAKS + elapsed / BREAK_PERIOD;
+    }
+}
 
 /// All times are in untuned steps.
 #[derive(Clone, Copy)]

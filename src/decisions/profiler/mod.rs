@@ -132,7 +132,7 @@ pub struct Profiler {
     last: Option<(Moment, Option<Watts>)>,
     /// The limit that was asked for at an edge, and that edge's step, until the answer comes.
     applying: Option<(Option<Watts>, usize)>,
-    /// The configuration to go back to, while work that is set aside has the limit found.
+    /// The configuration to go back to, while work that is set aside has a higher limit.
     interrupted: Option<Point>,
     unsaved: Vec<WindowRecord>,
 }
@@ -300,7 +300,8 @@ impl Profiler {
     /// The loop leaves its steps at `at` for other work.
     pub fn begin_aside(&mut self, at: Position, now: &Reading, actions: &mut Actions) {
         self.pass(Span::Steps(at), now);
-        let (point, for_work) = (self.in_force(), self.experiment.for_other_work(self.in_force()));
+        let point = self.in_force();
+        let for_work = self.experiment.begin_other_work(point, now.mark.time - self.run_start);
         if for_work != point {
             self.apply(for_work, actions);
             self.interrupted = Some(point);
@@ -372,8 +373,11 @@ impl Profiler {
             .visit
             .as_ref()
             .filter(|visit| is_brief && steps.horizon >= SHORTEST_EPOCH && !visit.is_spoilt);
-        let between = self.experiment.for_other_work(self.experiment.resting());
-        let (next, limit) = (staying.map_or(between, |visit| visit.plan.point), self.device.limit);
+        let (next, limit) = (
+            staying.map_or(self.experiment.resting(), |visit| visit.plan.point),
+            self.device.limit,
+        );
+        let next = self.experiment.begin_other_work(next, now.mark.time - self.run_start);
         self.apply(next, actions);
         Some(StepsTaken {
             end: at,
