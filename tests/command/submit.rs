@@ -139,11 +139,11 @@ for epoch in run.epochs():
     // Another start of the job must not keep the task from its run.
     site.python("--max-epochs 4", "import leanburn; leanburn.connect()").ok();
     wait_for(|| {
+        // Slurm kills a task that starts in the second in which it was requeued. Each update also puts the start off a little.
+        std::thread::sleep(std::time::Duration::from_secs(5));
         site.program("scontrol")
             .args(["update", &format!("JobId={}", id.trim()), "StartTime=now"])
             .ran();
-        // Each update puts the start off a little.
-        std::thread::sleep(std::time::Duration::from_secs(5));
         site.table("runs")
             .iter()
             .any(|run| run.text("run") == "1" && run.text("outcome") == "completed")
