@@ -257,11 +257,12 @@ fn train_with(seed: u64) -> (Way, Fault, bool, Duration) {
     let (script, id) = (read("ready").parse().unwrap(), process.id().cast_signed());
     let _held = held.unwrap_or_else(|| {
         std::thread::sleep(moment);
-        inject(
-            &machine,
-            fault,
-            Some((script, if way == Way::Tune { children_of(id) } else { vec![id] })),
-        )
+        let commands = if way == Way::Tune { children_of(id) } else { vec![id] };
+        // A child is not yet the command before its `exec`, and one that is stopped there holds up any parent.
+        let words = |id: i32| fs::read(format!("/proc/{id}/cmdline")).unwrap_or_default();
+        let is_forked = |&child: &i32| !words(child).is_empty() && words(child) == words(script);
+        wait_for(|| !commands.iter().any(is_forked));
+        inject(&machine, fault, Some((script, commands)))
     });
     until("steps");
     let took = began.elapsed();

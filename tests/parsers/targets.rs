@@ -8,7 +8,8 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::net::UnixStream;
 
-use leanburn::unstable::{self, Conversation, Entry, Rates, Replay, Report, Selection, protocol};
+use leanburn::unstable::protocol::{self, Request};
+use leanburn::unstable::{self, Conversation, Entry, Rates, Replay, Report, Selection};
 use leanburn::{Job, SimulatedGpu, Target, Tuner};
 
 /// Returns whether the input was accepted.
@@ -73,7 +74,7 @@ fn result_files(input: &[u8]) -> bool {
     true
 }
 
-/// Rank 0 says the lines, after its hello. Each gets one answer, and the history stays readable.
+/// Rank 0 says the lines, after its hello. Each gets one answer, unless that may come later, and the history stays readable.
 fn conversation(input: &[u8]) -> bool {
     // A run takes milliseconds, so only lines that all parse get one. A `#` stands for a step.
     let with_steps =
@@ -92,6 +93,7 @@ fn conversation(input: &[u8]) -> bool {
         let (mut talk, (ours, theirs)) =
             (Conversation::new(run, unstable::SizeSource::Protocol), UnixStream::pair()?);
         talk.join(0, theirs);
+        ours.set_nonblocking(true)?;
         let hello = format!(r#"{{"type":"hello","protocol":1,"token":"{}"}}"#, talk.token());
         let (mut answers, mut next_edge) = (BufReader::new(ours).lines(), String::new());
         for line in
@@ -102,9 +104,15 @@ fn conversation(input: &[u8]) -> bool {
             if next_edge == "null" && parts.len() > 1 && line.starts_with(br#"{"type":"edge""#) {
                 continue;
             }
-            talk.hear(0, protocol::parse(&parts.join(next_edge.replace("null", "900").as_bytes())));
-            let answer: serde_json::Value =
-                serde_json::from_str(&answers.next().unwrap().unwrap()).unwrap();
+            let line = protocol::parse(&parts.join(next_edge.replace("null", "900").as_bytes()));
+            let may_wait = line.as_ref().is_ok_and(|line| {
+                matches!(line.request, Request::NextRun(_) | Request::Leave | Request::Describe(_))
+            });
+            talk.hear(0, line);
+            let answer: serde_json::Value = match answers.next().unwrap() {
+                Err(_) if may_wait => break,
+                answer => serde_json::from_str(&answer.unwrap()).unwrap(),
+            };
             next_edge = answer["next_edge"].to_string();
             if answer["error"].is_string() {
                 is_accepted = false;
