@@ -318,7 +318,15 @@ pub fn parse(line: &[u8]) -> Result<Line, String> {
     if !line.trim_ascii_start().starts_with(b"{") {
         return Err(malformed("it is not a JSON object"));
     }
-    serde_json::from_slice(line).map_err(|error| malformed(&error.to_string()))
+    // It would also take a number for the type, as a place in the list of requests.
+    #[derive(Deserialize)]
+    struct Typed {
+        #[serde(rename = "type")]
+        _name: String,
+    }
+    serde_json::from_slice(line)
+        .and_then(|_: Typed| serde_json::from_slice(line))
+        .map_err(|error| malformed(&error.to_string()))
 }
 
 #[cfg(test)]
@@ -349,6 +357,7 @@ mod tests {
             (br#"{"type":"report","metric":NaN}"#, "malformed"),
             (br#"{"type":"edge","step":-1}"#, "expected u32"),
             (br#"{"type":"\u001b[2J"}"#, "unknown variant `\u{fffd}[2J`"),
+            (br#"{"type":22}"#, "expected a string"),
             (br#"["epoch"]"#, "not a JSON object"),
             (b"\xff\n", "not a JSON object"),
             (&[b' '; LONGEST_LINE + 1], "over 4096 bytes"),
