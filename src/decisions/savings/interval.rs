@@ -4,6 +4,8 @@ use crate::types::units::Usage;
 
 /// The standard normal's 97.5% quantile.
 pub const Z_95: f64 = 1.96;
+/// Two sums of the same usage may differ by this share. In an interval of no width, that would read as a saving.
+const ROUNDING: f64 = 1e-9;
 
 /// A relative change against not tuning, with its 95% interval. -0.2 is 20% less.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,12 +52,9 @@ impl Change {
     ) -> Option<Change> {
         let interval = |ratio: f64, centre: f64, half_width: f64| {
             let [low, high] = [-half_width, half_width].map(|shift| centre * shift.exp());
-            let (low, high) = (low.min(ratio) - 1.0, high.max(ratio) - 1.0);
-            (ratio + low + high).is_finite().then_some(Interval {
-                estimate: ratio - 1.0,
-                low,
-                high,
-            })
+            let [estimate, low, high] = [ratio, low.min(ratio), high.max(ratio)]
+                .map(|ratio| if (ratio - 1.0).abs() < ROUNDING { 0.0 } else { ratio - 1.0 });
+            (estimate + low + high).is_finite().then_some(Interval { estimate, low, high })
         };
         let energy = || {
             interval(

@@ -303,3 +303,43 @@ fn best_by_policy(runs: &[RunRecord], latest: &RunRecord) -> Option<usize> {
     let context = Context { job: &job, cost_model, runs, recurrence: 0, may_probe: false };
     batch_size::best_size(&context, |size| latest.allows(size))
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::Xoshiro256PlusPlus;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+    use crate::types::record::Series;
+    use crate::types::units::Seconds;
+
+    #[test]
+    fn runs_in_which_nothing_was_changed_show_a_change_of_exactly_zero() {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(0);
+        for count in (1..8).cycle().take(200) {
+            let runs = Vec::from_iter((1..=count).map(|number| {
+                let time = Seconds(rng.random_range(1.0..100.0));
+                let epoch =
+                    Usage { time, energy: Some(Watts(rng.random_range(50.0..300.0)) * time) };
+                RunRecord {
+                    number,
+                    recurrence: number,
+                    outcome: Some(Outcome::Completed),
+                    epochs: 3,
+                    usage: epoch.scaled(3.0),
+                    untuned: Some(epoch.scaled(3.0)),
+                    untuned_sd: Some(epoch.scaled(0.0)),
+                    epoch_usage: Some(epoch),
+                    untuned_epoch_usage: Some(epoch),
+                    ..RunRecord::new(Series::default(), 32)
+                }
+            }));
+            let summary = Summary::of(&runs).unwrap();
+            for change in [summary.net, summary.per_model_change].map(Option::unwrap) {
+                for one in [change.time, change.energy.unwrap()] {
+                    assert_eq!([one.low(), one.estimate(), one.high()], [0.0; 3], "{count} runs");
+                }
+            }
+        }
+    }
+}
