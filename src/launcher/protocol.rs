@@ -318,7 +318,7 @@ pub fn parse(line: &[u8]) -> Result<Line, String> {
     if !line.trim_ascii_start().starts_with(b"{") {
         return Err(malformed("it is not a JSON object"));
     }
-    // It would also take a number for the type, as a place in the list of requests.
+    // serde would take a number for the type, as a place in the list of requests.
     #[derive(Deserialize)]
     struct Typed {
         #[serde(rename = "type")]
